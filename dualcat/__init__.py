@@ -1,0 +1,5 @@
+"""Tabular MDPs as certified CVXPY programs, with caution-aware policy transfer."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

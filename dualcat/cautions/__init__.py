@@ -1,0 +1,1 @@
+"""Cautions and budgets: what a policy pays, or may spend, as a function of its occupancy."""

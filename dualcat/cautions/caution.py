@@ -1,0 +1,120 @@
+"""Cautions as users write them: free of any model, and able to scale and add."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arrays import as_number, frozen
+from dualcat.cautions.terms import BoundCaution, Term
+from dualcat.errors import ModelError
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import as_table, on_pairs
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class Caution:
+    """A convex function ρ of a few statistics ⟨d, m⟩ of the occupancy d.
+
+    Cautions scale and add, as in `5 * Barrier(danger, 0.5) + 0.1 * KL(expert)`.
+
+    Args:
+        statistics: A list of tables m, each `(S,)` or `(S, A)`.
+        function: Takes the vector of statistics as a CVXPY expression, and returns a convex
+            scalar expression.
+    """
+
+    # Makes a NumPy scalar on the left defer to __rmul__.
+    __array_ufunc__ = None
+
+    def __init__(
+        self, statistics: Sequence[Any], function: Callable[[cp.Expression], cp.Expression]
+    ) -> None:
+        from dualcat.cautions.convex import ConvexFunction
+
+        is_one_table = isinstance(statistics, np.ndarray) and statistics.ndim == 1
+        tables = [statistics] if is_one_table else list(statistics)
+        if not tables:
+            raise ModelError("a caution needs at least one statistic")
+        self._tables = [as_table(table, f"statistic {k}") for k, table in enumerate(tables)]
+        self._function = ConvexFunction(function, len(tables))
+
+    @property
+    def parts(self) -> tuple[tuple[float, Caution], ...]:
+        """The weights and the single cautions that this one adds up."""
+        return ((1.0, self),)
+
+    def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
+        """Return this caution, times `weight`, on a model."""
+        from dualcat.cautions.convex import ConvexTerm
+
+        tables = [
+            on_pairs(mdp, table, f"statistic {k} in the list")
+            for k, table in enumerate(self._tables)
+        ]
+        return BoundCaution(
+            mdp.shape, (ConvexTerm(weight, frozen(np.stack(tables)), self._function),)
+        )
+
+    def __mul__(self, weight: float) -> Caution:
+        if not isinstance(weight, numbers.Real):
+            return NotImplemented
+        if as_number(weight, "a caution's weight") < 0:
+            raise ModelError(f"a caution's weight must not be negative, but is {weight:g}")
+        return _Sum(tuple((float(weight) * c, part) for c, part in self.parts if weight * c > 0))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> Caution:
+        return self * (1 / divisor)
+
+    def __add__(self, other: Caution | int) -> Caution:
+        if isinstance(other, Caution):
+            return _Sum(self.parts + other.parts)
+        # The built-in sum starts from 0.
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    __radd__ = __add__
+
+    def __repr__(self) -> str:
+        return f"Caution({self._function.expression})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Sum(Caution):
+    addends: tuple[tuple[float, Caution], ...]
+
+    @property
+    def parts(self) -> tuple[tuple[float, Caution], ...]:
+        return self.addends
+
+    def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
+        terms: tuple[Term, ...] = ()
+        divergence = None
+        for own, part in self.parts:
+            bound = part.bind(mdp, weight * own)
+            terms += bound.terms
+            if bound.divergence:
+                divergence = divergence + bound.divergence if divergence else bound.divergence
+        return BoundCaution(mdp.shape, terms, divergence)
+
+    def __repr__(self) -> str:
+        return " + ".join(f"{weight:g} * {part!r}" for weight, part in self.parts) or "no caution"
+
+
+def bind(caution: Caution | None, mdp: MDP) -> BoundCaution:
+    """Return `caution` on a model; None, like a weight of 0, is no caution at all."""
+    if caution is None:
+        return BoundCaution(mdp.shape)
+    if not isinstance(caution, Caution):
+        raise ModelError(
+            "caution must be a Barrier, KL, Variance or Caution, or a weighted sum of them, "
+            f"not {type(caution).__name__}; a Budget goes in constraints="
+        )
+    return caution.bind(mdp)

@@ -1,0 +1,138 @@
+"""The user's own convex function of a few statistics."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import Array
+from dualcat.cautions.terms import Constants, Term
+from dualcat.errors import ModelError
+
+MAX_CORNER_STATISTICS = 10
+
+
+class ConvexFunction:
+    """A function written in CVXPY atoms, evaluated and differentiated numerically."""
+
+    def __init__(self, function: Callable[[cp.Expression], cp.Expression], size: int) -> None:
+        self.function = function
+        self.point = cp.Variable(size, name="x")
+        try:
+            self.expression = function(self.point)
+        except Exception as error:
+            raise ModelError(
+                f"a caution's function must take one CVXPY vector of its {size} statistics and "
+                f"use CVXPY atoms, but it raised: {' '.join(str(error).split())}"
+            ) from error
+        if not isinstance(self.expression, cp.Expression) or self.expression.size != 1:
+            raise ModelError("a caution's function must return a scalar CVXPY expression")
+        if not self.expression.is_convex():
+            raise ModelError(f"a caution's function must be convex, but {self.expression} is not")
+        if {variable.id for variable in self.expression.variables()} - {self.point.id}:
+            raise ModelError("a caution's function must not bring variables of its own")
+        self.walls = [constraint.expr for constraint in self.expression.domain]
+
+    def value(self, x: Array) -> float:
+        """Return the value at one point, or infinity outside the domain."""
+        self.point.save_value(x)
+        with np.errstate(all="ignore"):
+            # Atoms such as inv_pos give a finite, wrong value outside their domain.
+            if any(np.any(wall.value > 0) for wall in self.walls):
+                return math.inf
+            value = np.asarray(self.expression.value).item()
+        return math.inf if math.isnan(value) else value
+
+    def values(self, x: Array) -> Array:
+        """Return the value at each column of `x`."""
+        batch = self._elementwise(x) if x.shape[1] > 64 else None
+        if batch is not None:
+            return batch
+        distinct, places = np.unique(x, axis=1, return_inverse=True)
+        return np.array([self.value(point) for point in distinct.T])[places.ravel()]
+
+    def jacobian(self, expression: cp.Expression, x: Array) -> Array | None:
+        """Return a subgradient of each entry of `expression`, `(n, k)`, or None if it has none."""
+        self.point.save_value(x)
+        with np.errstate(all="ignore"):
+            gradient = expression.grad.get(self.point, np.zeros((len(x), expression.size)))
+        if gradient is None:
+            return None
+        dense = gradient.toarray() if sparse.issparse(gradient) else np.asarray(gradient)
+        return dense.reshape(len(x), -1).T if np.isfinite(dense).all() else None
+
+    def _elementwise(self, x: Array) -> Array | None:
+        """Evaluate all columns at once, if the function turns out to treat them separately."""
+        batch = cp.Variable(x.shape)
+        batch.save_value(x)
+        try:
+            expression = self.function(batch)
+            if expression.size != x.shape[1]:
+                return None
+            with np.errstate(all="ignore"):
+                values = np.array(expression.value, dtype=float).ravel()
+                for wall in expression.domain:
+                    values[(wall.expr.value > 0).reshape(-1, len(values)).any(axis=0)] = np.inf
+        except (ValueError, TypeError, IndexError):
+            return None
+        values[np.isnan(values)] = np.inf
+        sample = np.r_[x.argmin(axis=1), x.argmax(axis=1), : len(values) : len(values) // 16]
+        singly = [self.value(x[:, column]) for column in sample]
+        return values if np.allclose(values[sample], singly, rtol=1e-12, atol=0) else None
+
+
+@dataclass(frozen=True, eq=False)
+class ConvexTerm(Term):
+    """The user's caution on a model."""
+
+    weight: float
+    statistics: Array
+    function: ConvexFunction
+
+    def value(self, x: Array) -> Array:
+        if x.ndim == 1:
+            return np.asarray(self.weight * self.function.value(x))
+        return self.weight * self.function.values(x.reshape(len(x), -1)).reshape(x.shape[1:])
+
+    def slope(self, x: Array) -> Array:
+        """Return a subgradient, or NaN where there is none."""
+        jacobian = self.function.jacobian(self.function.expression, x)
+        return np.full(len(x), np.nan) if jacobian is None else self.weight * jacobian[0]
+
+    def expression(self, x: cp.Expression) -> cp.Expression:
+        return self.weight * cp.sum(self.function.function(x))
+
+    def constants(self, low: Array, high: Array) -> Constants:
+        """Bound the function by the box's corners, since it is convex.
+
+        Its slopes are bounded by secants that leave the box, if it is finite a little way out.
+        """
+        unknown = Constants(math.inf, math.inf, math.inf)
+        if len(low) > MAX_CORNER_STATISTICS:
+            return unknown
+        corners = np.array(list(itertools.product(*zip(low, high, strict=True)))).T
+        centre = (low + high) / 2
+        top = float(self.value(corners).max())
+        bottom = float(self.value(centre) - np.abs(self.slope(centre)) @ (high - centre))
+        if not math.isfinite(top - bottom):
+            return unknown
+        spans = np.ptp(self.statistics.reshape(len(low), -1), axis=1)
+        if len(low) == 1:
+            slopes = np.abs([self.slope(low), self.slope(high)]).max(axis=0)
+        else:
+            steps = np.diag(spans / 2)
+            beyond = [
+                self.value(np.hstack([corners + step[:, None], corners - step[:, None]])).max()
+                for step in steps
+            ]
+            slopes = (np.array(beyond) - bottom) / np.where(spans > 0, spans / 2, 1.0)
+        lipschitz = float(slopes @ spans) / 2
+        return Constants(
+            lipschitz if math.isfinite(lipschitz) else math.inf,
+            max(abs(top), abs(bottom)),
+            top - bottom,
+        )

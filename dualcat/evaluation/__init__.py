@@ -1,0 +1,1 @@
+"""A policy's values, occupancy and chance of reaching a set."""

@@ -1,0 +1,1 @@
+"""The MDP and its validation."""

@@ -1,0 +1,140 @@
+"""The outcomes of every state-action pair, which the tasks of one family share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import Array, as_floats, frozen
+from dualcat.errors import ModelError
+
+MAX_SIZE = 2**31 - 1
+"""The most pairs, and the most outcomes, that 32-bit indices can number."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """Outcomes grouped by pair: those of pair `s·A + a` are `offsets[pair]:offsets[pair + 1]`.
+
+    A pair may list one successor several times, since each outcome has its own reward.
+    """
+
+    n_states: int
+    n_actions: int
+    offsets: Array
+    successors: Array
+    probabilities: Array
+
+    @classmethod
+    def build(
+        cls, shape: tuple[int, int], offsets: Array, successors: Array, probabilities: Array
+    ) -> Dynamics:
+        """Take ownership of the arrays, and store them as the kernels expect."""
+        check_size(shape, len(successors))
+        return cls(
+            *shape,
+            frozen(offsets.astype(np.int32, copy=False)),
+            frozen(successors.astype(np.int32, copy=False)),
+            frozen(probabilities),
+        )
+
+    @classmethod
+    def from_matrix(cls, transitions: Any) -> Dynamics:
+        """Read a dense `(S, A, S)` array, or a dense or sparse `(S·A, S)` matrix."""
+        if sparse.issparse(transitions):
+            shape = _model_shape(transitions.shape)
+            check_size(shape, transitions.nnz)
+            stacked = transitions.reshape(-1, shape[0]) if transitions.ndim == 3 else transitions
+            matrix = sparse.csr_array(stacked, dtype=float, copy=True)
+            matrix.eliminate_zeros()
+            return cls.build(shape, matrix.indptr, matrix.indices, matrix.data)
+        if isinstance(transitions, list | tuple) and any(map(sparse.issparse, transitions)):
+            raise ModelError(
+                "transitions is a list of sparse matrices; if there is one for each action, "
+                "use dualcat.from_mdptoolbox"
+            )
+        dense = as_floats(transitions, "transitions")
+        shape = _model_shape(dense.shape)
+        entries = np.flatnonzero(dense)
+        offsets = np.searchsorted(entries, np.arange(0, dense.size + 1, shape[0]))
+        return cls.build(shape, offsets, entries % shape[0], dense.ravel()[entries])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """`(S, A)`."""
+        return self.n_states, self.n_actions
+
+    @property
+    def n_outcomes(self) -> int:
+        """The number of outcomes of all pairs together."""
+        return len(self.successors)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of outcomes of each pair, `(S·A,)`."""
+        return frozen(self.offsets[1:] - self.offsets[:-1])
+
+    @cached_property
+    def pairs(self) -> Array:
+        """The pair `s·A + a` of each outcome."""
+        return frozen(np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts))
+
+    @cached_property
+    def rows(self) -> tuple[Array, Array, Array]:
+        """The arrays as kernels take them: unsigned, which spares the test for a negative index."""
+        return self.offsets.view(np.uint32), self.successors.view(np.uint32), self.probabilities
+
+    @cached_property
+    def matrix(self) -> sparse.csr_array:
+        """The `(S·A, S)` transition matrix, with repeated successors added."""
+        matrix = sparse.csr_array(
+            (self.probabilities, self.successors, self.offsets),
+            shape=(self.n_states * self.n_actions, self.n_states),
+        )
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+            for array in (matrix.data, matrix.indices, matrix.indptr):
+                array.setflags(write=False)
+        return matrix
+
+    def total(self, per_outcome: Array) -> Array:
+        """Add up a number per outcome within each pair, giving `(S, A)`."""
+        totals = np.zeros(len(self.counts))
+        listed = self.counts > 0
+        totals[listed] = np.add.reduceat(per_outcome, self.offsets[:-1][listed])
+        return totals.reshape(self.shape)
+
+    def mean(self, per_outcome: Array) -> Array:
+        """Return each pair's expectation of a number per outcome, `(S, A)`."""
+        return self.total(self.probabilities * per_outcome)
+
+    def pair_of(self, outcome: int) -> int:
+        """Return the pair to which an outcome belongs."""
+        return int(np.searchsorted(self.offsets, outcome, side="right")) - 1
+
+
+def check_size(shape: tuple[int, int], n_outcomes: int) -> None:
+    """Refuse a model that is too large to index."""
+    if shape[0] * shape[1] > MAX_SIZE or n_outcomes > MAX_SIZE:
+        raise ModelError(
+            f"{shape[0]:,} states, {shape[1]:,} actions and {n_outcomes:,} outcomes are too many: "
+            f"the limit is {MAX_SIZE:,} pairs and as many outcomes"
+        )
+
+
+def _model_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    if 0 in shape:
+        raise ModelError(f"transitions has shape {shape}: a model needs a state and an action")
+    if len(shape) == 3 and shape[0] == shape[2]:
+        return shape[0], shape[1]
+    if len(shape) == 2 and shape[0] % shape[1] == 0:
+        return shape[1], shape[0] // shape[1]
+    message = f"transitions has shape {shape}, but must be (S, A, S) or (S·A, S)"
+    if len(shape) == 3 and shape[1] == shape[2]:
+        message += "; it looks like (A, S, S), so pass transitions.transpose(1, 0, 2)"
+    raise ModelError(message)

@@ -1,0 +1,77 @@
+"""From a list of outcomes, some of which may end the episode, to `Dynamics`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualcat.arrays import Array, as_floats
+from dualcat.errors import ModelError
+from dualcat.model.dynamics import Dynamics, check_size
+
+
+class Outcomes(NamedTuple):
+    """Four columns of one length."""
+
+    pairs: Array
+    successors: Array
+    probabilities: Array
+    rewards: Array
+
+
+def as_outcomes(
+    pairs: Any, successors: Any, probabilities: Any, rewards: Any, shape: tuple[int, int]
+) -> Outcomes:
+    """Check the four columns against each other and against `shape`."""
+    outcomes = Outcomes(
+        _indices(pairs, "pairs", shape[0] * shape[1]),
+        _indices(successors, "successors", shape[0]),
+        as_floats(probabilities, "probabilities"),
+        as_floats(rewards, "rewards"),
+    )
+    if len(shapes := {column.shape for column in outcomes}) > 1:
+        raise ModelError(f"the outcomes' columns must have one length, not shapes {sorted(shapes)}")
+    check_size(shape, len(outcomes.pairs))
+    return outcomes
+
+
+def end_episodes(
+    outcomes: Outcomes, terminated: Array, shape: tuple[int, int]
+) -> tuple[Outcomes, bool]:
+    """Make each terminating outcome lead to an absorbing state that pays nothing.
+
+    Returns the outcomes, and whether such a state had to be appended.
+    """
+    n_states, n_actions = shape
+    pairs, successors, probabilities, rewards = outcomes
+    origins, possible = pairs // n_actions, probabilities != 0
+    live = np.zeros(n_states, dtype=bool)
+    live[origins[possible & ((successors != origins) | (rewards != 0))]] = True
+    diverted = terminated & possible & live[successors]
+    if not diverted.any():
+        return outcomes, False
+    return Outcomes(
+        np.append(pairs, n_states * n_actions + np.arange(n_actions)),
+        np.append(np.where(diverted, n_states, successors), np.full(n_actions, n_states)),
+        np.append(probabilities, np.ones(n_actions)),
+        np.append(rewards, np.zeros(n_actions)),
+    ), True
+
+
+def grouped(outcomes: Outcomes, shape: tuple[int, int]) -> tuple[Dynamics, Array]:
+    """Drop impossible outcomes, sort the rest stably by pair, and return them with their rewards."""
+    kept = np.flatnonzero(outcomes.probabilities)
+    if (outcomes.pairs[1:] < outcomes.pairs[:-1]).any():
+        kept = kept[np.argsort(outcomes.pairs[kept], kind="stable")]
+    pairs, successors, probabilities, rewards = (column[kept] for column in outcomes)
+    offsets = np.append(0, np.bincount(pairs, minlength=shape[0] * shape[1]).cumsum())
+    return Dynamics.build(shape, offsets, successors, probabilities), rewards
+
+
+def _indices(values: Any, name: str, count: int) -> Array:
+    indices = np.asarray(values)
+    if indices.ndim != 1 or indices.dtype.kind not in "iu" or not indices.size:
+        raise ModelError(f"{name} must be a non-empty list of whole numbers")
+    if indices.min() < 0 or indices.max() >= count:
+        stray = indices[(indices < 0) | (indices >= count)][0]
+        raise ModelError(f"{name} holds {stray}, outside 0 to {count - 1}")
+    return indices

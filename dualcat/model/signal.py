@@ -1,0 +1,139 @@
+"""Rewards and features, in whichever form they were given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import Array, as_floats, frozen
+from dualcat.errors import ModelError
+from dualcat.model.dynamics import Dynamics
+
+Per = Literal["state", "pair", "entry", "outcome"]
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """A reward `(N,)`, or features `(N, K)`, dense or sparse, kept in their smallest form.
+
+    Attributes:
+        table: One row for each of whatever `per` names.
+        per: `"state"` (the current one), `"pair"` (row `s·A + a`), `"entry"` (the state entered)
+            or `"outcome"` (in the order of `mdp.dynamics`).
+    """
+
+    table: Any
+    per: Per
+
+    def __matmul__(self, weights: Array) -> Signal:
+        """Return the reward that these features pay under `weights`."""
+        return Signal(self.table @ weights, self.per)
+
+    def on_outcomes(self, dynamics: Dynamics) -> Any:
+        """Return the table with one row for each outcome."""
+        match self.per:
+            case "state":
+                return self.table[dynamics.pairs // dynamics.n_actions]
+            case "pair":
+                return self.table[dynamics.pairs]
+            case "entry":
+                return self.table[dynamics.successors]
+        return self.table
+
+    def on_pairs(self, dynamics: Dynamics) -> Any:
+        """Return the expected table with one row for each pair; a sparse one stays sparse."""
+        match self.per:
+            case "state":
+                return self.table[np.arange(dynamics.n_states).repeat(dynamics.n_actions)]
+            case "pair":
+                return self.table
+            case "entry":
+                return dynamics.matrix @ self.table
+        outcomes = np.arange(dynamics.n_outcomes)
+        return sparse.csr_array((dynamics.probabilities, outcomes, dynamics.offsets)) @ self.table
+
+
+def as_rewards(rewards: Any, dynamics: Dynamics) -> Signal:
+    """Read rewards `(S,)`, `(S, A)`, or shaped like the transitions."""
+    n_states, n_actions = dynamics.shape
+    stacked = (n_states * n_actions, n_states)
+    if isinstance(rewards, Signal):
+        return _checked(Signal(as_floats(rewards.table, "rewards"), rewards.per), dynamics, 1)
+    if sparse.issparse(rewards) and rewards.shape in (stacked, (*dynamics.shape, n_states)):
+        matrix = sparse.csr_array(rewards.reshape(stacked), dtype=float)
+        return Signal(matrix[dynamics.pairs, dynamics.successors], "outcome")
+    if sparse.issparse(rewards) and rewards.shape == dynamics.shape:
+        rewards = rewards.toarray()
+    table = rewards if sparse.issparse(rewards) else as_floats(rewards, "rewards")
+    if table.shape == (n_states,):
+        return Signal(table, "state")
+    if table.shape == dynamics.shape:
+        return Signal(table.ravel(), "pair")
+    if table.shape in (stacked, (*dynamics.shape, n_states)):
+        return Signal(table.reshape(stacked)[dynamics.pairs, dynamics.successors], "outcome")
+    message = (
+        f"rewards has shape {table.shape}, but must be (S,) = ({n_states},), "
+        f"(S, A) = {dynamics.shape}, or shaped like the transitions"
+    )
+    if table.shape in ((n_actions, n_states), (n_actions, n_states, n_states)):
+        message += "; it looks as if the action comes first, so swap the first two axes"
+    raise ModelError(message)
+
+
+def barred_pairs(rewards: Any, dynamics: Dynamics) -> Array:
+    """Return the pairs without outcomes that per-transition `rewards` forbid with `-inf`."""
+    empty = dynamics.counts == 0
+    if isinstance(rewards, Signal) or not empty.any():
+        return np.zeros(dynamics.shape, dtype=bool)
+    table = rewards if sparse.issparse(rewards) else np.asarray(rewards)
+    marked = (table.reshape(len(empty), -1) == -np.inf).sum(axis=1)
+    return (empty & (np.asarray(marked).ravel() > 0)).reshape(dynamics.shape)
+
+
+def as_features(features: Any, dynamics: Dynamics) -> Signal:
+    """Read a copy of features `(S, K)`, `(S, A, K)`, `(S, A, S, K)`, or of a `Signal`."""
+    per = features.per if isinstance(features, Signal) else None
+    given = features.table if isinstance(features, Signal) else features
+    if sparse.issparse(given):
+        table = sparse.csr_array(given, dtype=float, copy=True)
+    else:
+        table = frozen(as_floats(given, "features").copy())
+    leading = table.shape[:-1]
+    if per is None:
+        if leading == (dynamics.n_states,):
+            per = "state"
+        elif leading in (dynamics.shape, (len(dynamics.counts),)):
+            table, per = table.reshape(len(dynamics.counts), -1), "pair"
+        elif leading == (*dynamics.shape, dynamics.n_states):
+            by_pair = table.reshape(len(dynamics.counts), dynamics.n_states, -1)
+            table, per = frozen(by_pair[dynamics.pairs, dynamics.successors]), "outcome"
+        else:
+            raise ModelError(
+                f"features has shape {table.shape}, but must be (S, K), (S, A, K) or (S, A, S, K) "
+                f"with (S, A) = {dynamics.shape}, or come from mdp.on_entry"
+            )
+    if table.shape[-1] == 0:
+        raise ModelError("features has no columns")
+    if not np.isfinite(table.data if sparse.issparse(table) else table).all():
+        raise ModelError("features must be finite, but hold NaN or an infinity")
+    return _checked(Signal(table, per), dynamics, 2)
+
+
+def _checked(signal: Signal, dynamics: Dynamics, ndim: int) -> Signal:
+    rows = {
+        "state": dynamics.n_states,
+        "entry": dynamics.n_states,
+        "pair": len(dynamics.counts),
+        "outcome": dynamics.n_outcomes,
+    }
+    if signal.per not in rows:
+        raise ModelError(f"per must be one of {', '.join(rows)}, not {signal.per!r}")
+    if signal.table.ndim != ndim or signal.table.shape[0] != rows[signal.per]:
+        wanted = f"({rows[signal.per]},{' K' * (ndim == 2)})"
+        raise ModelError(
+            f"a table per {signal.per} must have shape {wanted}, not {signal.table.shape}"
+        )
+    return signal

@@ -1,0 +1,95 @@
+"""Policies, costs and danger sets: tables over a model's states and actions."""
+
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import EPSILON, Array, as_floats, frozen
+from dualcat.errors import ModelError
+from dualcat.model.mdp import MDP
+from dualcat.model.validation import SUM_TOLERANCE
+
+
+def as_policy(mdp: MDP, policy: Any) -> Array:
+    """Return a copy of `policy`, given as `(S, A)` probabilities or `(S,)` actions, as `(S, A)`."""
+    table = as_floats(policy, "policy")
+    if table.shape == (mdp.n_states,):
+        valid = (table >= 0) & (table < mdp.n_actions) & (table == np.floor(table))
+        if not valid.all():
+            state = int(valid.argmin())
+            raise ModelError(
+                f"state {mdp.states[state]!r}: the policy's action {table[state]:g} is not an "
+                f"index from 0 to {mdp.n_actions - 1}"
+            )
+        table = one_hot(table.astype(np.intp), mdp.n_actions)
+    elif table.shape != mdp.shape:
+        raise ModelError(
+            f"policy has shape {table.shape}, but must be (S, A) = {mdp.shape} probabilities "
+            f"or ({mdp.n_states},) action indices"
+        )
+    if not table.min() >= 0:
+        pair = int(np.argmin(table >= 0))
+        raise ModelError(f"{mdp.name_pair(pair)}: the policy's probability is {table.flat[pair]:g}")
+    if (strays := (table > 0) & ~mdp.allowed).any():
+        pair = int(strays.argmax())
+        raise ModelError(f"{mdp.name_pair(pair)}: the policy takes this forbidden action")
+    sums = table @ np.ones(mdp.n_actions)
+    excess = np.abs(sums - 1)
+    if excess.max() > SUM_TOLERANCE:
+        state = int(excess.argmax())
+        raise ModelError(
+            f"state {mdp.states[state]!r}: the policy's probabilities sum to "
+            f"{sums[state]:.9g}, not 1"
+        )
+    return frozen(table / np.where(excess > mdp.n_actions * EPSILON, sums, 1.0)[:, None])
+
+
+def one_hot(policy: Array, n_actions: int) -> Array:
+    """Return `(S,)` actions as `(S, A)` probabilities; probabilities pass through."""
+    if policy.ndim == 2:
+        return policy
+    table = np.zeros((len(policy), n_actions))
+    table.ravel()[np.arange(0, table.size, n_actions) + policy] = 1.0
+    return table
+
+
+def under(policy: Array, table: Array) -> Array:
+    """Return each state's mean of an `(S, A)` table under `(S,)` actions or `(S, A)` probabilities.
+
+    An action that the policy never takes may hold an infinity.
+    """
+    if policy.ndim == 1:
+        return table.ravel()[np.arange(0, table.size, table.shape[1]) + policy]
+    return np.einsum("sa,sa->s", policy, np.where(policy > 0, table, 0.0))
+
+
+def as_table(values: Any, name: str) -> Array:
+    """Return a finite copy of a table per state or per pair, before any model is known."""
+    table = as_floats(values, name)
+    if table.ndim not in (1, 2):
+        raise ModelError(f"{name} has shape {table.shape}, but must be (S,) or (S, A)")
+    if not np.isfinite(table).all():
+        place = np.argwhere(~np.isfinite(table))[0]
+        raise ModelError(f"{name} must be finite, but entry {place.tolist()} is {table[*place]}")
+    return frozen(table.copy())
+
+
+def as_weights(values: Any, name: str) -> Array:
+    """Return a mask, or weights in [0, 1], per state or per pair."""
+    table = as_table(values, name)
+    if table.min(initial=0) < 0 or table.max(initial=0) > 1:
+        raise ModelError(
+            f"{name} must be a mask or weights in [0, 1], not a list of indices; "
+            "mdp.mask(labels) makes one"
+        )
+    return table
+
+
+def on_pairs(mdp: MDP, table: Array, name: str) -> Array:
+    """Return an `(S,)` or `(S, A)` table as `(S, A)`, with 0 on the forbidden actions."""
+    if table.shape not in (mdp.shape, (mdp.n_states,)):
+        raise ModelError(
+            f"{name} has shape {table.shape}, but must be (S,) = ({mdp.n_states},) or "
+            f"(S, A) = {mdp.shape}; mdp.mask(labels) makes one from a list of states"
+        )
+    return table.reshape(mdp.n_states, -1) * mdp.allowed

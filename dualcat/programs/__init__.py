@@ -1,0 +1,1 @@
+"""The CVXPY formulations; each chooses a solver."""

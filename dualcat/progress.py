@@ -1,0 +1,71 @@
+"""Progress and the time limit of a long solve.
+
+Solvers call `tick` between compiled steps, which is also where Ctrl-C takes effect.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from dualcat.errors import SolverError
+
+QUIET_SECONDS = 2.0
+
+
+@dataclass
+class _Watch:
+    started: float
+    time_limit: float
+    bar: Any = None
+
+
+_current: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+
+
+@contextmanager
+def watched(time_limit: float | None = None) -> Iterator[None]:
+    """Show progress once the block has run for a while, and stop it after `time_limit` seconds."""
+    watch = _Watch(time.monotonic(), math.inf if time_limit is None else time_limit)
+    token = _current.set(watch)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        if watch.bar is not None:
+            watch.bar.close()
+
+
+def seconds_left() -> float:
+    """Return the time that remains of the current limit."""
+    watch = _current.get()
+    return math.inf if watch is None else watch.started + watch.time_limit - time.monotonic()
+
+
+def tick(stage: str, error: float) -> None:
+    """Report that `stage` has come within `error` of its answer."""
+    watch = _current.get()
+    if watch is None:
+        return
+    elapsed = time.monotonic() - watch.started
+    if elapsed > watch.time_limit:
+        raise SolverError(
+            f"stopped at the time limit of {watch.time_limit:g} s, with {stage} at a gap of "
+            f"{error:.2g}; raise time_limit or loosen the tolerance"
+        )
+    if elapsed > QUIET_SECONDS:
+        if watch.bar is None:
+            from tqdm import tqdm
+
+            # disable=None hides the bar unless it goes to a terminal, which a notebook is not.
+            watch.bar = tqdm(
+                bar_format="{desc} [{elapsed}]",
+                leave=False,
+                disable=False if "ipykernel" in sys.modules else None,
+            )
+        watch.bar.set_description_str(f"{stage}: gap {error:.1e}", refresh=False)
+        watch.bar.update()

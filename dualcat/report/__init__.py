@@ -1,0 +1,1 @@
+"""Comparisons with the oracle, and their tables and figures."""

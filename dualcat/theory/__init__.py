@@ -1,0 +1,1 @@
+"""Bounds as checkable claims, sweeps and counterexample search."""

@@ -1,0 +1,1 @@
+"""Source libraries, and the methods that carry them to a new task."""
