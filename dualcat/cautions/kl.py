@@ -20,6 +20,9 @@ from dualcat.model.validation import SUM_TOLERANCE
 if TYPE_CHECKING:
     import cvxpy as cp
 
+NOISE = 1e-12
+"""A linear solve leaves negative dust where an occupancy is zero."""
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class KL(Caution):
@@ -42,7 +45,7 @@ class KL(Caution):
                 f"expert sums to {table.sum():.9g}, not 1; for a policy, pass "
                 "evaluate(mdp, policy).occupancy"
             )
-        self.__dict__.update(expert=table)
+        self.__dict__.update(expert=frozen(np.maximum(table, 0.0)))
 
     def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
         """Return this caution, times `weight`, on a model."""

@@ -79,6 +79,11 @@ class Dynamics:
         return frozen(self.offsets[1:] - self.offsets[:-1])
 
     @cached_property
+    def widest(self) -> int:
+        """The most outcomes that any pair has."""
+        return int(self.counts.max())
+
+    @cached_property
     def pairs(self) -> Array:
         """The pair `s·A + a` of each outcome."""
         return frozen(np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts))

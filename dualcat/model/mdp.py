@@ -152,7 +152,7 @@ class MDP(Displayable):
         return self._sibling(start=validation.checked_start(start, self.states))
 
     def on_entry(self, values: Any) -> sparse.csr_array | Signal:
-        """Turn a reward `(S,)` or features `(S, K)` of the state entered into per-transition ones."""
+        """Return a reward `(S,)`, or features `(S, K)`, of the state entered, per transition."""
         if sparse.issparse(values) or np.ndim(values) == 2:
             return as_features(Signal(values, "entry"), self.dynamics)
         paid, pattern = as_rewards(Signal(values, "entry"), self.dynamics).table, self.transitions
@@ -218,7 +218,7 @@ class MDP(Displayable):
 
     @cached_property
     def flow_matrix(self) -> sparse.csr_array:
-        """The `(S, S·A)` matrix F for which every occupancy d satisfies `F @ d.ravel() == start`."""
+        """The `(S, S·A)` matrix F such that `F @ d.ravel() == start` for every occupancy d."""
         leaving = sparse.kron(sparse.eye_array(self.n_states), np.ones((1, self.n_actions)))
         return sparse.csr_array(leaving - self.discount * self.transitions.T) / self.leak
 

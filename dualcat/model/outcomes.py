@@ -58,7 +58,7 @@ def end_episodes(
 
 
 def grouped(outcomes: Outcomes, shape: tuple[int, int]) -> tuple[Dynamics, Array]:
-    """Drop impossible outcomes, sort the rest stably by pair, and return them with their rewards."""
+    """Return the possible outcomes, sorted stably by pair, and their rewards."""
     kept = np.flatnonzero(outcomes.probabilities)
     if (outcomes.pairs[1:] < outcomes.pairs[:-1]).any():
         kept = kept[np.argsort(outcomes.pairs[kept], kind="stable")]

@@ -1,0 +1,42 @@
+"""The command line. Each module here is one command, with `configure(parser)` and `run(args)`.
+
+A command imports the rest of dualcat inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from dualcat.errors import DualcatError, SolverError
+
+BAD_INPUT, UNSOLVED, INTERRUPTED = 2, 3, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_INPUT, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    parser = _Parser(
+        prog="dualcat",
+        description="Solve tabular MDPs, compare transfer with the oracle, and verify bounds.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        command = commands.add_parser(found.name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.configure(command)
+    options = parser.parse_args(arguments)
+    try:
+        return options.run(options)
+    except (DualcatError, OSError) as error:
+        print("dualcat:", *str(error).split(), file=sys.stderr)
+        return UNSOLVED if isinstance(error, SolverError) else BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED

@@ -1,0 +1,43 @@
+"""The chance of reaching a set."""
+
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_count, as_floats, frozen
+from dualcat.errors import ModelError
+from dualcat.kernels.bellman import inflow
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import as_policy, as_weights, on_pairs
+
+
+def reach_probability(mdp: MDP, policy: Any, target: Any, horizon: int = 100) -> float:
+    """Return the undiscounted chance of reaching `target` from the start within `horizon` steps.
+
+    Args:
+        mdp: The model.
+        policy: `(S, A)`, `(S,)` actions, or `(horizon, S, A)` with the first step first.
+        target: A mask, or weights in [0, 1] that are the chance of a hit at each visit. States
+            `(S,)` count from the start to the one entered by the last step; pairs `(S, A)` count
+            when they are taken.
+        horizon: The number of steps.
+    """
+    weights = as_weights(target, "target")
+    hits = on_pairs(mdp, weights, "target")
+    horizon, table = as_count(horizon, "horizon"), as_floats(policy, "policy")
+    if table.ndim == 3 and len(table) < horizon:
+        raise ModelError(f"the policy covers {len(table)} steps, but the horizon is {horizon}")
+
+    def split(step: Array) -> tuple[Array, Array]:
+        checked = as_policy(mdp, step)
+        return np.einsum("sa,sa->s", checked, hits), checked * (1 - hits)
+
+    mass, reached = mdp.start, 0.0
+    for step in range(horizon):
+        if step == 0 or table.ndim == 3:
+            hitting, missing = split(table[step] if table.ndim == 3 else table)
+        reached += float(mass @ hitting)
+        mass = inflow(mdp.dynamics.rows, frozen(mass[:, None] * missing))
+    if weights.ndim == 1:
+        reached += float(mass @ weights)
+    return min(reached, 1.0)

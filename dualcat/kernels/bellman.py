@@ -1,0 +1,53 @@
+"""Bellman backups. A model arrives as `Dynamics.rows`; a reward of -inf forbids its action."""
+
+import numpy as np
+
+from dualcat.arrays import Array
+from dualcat.kernels.compile import kernel
+
+Rows = tuple[Array, Array, Array]
+
+
+@kernel
+def back_up(rows: Rows, rewards: Array, discount: float, values: Array) -> tuple[Array, Array]:
+    """Return the action values r + γ·P·V, and each state's largest."""
+    offsets, successors, probabilities = rows
+    n_states, n_actions = rewards.shape
+    q, best = np.empty((n_states, n_actions)), np.empty(n_states)
+    for state in range(n_states):
+        top = -np.inf
+        for action in range(n_actions):
+            pair = np.uint32(state * n_actions + action)
+            future = 0.0
+            for outcome in range(offsets[pair], offsets[pair + 1]):
+                future += probabilities[outcome] * values[successors[outcome]]
+            value = rewards[state, action] + discount * future
+            q[state, action] = value
+            top = max(top, value)
+        best[state] = top
+    return q, best
+
+
+@kernel
+def first_best(q: Array, tie: float) -> Array:
+    """Return each state's lowest action whose value is within `tie` of the largest."""
+    actions = np.zeros(len(q), np.int32)
+    for state in range(len(q)):
+        top = -np.inf
+        for action in range(q.shape[1]):
+            top = max(top, q[state, action])
+        while q[state, actions[state]] < top - tie:
+            actions[state] += 1
+    return actions
+
+
+@kernel
+def inflow(rows: Rows, occupancy: Array) -> Array:
+    """Return the mass that one step carries from an `(S, A)` occupancy into each state."""
+    offsets, successors, probabilities = rows
+    arriving, masses = np.zeros(len(occupancy)), occupancy.ravel()
+    for pair in range(len(masses)):
+        if masses[pair] != 0:
+            for outcome in range(offsets[pair], offsets[pair + 1]):
+                arriving[successors[outcome]] += probabilities[outcome] * masses[pair]
+    return arriving

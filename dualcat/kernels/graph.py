@@ -1,0 +1,57 @@
+"""Searches over which transitions are possible."""
+
+import numpy as np
+
+from dualcat.arrays import Array
+from dualcat.kernels.bellman import Rows
+from dualcat.kernels.compile import kernel
+
+
+@kernel
+def reachable(rows: Rows, taken: Array, origins: Array) -> Array:
+    """Return the states that the pairs in the `(S, A)` mask `taken` can lead to from `origins`."""
+    offsets, successors, _ = rows
+    n_states, n_actions = taken.shape
+    seen, queue, end = np.zeros(n_states, np.bool_), np.empty(n_states, np.uint32), 0
+    for state in range(n_states):
+        if origins[state]:
+            seen[state], queue[end] = True, state
+            end += 1
+    head = 0
+    while head < end < n_states:
+        state = queue[head]
+        head += 1
+        for action in range(n_actions):
+            if taken[state, action]:
+                pair = state * n_actions + action
+                for outcome in range(offsets[pair], offsets[pair + 1]):
+                    successor = successors[outcome]
+                    if not seen[successor]:
+                        seen[successor], queue[end] = True, successor
+                        end += 1
+    return seen
+
+
+@kernel
+def prune_dead_ends(entry_offsets: Array, entering_pairs: Array, kept: Array) -> None:
+    """Clear from the `(S, A)` mask `kept` each pair that may enter a state with none kept."""
+    n_states, n_actions = kept.shape
+    remaining = np.zeros(n_states, np.int64)
+    stack, height = np.empty(n_states, np.int64), 0
+    for state in range(n_states):
+        for action in range(n_actions):
+            remaining[state] += kept[state, action]
+        if remaining[state] == 0:
+            stack[height] = state
+            height += 1
+    while height:
+        height -= 1
+        dead = stack[height]
+        for entry in range(entry_offsets[dead], entry_offsets[dead + 1]):
+            state, action = divmod(np.int64(entering_pairs[entry]), n_actions)
+            if kept[state, action]:
+                kept[state, action] = False
+                remaining[state] -= 1
+                if remaining[state] == 0:
+                    stack[height] = state
+                    height += 1

@@ -1,0 +1,200 @@
+"""What all programs share: a CVXPY problem that is built only when it is looked at."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from dualcat.arrays import Array, as_number, largest
+from dualcat.errors import InfeasibleError, ModelError, SolverError
+from dualcat.model.mdp import MDP
+from dualcat.progress import watched
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+STRUCTURED = "structured"
+PENALTY_CAP = 1e4
+
+Answer = TypeVar("Answer")
+
+
+class Program(ABC, Generic[Answer]):
+    """A quantity of an MDP, posed as a convex program.
+
+    Attributes:
+        mdp: The model.
+        added: The constraints that `subject_to` added.
+    """
+
+    variable_name: str
+    variable_in_reward_units = True
+
+    def __init__(self, mdp: MDP) -> None:
+        if not isinstance(mdp, MDP):
+            raise ModelError(f"a program needs an MDP, not {type(mdp).__name__}")
+        self.mdp = mdp
+        self.added: tuple[cp.Constraint, ...] = ()
+        self._latest: Answer | None = None
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The variable's shape."""
+
+    @abstractmethod
+    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
+        """Pose the program for these `(S, A)` rewards, its main constraint first."""
+
+    @abstractmethod
+    def _solve(self, solver: str, tolerance: float) -> Answer:
+        """Return a certified answer, starting from `_run_conic` unless the solver is structured."""
+
+    @abstractmethod
+    def _values_to_show(self, answer: Answer) -> tuple[Array, list[Any]]:
+        """Return the variable's value and the constraints' multipliers, in their order."""
+
+    @cached_property
+    def variable(self) -> cp.Variable:
+        """The CVXPY variable. After a solve, its `value` is the answer."""
+        import cvxpy as cp
+
+        variable = cp.Variable(self.shape, name=self.variable_name)
+        if self._latest is not None:
+            variable.save_value(np.array(self._values_to_show(self._latest)[0]))
+        return variable
+
+    @cached_property
+    def problem(self) -> cp.Problem:
+        """The CVXPY problem, in the user's units. After a solve, it holds the multipliers."""
+        import cvxpy as cp
+
+        posed = self._formulate(self.variable, self.mdp.rewards)
+        problem = cp.Problem(posed.objective, [*posed.constraints, *self.added])
+        self._show(problem)
+        return problem
+
+    def subject_to(self, *constraints: cp.Constraint) -> Self:
+        """Return a new program over the same variable, with these CVXPY constraints added."""
+        import cvxpy as cp
+
+        for constraint in constraints:
+            if not isinstance(constraint, cp.Constraint):
+                raise ModelError(f"subject_to takes CVXPY constraints, not {constraint!r}")
+            if not constraint.is_dcp():
+                raise ModelError(f"the constraint {constraint} is not convex by CVXPY's rules")
+        known = {self.variable.id} | {v.id for old in self.added for v in old.variables()}
+        if constraints and not known & {v.id for new in constraints for v in new.variables()}:
+            raise ModelError("the constraints do not involve this program's variable")
+        program = copy.copy(self)
+        program.__dict__.pop("problem", None)
+        program.added, program._latest = (*self.added, *constraints), None
+        return program
+
+    def solve(
+        self, solver: str = "auto", tolerance: float = 1e-6, *, time_limit: float | None = None
+    ) -> Answer:
+        """Solve the program, and certify the answer.
+
+        Args:
+            solver: `"structured"`, the name of a CVXPY solver, or `"auto"`: structured, unless
+                `subject_to` added a constraint, and then Clarabel.
+            tolerance: The largest gap and residual to accept, relative to the largest value plus
+                the caution's weights.
+            time_limit: Seconds after which to give up.
+
+        Raises:
+            SolverError: No answer could be certified, or the time ran out.
+            InfeasibleError: No policy meets the barriers and constraints.
+        """
+        if not 0 < as_number(tolerance, "tolerance") < 1:
+            raise ModelError(f"tolerance must lie between 0 and 1, not {tolerance:g}")
+        if time_limit is not None and as_number(time_limit, "time_limit") <= 0:
+            raise ModelError(f"time_limit must be positive, not {time_limit:g}")
+        name = self._choose(str(solver))
+        with watched(time_limit):
+            self._latest = answer = self._solve(name, tolerance)
+        if "problem" in self.__dict__:
+            self._show(self.problem)
+        elif "variable" in self.__dict__:
+            self.variable.save_value(np.array(self._values_to_show(answer)[0]))
+        return answer
+
+    def __repr__(self) -> str:
+        added = f", {len(self.added)} added constraint(s)" * bool(self.added)
+        return f"{type(self).__name__}({self.variable_name} of shape {self.shape}{added})"
+
+    def _choose(self, solver: str) -> str:
+        if solver.lower() == "auto":
+            return "CLARABEL" if self.added else STRUCTURED
+        if solver.lower() != STRUCTURED:
+            from dualcat.solvers.conic import installed_name
+
+            return installed_name(solver)
+        if self.added:
+            raise ModelError(
+                "the structured solver cannot use a CVXPY constraint; use solver='auto', or "
+                "state a linear limit as a Budget"
+            )
+        return STRUCTURED
+
+    def _show(self, problem: cp.Problem) -> None:
+        if self._latest is not None:
+            from dualcat.solvers.conic import show
+
+            value, duals = self._values_to_show(self._latest)
+            show(problem, self.variable, np.array(value), duals)
+
+    def _scaled(self, mdp: MDP, weight: float = 0.0) -> tuple[float, Array]:
+        """Return a unit, and rewards in it that a conic solver can work with.
+
+        `weight` is that of any caution, per step. Huge penalties are capped where the answer will
+        be polished and certified against the true rewards.
+        """
+        sizes = np.abs(mdp.rewards)
+        typical = largest(mdp.restrict(mdp.rewards).max(axis=1)) + weight
+        unit = typical or float(sizes.min(where=sizes > 0, initial=np.inf) if sizes.any() else 1)
+        rewards = mdp.rewards / unit
+        return unit, rewards if self.added else np.maximum(rewards, -PENALTY_CAP)
+
+    def _run_conic(self, solver: str) -> tuple[Array, list[Any]]:
+        """Solve in scaled units; return the variable and all multipliers in the user's units."""
+        import cvxpy as cp
+
+        from dualcat.solvers.conic import run
+
+        unit, rewards = self._scaled(self.mdp)
+        variable_unit, dual_unit = (unit, 1.0) if self.variable_in_reward_units else (1.0, unit)
+        scaled = cp.Variable(self.shape)
+        posed = self._formulate(scaled, rewards)
+        link = [self.variable == variable_unit * scaled] if self.added else []
+        try:
+            run(cp.Problem(posed.objective, [*posed.constraints, *self.added, *link]), solver)
+        except InfeasibleError as error:
+            if self.added:
+                raise
+            raise SolverError(f"{solver} wrongly reports no solution; try solver='auto'") from error
+        duals = [dual_unit * np.asarray(c.dual_value) for c in posed.constraints]
+        return variable_unit * scaled.value, duals + added_duals(self.added, unit)
+
+
+def added_duals(constraints: tuple[cp.Constraint, ...], unit: float) -> list[Any]:
+    """Return the multipliers of the user's constraints, for an objective that was in `unit`s."""
+    return [
+        [unit * part for part in dual] if isinstance(dual, list) else unit * np.asarray(dual)
+        for dual in (constraint.dual_value for constraint in constraints)
+    ]
+
+
+def as_prices(duals: list[Any]) -> Array:
+    """Return one price for each constraint: a number, or an array for a constraint of many rows."""
+    if all(isinstance(dual, np.ndarray | float) and np.size(dual) == 1 for dual in duals):
+        return np.array([np.asarray(dual).item() for dual in duals])
+    prices = np.empty(len(duals), dtype=object)
+    for place, dual in enumerate(duals):
+        prices[place] = dual
+    return prices

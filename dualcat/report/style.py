@@ -1,0 +1,39 @@
+"""One look for every figure: a method has the same colour wherever it is drawn."""
+
+from matplotlib.axes import Axes
+
+# The Okabe–Ito palette, which readers with any common colour blindness can tell apart.
+BLACK, ORANGE, SKY, GREEN = "#000000", "#E69F00", "#56B4E9", "#009E73"
+YELLOW, BLUE, VERMILION, PURPLE = "#F0E442", "#0072B2", "#D55E00", "#CC79A7"
+GRAY, INDIGO, WINE = "#999999", "#332288", "#882255"
+
+METHOD_COLOURS = {
+    "oracle": BLACK,
+    "gpi": ORANGE,
+    "cat": BLUE,
+    "cat_state": INDIGO,
+    "cat_action": SKY,
+    "guarded": GREEN,
+    "baseline": WINE,
+    "rasf": PURPLE,
+}
+DANGER = VERMILION
+
+
+def colour_of(method: str) -> str:
+    """Return a method's colour; sources and anything else are gray."""
+    return METHOD_COLOURS.get(method, GRAY)
+
+
+def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.0, 3.8)) -> Axes:
+    """Return `ax`, or the axes of a new figure of this size in inches."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def literal(text: object) -> str:
+    """Return a user's text so that Matplotlib draws it as typed, not as mathematics."""
+    return str(text).replace("$", r"\$")

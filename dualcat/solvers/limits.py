@@ -1,0 +1,96 @@
+"""Barriers, budgets and tangents of the user's cautions, all as rows over the statistics."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from dualcat.arrays import Array
+from dualcat.cautions.barrier import BarrierTerm
+from dualcat.solvers.problem import Problem
+
+BUDGET_MARGIN = 1e-10
+"""Gives an interior to a budget that only just holds, as a share of its largest cost."""
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """slope·x ≤ limit. A tangent says instead that the user's cautions are ≥ slope·x − limit.
+
+    Attributes:
+        kind: A `"wall"` bounds the domain of a user's caution.
+        weight: A barrier's c.
+        margin: How far the mixing program lets the row be exceeded.
+    """
+
+    kind: Literal["barrier", "budget", "wall", "tangent"]
+    name: str
+    slope: Array
+    limit: float
+    weight: float = 0.0
+    margin: float = 0.0
+
+
+class Limits:
+    """Rows side by side: the barriers first, then the budgets, then whatever was added."""
+
+    def __init__(self, rows: list[Row], n_statistics: int) -> None:
+        self.rows = rows
+        self.slopes = np.array([row.slope for row in rows]).reshape(len(rows), n_statistics)
+        self.limits = np.array([row.limit for row in rows])
+        self.weights = np.array([row.weight for row in rows])
+        self.margins = np.array([row.margin for row in rows])
+        self.is_tangent = np.array([row.kind == "tangent" for row in rows], dtype=bool)
+
+    @classmethod
+    def of(cls, problem: Problem) -> Limits:
+        """Return the problem's barriers and budgets."""
+        count = len(problem.statistics)
+        axes = np.eye(count)
+        rows = [
+            Row("barrier", "barrier", axes[span.start], term.delta, term.weight)
+            for term, span in problem.caution.spans()
+            if isinstance(term, BarrierTerm)
+        ]
+        if len(rows) > 1:
+            rows = [replace(row, name=f"barrier {k}") for k, row in enumerate(rows)]
+        for k, budget in enumerate(problem.budgets):
+            place = count - len(problem.budgets) + k
+            name, margin = f"budget {k}", BUDGET_MARGIN * problem.sizes[place]
+            if budget.name is not None:
+                name = budget.name if all(row.name != budget.name for row in rows) else name
+            rows.append(Row("budget", name, axes[place], budget.limit, margin=margin))
+        return cls(rows, count)
+
+    def extended(self, rows: list[Row]) -> Limits:
+        """Return these rows and more."""
+        return Limits(self.rows + rows, self.slopes.shape[1])
+
+    def selected(self, kept: Array) -> Limits:
+        """Return the rows in a mask."""
+        rows = [row for row, keep in zip(self.rows, kept, strict=True) if keep]
+        return Limits(rows, self.slopes.shape[1])
+
+    def excess(self, x: Array) -> Array:
+        """Return how far each row `(m, n)` is exceeded at each column of statistics `(K, n)`."""
+        return self.slopes @ x - (self.limits + self.margins)[:, None]
+
+    def minorant(self, multipliers: Array) -> tuple[Array, float]:
+        """Return λ and b such that the caution is ≥ λ·x − b wherever x is within the limits.
+
+        It holds for any positive multipliers, however they were found.
+        """
+        shares = multipliers.copy()
+        if self.is_tangent.any():
+            shares[self.is_tangent] /= shares[self.is_tangent].sum()
+        offset = float(shares @ self.limits)
+        for weight, share in zip(self.weights, shares, strict=True):
+            if weight > 0:
+                offset += weight * (np.log(weight / share) - 1)
+        return shares @ self.slopes, offset
+
+    def prices(self, multipliers: Array) -> Array:
+        """Return the budgets' multipliers."""
+        return multipliers[np.array([row.kind == "budget" for row in self.rows], dtype=bool)]

@@ -1,0 +1,123 @@
+"""The best mixture of a few policies, each known only by its gain and its statistics."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualcat.arrays import Array
+from dualcat.kernels.mixture import mix
+from dualcat.progress import tick
+from dualcat.solvers.limits import Limits
+from dualcat.solvers.problem import Problem
+from dualcat.solvers.tangents import Curve
+
+MAX_TANGENTS = 2_000
+STRICT = 1e-14
+"""How far inside its limits, relative to their sizes, a mixture must lie to count as feasible."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Shares of the columns, and the multipliers of `limits` that price them.
+
+    Attributes:
+        value: The objective reached, or for a search for feasibility, minus the violation.
+    """
+
+    shares: Array
+    limits: Limits
+    multipliers: Array
+    value: float
+
+
+class Master:
+    """Mixes columns under a convex problem's statistics. It keeps the tangents that it finds.
+
+    Columns arrive as gains `(n,)` and statistics `(K, n)`. A gain is a policy's return less any
+    divergence, which mixing can only lower.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.limits = Limits.of(problem)
+        self.curve = Curve(problem)
+
+    def value(self, gain: float, x: Array) -> float:
+        """Return the objective at one point, or -inf outside the limits."""
+        limits = self.limits
+        over = limits.excess(x[:, None])[:, 0] > limits.margins
+        if (over & (limits.margins > 0)).any():
+            return -math.inf
+        return gain - float(self.problem.caution.of_statistics(x))
+
+    def least_violation(self, statistics: Array, summed: bool = False) -> Mixture:
+        """Minimise the limits' largest violation or, if `summed`, their total.
+
+        Each is relative to its row's size. The mixture is feasible if its value exceeds `STRICT`.
+        """
+        n = statistics.shape[1]
+        for _ in range(MAX_TANGENTS):
+            limits = self.limits.selected(~self.limits.is_tangent) if self.curve else self.limits
+            m = len(limits.rows)
+            sizes = np.maximum(np.abs(limits.slopes) @ self.problem.sizes, np.finfo(float).tiny)
+            excess = limits.excess(statistics) / sizes[:, None]
+            if m == 0:
+                found = Mixture(np.full(n, 1 / n), limits, np.empty(0), math.inf)
+            elif m == 1:
+                best = int(excess.argmin())
+                found = Mixture(np.eye(n)[best], limits, 1 / sizes, -float(excess[0, best]))
+            else:
+                slacks = -np.eye(m) if summed else -np.ones((m, 1))
+                gains = np.append(np.zeros(n), -np.ones(slacks.shape[1]))
+                z, y, _ = mix(gains, np.hstack([excess, slacks]), np.zeros(m), n, n + m * summed)
+                over = excess @ z[:n]
+                violation = np.maximum(over, 0).sum() if summed else over.max()
+                found = Mixture(z[:n], limits, y / sizes, -float(violation))
+            walls = self.curve.walls(statistics @ found.shares) if found.value > STRICT else []
+            if not walls:
+                break
+            self.limits = self.limits.extended(walls)
+        return found
+
+    def best(self, gains: Array, statistics: Array, unit: float, accuracy: float) -> Mixture:
+        """Return the best mixture, within `accuracy`, of columns that have a feasible one.
+
+        `unit` is the size of the objective.
+        """
+        if not self.curve:
+            return self._mix(gains, statistics, unit)
+        inside = statistics @ self.least_violation(statistics).shares
+        if not self.limits.is_tangent.any():
+            self.limits = self.limits.extended([self.curve.tangent(inside, -math.inf, inside)])
+        for _ in range(MAX_TANGENTS):
+            found = self._mix(gains, statistics, unit)
+            x, limits = statistics @ found.shares, self.limits
+            level = float(limits.excess(x[:, None])[limits.is_tangent].max())
+            missing = self.curve.value(x) - level
+            if missing <= accuracy:
+                break
+            tick("tangents", missing)
+            tangent = self.curve.tangent(x, level, inside)
+            kept = self._worth_keeping(found.multipliers)
+            self.limits = limits.selected(kept).extended([*self.curve.walls(x), tangent])
+        return found
+
+    def _mix(self, gains: Array, statistics: Array, unit: float) -> Mixture:
+        limits, n = self.limits, len(gains)
+        matrix, scaled = limits.excess(statistics), (gains - gains.max()) / unit
+        if self.curve:
+            # One free variable stands for the user's cautions, above all their tangents.
+            matrix = np.hstack([matrix, -unit * limits.is_tangent[:, None]])
+            scaled = np.append(scaled, -1.0)
+        sizes = np.abs(matrix).max(axis=1, initial=np.finfo(float).tiny)
+        z, y, costs = mix(scaled, matrix / sizes[:, None], limits.weights / unit, n, n)
+        shares = np.where(z[:n] > 1e-3 * costs[:n] / (1 + y.sum()) ** 2, z[:n], 0.0)
+        shares /= shares.sum()
+        value = self.value(float(gains @ shares), statistics @ shares)
+        return Mixture(shares, limits, y * unit / sizes, value)
+
+    def _worth_keeping(self, multipliers: Array) -> Array:
+        """Mask out old tangents that no longer bind, which would only slow the mixing."""
+        recent = np.arange(len(multipliers))[::-1] < 20 + 10 * len(self.problem.statistics)
+        return recent | ~self.limits.is_tangent | (multipliers > 1e-9)
