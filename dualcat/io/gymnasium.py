@@ -1,0 +1,115 @@
+"""The model behind a Gymnasium environment that has a transition table."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from dualcat.errors import ModelError
+from dualcat.model.mdp import MDP
+
+Table = dict[Hashable, dict[Hashable, Any]]
+
+
+def from_gymnasium(
+    env: str | gymnasium.Env, discount: float, *, start: Any = None, **options: Any
+) -> MDP:
+    """Return the model in an environment's table `env.unwrapped.P`.
+
+    A terminating transition keeps its successor if that state is absorbing and pays nothing, and
+    else goes to an appended `"terminal"` state. A time limit is no part of the model.
+
+    Args:
+        env: A registered id, or an environment.
+        discount: γ.
+        start: A distribution over the environment's states. By default it is the environment's
+            `initial_state_distrib`, and uniform where there is none.
+        **options: For `gymnasium.make`, such as `map_name="8x8"`.
+    """
+    if isinstance(env, str):
+        with _made(env, options) as made:
+            return from_gymnasium(made, discount, start=start)
+    if options:
+        raise ModelError(f"{', '.join(options)} can be given only with an id, not an environment")
+    table = _table_of(env)
+    if start is None:
+        start = getattr(env.unwrapped, "initial_state_distrib", None)
+    states = _in_order(table)
+    actions = _in_order({action: None for row in table.values() for action in row}) or [0]
+    pairs, successors, *rest = zip(*_outcomes(table, states, actions), strict=True)
+    probabilities, rewards, terminated = rest
+    return MDP.from_outcomes(
+        pairs,
+        successors,
+        probabilities,
+        rewards,
+        shape=(len(states), len(actions)),
+        discount=discount,
+        start=start,
+        terminated=terminated,
+        states=None if states == list(range(len(states))) else states,
+        actions=None if actions == list(range(len(actions))) else actions,
+    )
+
+
+def _made(name: str, options: dict[str, Any]) -> gymnasium.Env:
+    if ":" in name:
+        # Gymnasium would import what stands before the colon, and an id may come from a file.
+        raise ModelError(f"{name!r} names a module; import it yourself, and give the id alone")
+    try:
+        return gymnasium.make(name, **options)
+    except (gymnasium.error.Error, AssertionError, LookupError, TypeError, ValueError) as error:
+        given = f" with {options}" if options else ""
+        raise ModelError(f"Gymnasium cannot make {name!r}{given}: {error}") from None
+
+
+def _table_of(env: gymnasium.Env) -> Table:
+    """Return the table, unless the environment does not behave as its table says."""
+    core = getattr(env, "unwrapped", env)
+    name = type(core).__name__
+    if not isinstance(getattr(core, "P", None), Mapping | list | tuple) or not core.P:
+        raise ModelError(
+            f"{name} has no transition table env.unwrapped.P; log its transitions and use "
+            "dualcat.from_log"
+        )
+    if getattr(core, "fickle_passenger", False):
+        raise ModelError(f"{name}'s table leaves out fickle_passenger; make it without that option")
+    changing = (gymnasium.RewardWrapper, gymnasium.ActionWrapper)
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, (*changing, gymnasium.wrappers.NormalizeReward)):
+            raise ModelError(
+                f"the wrapper {type(env).__name__} changes rewards or actions, which the table "
+                "does not show; pass env.unwrapped, and change rewards with mdp.with_rewards"
+            )
+        env = env.env
+    return {state: _keyed(row) for state, row in _keyed(core.P).items()}
+
+
+def _keyed(entries: Any) -> dict[Hashable, Any]:
+    items = entries.items() if isinstance(entries, Mapping) else enumerate(entries)
+    return {key.item() if isinstance(key, np.generic) else key: entry for key, entry in items}
+
+
+def _in_order(keys: Iterable[Any]) -> list[Any]:
+    """Sort whole numbers, which index the start distribution; keep other labels as listed."""
+    return sorted(keys) if all(isinstance(key, int) for key in keys) else list(keys)
+
+
+def _outcomes(table: Table, states: list[Any], actions: list[Any]) -> Iterable[tuple[Any, ...]]:
+    """Yield each outcome's pair, successor, probability, reward and whether it terminates."""
+    index = {state: number for number, state in enumerate(states)}
+    for number, state in enumerate(states):
+        row = table[state]
+        if not any(row.values()):
+            row = {action: [(1.0, state, 0.0, True)] for action in actions}
+        for pair, action in enumerate(actions, number * len(actions)):
+            for outcome in row.get(action, ()):
+                try:
+                    probability, successor, reward, terminated = outcome
+                    yield pair, index[successor], probability, reward, terminated
+                except (KeyError, TypeError, ValueError):
+                    raise ModelError(
+                        f"state {state!r}, action {action!r}: {outcome!r} is not (probability, "
+                        "a state of the table, reward, terminated)"
+                    ) from None
