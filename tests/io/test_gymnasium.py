@@ -44,7 +44,7 @@ def test_termination_on_a_live_state_ends_the_return(name, value):
 )
 def test_values_and_start_are_the_environments(name, options):
     env = gymnasium.make(name, **options)
-    expected = value_iteration(env, 0.6, 45)
+    expected = value_iteration(env, 0.6, 60)
     solution = dc.solve(dc.from_gymnasium(name, discount=0.6, **options), tolerance=1e-9)
     np.testing.assert_allclose(solution.values[: len(expected)], expected, atol=1e-7)
     assert solution.objective == pytest.approx(env.unwrapped.initial_state_distrib @ expected)
