@@ -1,0 +1,112 @@
+"""Finding and reading a problem file, and the checks on its tables and keys."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from dualcat.errors import ModelError
+
+MAX_BYTES = 32 * 2**20
+"""The largest problem file; a larger model belongs in a CSV or .npz file."""
+
+Table = Mapping[str, Any]
+
+
+def shipped_problems() -> dict[str, Path]:
+    """Return the paths of the problem files that come with dualcat, by name."""
+    folder = Path(str(resources.files("dualcat.problems")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def find_problem(problem: str | os.PathLike[str]) -> Path:
+    """Return the path of a problem file, or of the shipped problem with this name."""
+    path, shipped = Path(problem), shipped_problems()
+    if path.is_file():
+        return path
+    if str(problem) in shipped:
+        return shipped[str(problem)]
+    nearby = [str(found) for found in path.parent.glob("*.toml")]
+    nearest = difflib.get_close_matches(str(problem), [*shipped, *nearby], 1, 0.8)
+    raise ModelError(
+        f"{str(problem)!r} is neither a file nor a shipped problem ({', '.join(shipped)})"
+        + "".join(f"; did you mean {name!r}?" for name in nearest)
+    )
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Return the tables of a TOML file."""
+    if path.suffix.lower() in (".csv", ".tsv", ".npz"):
+        raise ModelError(
+            f"{path.name} is not a problem file; name it in one, as [model] file = {path.name!r}"
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise ModelError(
+            f"{path.name} is over the {MAX_BYTES >> 20} MiB that a problem file may hold; "
+            "keep the model in a CSV or .npz file"
+        )
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ModelError(f"{path.name} is not UTF-8 text, as TOML must be; save it so") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{path.name} is not valid TOML: {error}") from None
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Begin the message of any `ModelError` in the block with `place`."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{place}: {error}") from None
+
+
+def check_choice(word: object, valid: Collection[str], kind: str) -> str:
+    """Return `word` if it is valid, and else refuse it with the nearest one that is."""
+    if isinstance(word, str) and word in valid:
+        return word
+    nearest = difflib.get_close_matches(str(word).lower(), valid, 1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(valid) or 'none'}"
+    raise ModelError(f"unknown {kind} {word!r}; {hint}")
+
+
+def check_keys(table: object, valid: Collection[str], required: Collection[str] = ()) -> Table:
+    """Return `table` if it is a table with only valid keys and all the required ones."""
+    if not isinstance(table, Mapping):
+        raise ModelError(f"expected one table of keys, not {_kind_of(table)}")
+    for key in table:
+        check_choice(key, valid, "key")
+    for key in required:
+        if key not in table:
+            raise ModelError(f"the key {key!r} is missing")
+    return table
+
+
+def at_most_one(table: Table, keys: Collection[str]) -> str | None:
+    """Return whichever of these alternative keys the table has."""
+    given = [key for key in keys if key in table]
+    if len(given) > 1:
+        raise ModelError(f"give only one of {' and '.join(given)}")
+    return given[0] if given else None
+
+
+def typed(table: Table, key: str, kind: type, default: Any = None) -> Any:
+    """Return the value of `key`, which must be a `kind`, or `default` if it is absent."""
+    if key in table and not isinstance(table[key], kind):
+        raise ModelError(f"{key} must be {_kind_of(kind())}, not {_kind_of(table[key])}")
+    return table.get(key, default)
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return a list as it is, and anything else as a list of one."""
+    return value if isinstance(value, list) else [value]
+
+
+def _kind_of(value: object) -> str:
+    kinds = {str: "text", list: "a list", dict: "a table"}
+    return kinds.get(type(value), repr(value))
