@@ -1,0 +1,248 @@
+"""From a system with a box-shaped state space to a sparse MDP, and from its tables back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import Array, as_count, as_floats, as_number, frozen
+from dualcat.errors import ModelError
+from dualcat.model.dynamics import check_size
+from dualcat.model.mdp import MDP
+
+Step = Callable[[Array, Any], tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Evenly spaced nodes along one coordinate.
+
+    Attributes:
+        low: The first node.
+        high: The last node or, on a periodic axis, the value that is the same as `low`.
+        size: The number of nodes.
+        periodic: Whether a value beyond the ends wraps round; otherwise it is clipped.
+    """
+
+    low: float
+    high: float
+    size: int
+    periodic: bool = False
+
+    def __post_init__(self) -> None:
+        as_count(self.size, "an axis's size", least=2)
+        if not as_number(self.low, "an axis's low") < as_number(self.high, "an axis's high"):
+            raise ModelError(f"an axis needs low < high, not {self.low:g} and {self.high:g}")
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring nodes."""
+        return (self.high - self.low) / (self.size if self.periodic else self.size - 1)
+
+    @property
+    def nodes(self) -> Array:
+        """The nodes' coordinates, `(size,)`."""
+        return np.linspace(self.low, self.high, self.size, endpoint=not self.periodic)
+
+    def locate(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return the nodes below and above each value, and how far between them it lies."""
+        place = (values - self.low) / self.spacing
+        place = place % self.size if self.periodic else place.clip(0, self.size - 1)
+        below = np.minimum(place.astype(np.intp), self.size - (1 if self.periodic else 2))
+        return below, (below + 1) % self.size, place - below
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Discretiser:
+    """A regular grid whose nodes, numbered with the last axis fastest, are an MDP's states.
+
+    Args:
+        axes: One `Axis` for each of the D coordinates.
+    """
+
+    axes: tuple[Axis, ...]
+
+    def __init__(self, axes: Iterable[Axis]) -> None:
+        kept = tuple(axes) if isinstance(axes, Iterable) else ()
+        if not kept or not all(isinstance(axis, Axis) for axis in kept):
+            raise ModelError("axes must be a list of Axis(low, high, size), one per coordinate")
+        self.__dict__.update(axes=kept)
+        check_size((self.n_states, 1), self.n_states * (len(kept) + 1))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of nodes on each axis."""
+        return tuple(int(axis.size) for axis in self.axes)
+
+    @property
+    def n_states(self) -> int:
+        """S, the number of nodes."""
+        return math.prod(self.shape)
+
+    @cached_property
+    def nodes(self) -> Array:
+        """The coordinates of every node, `(S, D)`."""
+        return frozen(combinations(*(axis.nodes for axis in self.axes)))
+
+    def mdp(
+        self,
+        step: Step,
+        actions: Sequence[Hashable],
+        discount: float,
+        start: Any = None,
+    ) -> MDP:
+        """Step every node under every action, and spread the results over the nodes around them.
+
+        Args:
+            step: Takes states `(S, D)` and one action, and returns `(next_states, rewards)` or
+                `(next_states, rewards, terminated)`. A random system gives `next_states` as
+                `(S, M, D)`: M equally likely outcomes. The other two are a number, `(S,)` or
+                `(S, M)`. A reward of `-inf` forbids the action.
+            actions: What `step` is given; they are also the actions' labels.
+            discount: γ.
+            start: A point `(D,)`, or equally likely points `(M, D)`; by default, any node.
+        """
+        shape = self.n_states, as_count(len(actions), "the number of actions")
+        check_size(shape, math.prod(shape) * (len(self.axes) + 1))
+        by_action = [self._outcomes(step, actions, index) for index in range(len(actions))]
+        *columns, terminated = map(np.concatenate, zip(*by_action, strict=True))
+        return MDP.from_outcomes(
+            *columns,
+            shape=shape,
+            discount=discount,
+            start=None if start is None else self.distribution(start),
+            terminated=terminated,
+            actions=actions,
+        )
+
+    def spread(self, points: Any) -> sparse.csr_array:
+        """Return `(N, S)` distributions, each with the mean of its M points `(N, M, D)`."""
+        nodes, weights = self._simplex(self._checked(points, "points"))
+        width = nodes[0].size
+        matrix = sparse.csr_array(
+            (weights.ravel() / weights.shape[1], nodes.ravel(), np.arange(len(nodes) + 1) * width),
+            shape=(len(nodes), self.n_states),
+        )
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+    def distribution(self, points: Any) -> Array:
+        """Return the `(S,)` distribution for a point `(D,)`, or equally likely points `(M, D)`."""
+        batch = self._checked(points, "start").reshape(1, -1, len(self.axes))
+        return self.spread(batch).toarray()[0]
+
+    def interpolate(self, table: Any, points: Any) -> Array:
+        """Return a table `(S, ...)` at points `(..., D)`, multilinearly.
+
+        The row of a terminal state, which `mdp` appends where episodes end, is ignored.
+        """
+        rows = self._rows(table)
+        nodes, weights = self._corners(self._checked(points, "a state"))
+        weights = weights.reshape(weights.shape + (1,) * (rows.ndim - 1))
+        return (np.where(weights > 0, rows[nodes], 0.0) * weights).sum(axis=nodes.ndim - 1)
+
+    def nearest(self, points: Any) -> Array:
+        """Return the state nearest to each of the points `(..., D)`."""
+        below, rises, shares = self._cells(self._checked(points, "a state"))
+        return below + (rises * (shares > 0.5)).sum(axis=-1)
+
+    def controller(self, table: Any) -> Callable[[Any], Any]:
+        """Return a function from states `(..., D)` to the index of the best action there.
+
+        Args:
+            table: `(S, A)` action values, or a policy's probabilities. An action that is `-inf`
+                at the nearest node is not taken.
+        """
+        rows = self._rows(table)
+        if rows.ndim != 2 or not np.isfinite(rows.max(axis=1)).all():
+            raise ModelError("a controller needs an (S, A) table whose rows have finite maxima")
+        allowed, scores = rows > -np.inf, floored(rows)
+
+        def act(states: Any) -> Any:
+            blended = self.interpolate(scores, states)
+            return np.where(allowed[self.nearest(states)], blended, -np.inf).argmax(axis=-1)
+
+        return act
+
+    def _outcomes(self, step: Step, actions: Sequence[Hashable], index: int) -> list[Array]:
+        name, n = f"step's result for action {actions[index]!r}", self.n_states
+        result = step(self.nodes.copy(), actions[index])
+        if not isinstance(result, tuple) or len(result) not in (2, 3):
+            raise ModelError(f"{name} must be a tuple (next_states, rewards[, terminated])")
+        reached = self._checked(result[0], name)
+        if reached.ndim not in (2, 3) or len(reached) != n:
+            raise ModelError(f"{name} has shape {reached.shape}, not (S, D) or (S, M, D), S = {n}")
+        nodes, weights = self._simplex(reached.reshape(n, -1, len(self.axes)))
+
+        def per_outcome(values: Any, what: str) -> Array:
+            table = as_floats(values, what)
+            if table.shape not in ((), (n,), nodes.shape[:2]):
+                raise ModelError(f"{name}: {what} has shape {table.shape}, not (S,) or (S, M)")
+            return np.broadcast_to(table[(..., *[None] * (3 - table.ndim))], nodes.shape)
+
+        columns = (
+            np.repeat(np.arange(n) * len(actions) + index, nodes[0].size),
+            nodes,
+            weights / nodes.shape[1],
+            per_outcome(result[1], "rewards"),
+            per_outcome(result[2] if len(result) == 3 else False, "terminated"),
+        )
+        return [column.ravel() for column in columns]
+
+    def _checked(self, points: Any, name: str) -> Array:
+        array = as_floats(points, name)
+        if array.shape[-1:] != (len(self.axes),) or not array.size:
+            raise ModelError(
+                f"{name} has shape {array.shape}, but the grid has {len(self.axes)} coordinates"
+            )
+        if not np.isfinite(array).all():
+            raise ModelError(f"{name} must be finite, but holds NaN or an infinity")
+        return array
+
+    def _rows(self, table: Any) -> Array:
+        rows = as_floats(table, "table")
+        if rows.shape[:1] not in ((self.n_states,), (self.n_states + 1,)):
+            raise ModelError(
+                f"the table has shape {rows.shape}, but the grid has {self.n_states} states"
+            )
+        return rows
+
+    def _cells(self, points: Array) -> tuple[Array, Array, Array]:
+        """Return each point's lowest corner and, by axis, the step up in number and its share."""
+        located = (axis.locate(points[..., k]) for k, axis in enumerate(self.axes))
+        below, above, shares = (np.stack(part, axis=-1) for part in zip(*located, strict=True))
+        strides = self.n_states // np.cumprod(self.shape)
+        return np.asarray(below @ strides), (above - below) * strides, shares
+
+    def _simplex(self, points: Array) -> tuple[Array, Array]:
+        """Return the D + 1 corners of Kuhn's simplex round each point, and their weights."""
+        below, rises, shares = self._cells(points)
+        order = np.argsort(-shares, axis=-1, kind="stable")
+        path = np.concatenate([below[..., None], np.take_along_axis(rises, order, -1)], axis=-1)
+        falling = np.take_along_axis(shares, order, -1)
+        return path.cumsum(axis=-1), -np.diff(falling, axis=-1, prepend=1.0, append=0.0)
+
+    def _corners(self, points: Array) -> tuple[Array, Array]:
+        """Return the 2^D corners of the cell round each point, and their weights."""
+        below, rises, shares = self._cells(points)
+        raised = combinations(*[np.arange(2)] * len(self.axes))
+        weights = np.where(raised, shares[..., None, :], 1 - shares[..., None, :]).prod(axis=-1)
+        return below[..., None] + rises @ raised.T, weights
+
+
+def combinations(*values: Any) -> Array:
+    """Return every choice of one from each list, as rows, with the last list varying fastest."""
+    return np.stack(np.meshgrid(*values, indexing="ij"), axis=-1).reshape(-1, len(values))
+
+
+def floored(scores: Array) -> Array:
+    """Replace `-inf` by the worst finite score along the last axis, so that it can be blended."""
+    allowed = scores > -np.inf
+    return np.where(allowed, scores, scores.min(-1, where=allowed, initial=np.inf, keepdims=True))
