@@ -1,0 +1,146 @@
+"""Backups of the entropic utility and of a categorical return distribution.
+
+`paid` holds each outcome's reward, and `taken` masks or weighs the `(S, A)` pairs to back up.
+"""
+
+import math
+
+import numpy as np
+
+from dualcat.arrays import Array
+from dualcat.kernels.bellman import Rows
+from dualcat.kernels.compile import kernel
+
+SERIES_BELOW = 0.01
+"""Below this, seven terms give eˣ − 1 − x to rounding, several times faster than `expm1`."""
+
+
+@kernel
+def _utility(chances: Array, amounts: Array, count: int, beta: float) -> float:
+    """Return U_β of the lottery in the first `count` places, whose chances are all positive."""
+    mean, low, high = 0.0, np.inf, -np.inf
+    for k in range(count):
+        mean += chances[k] * amounts[k]
+        low, high = min(low, amounts[k]), max(high, amounts[k])
+    reach, total = abs(beta) * (high - low), 0.0
+    if low == high:
+        return low
+    if reach < 1e-17:
+        return mean
+    if reach > 1:
+        peak = high if beta > 0 else low
+        for k in range(count):
+            total += chances[k] * math.exp(beta * (amounts[k] - peak))
+        return peak + math.log(total) / beta
+    # The linear terms cancel exactly; left in, their rounding would be divided by a tiny β.
+    for k in range(count):
+        x = beta * (amounts[k] - mean)
+        if reach < SERIES_BELOW:
+            tail = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040)))
+            total += chances[k] * x * x * (1 / 2 + x * (1 / 6 + x * tail))
+        else:
+            total += chances[k] * (math.expm1(x) - x)
+    return mean + math.log1p(total) / beta
+
+
+@kernel
+def row_utilities(chances: Array, amounts: Array, beta: float) -> Array:
+    """Return U_β of each row's lottery; an amount without chance may be infinite."""
+    utilities = np.empty(len(chances))
+    kept_chances, kept_amounts = np.empty(chances.shape[1]), np.empty(chances.shape[1])
+    for row in range(len(chances)):
+        count = 0
+        for k in range(chances.shape[1]):
+            if chances[row, k] > 0:
+                kept_chances[count], kept_amounts[count] = chances[row, k], amounts[row, k]
+                count += 1
+        utilities[row] = _utility(kept_chances, kept_amounts, count, beta)
+    return utilities
+
+
+@kernel
+def back_up_utility(
+    rows: Rows, widest: int, paid: Array, taken: Array, discount: float, beta: float, values: Array
+) -> Array:
+    """Return U_β[r + γ·V(s′)] on the pairs in the mask `taken`, and `-inf` on the others."""
+    offsets, successors, probabilities = rows
+    q, chances, amounts = np.empty(taken.shape), np.empty(widest), np.empty(widest)
+    for state in range(len(taken)):
+        for action in range(taken.shape[1]):
+            q[state, action] = -np.inf
+            if taken[state, action]:
+                pair, count = state * taken.shape[1] + action, 0
+                for outcome in range(offsets[pair], offsets[pair + 1]):
+                    if probabilities[outcome] > 0:
+                        chances[count] = probabilities[outcome]
+                        amounts[count] = paid[outcome] + discount * values[successors[outcome]]
+                        count += 1
+                q[state, action] = _utility(chances, amounts, count, beta)
+    return q
+
+
+@kernel
+def back_up_range(rows: Rows, paid: Array, taken: Array, discount: float, ranges: Array) -> Array:
+    """Return each state's least and greatest return, `(S, 2)`, given those of the next step."""
+    offsets, successors, _ = rows
+    earlier = np.empty(ranges.shape)
+    for state in range(len(taken)):
+        low, high = np.inf, -np.inf
+        for action in range(taken.shape[1]):
+            if taken[state, action] > 0:
+                pair = state * taken.shape[1] + action
+                for outcome in range(offsets[pair], offsets[pair + 1]):
+                    low = min(low, paid[outcome] + discount * ranges[successors[outcome], 0])
+                    high = max(high, paid[outcome] + discount * ranges[successors[outcome], 1])
+        earlier[state, 0], earlier[state, 1] = low, high
+    return earlier
+
+
+@kernel
+def back_up_masses(
+    rows: Rows,
+    paid: Array,
+    taken: Array,
+    discount: float,
+    later_ranges: Array,
+    later: Array,
+    ranges: Array,
+) -> tuple[Array, float]:
+    """Return the masses of r + γ·Z(s′) on each state's evenly spaced atoms, `(S, atoms)`.
+
+    A point between two atoms is split so as to keep its mean, and one outside goes to the end.
+    Also returns the largest Wasserstein distance from `later`, were it on the same atoms.
+    """
+    offsets, successors, probabilities = rows
+    n_atoms = later.shape[1]
+    masses, spare, last, moved = np.empty(later.shape), np.empty(n_atoms + 1), n_atoms - 1.0, 0.0
+    for state in range(len(taken)):
+        width = ranges[state, 1] - ranges[state, 0]
+        per_unit = last / width if width > 1e-300 else 0.0
+        for atom in range(n_atoms + 1):
+            spare[atom] = 0.0
+        for action in range(taken.shape[1]):
+            if taken[state, action] > 0:
+                pair = state * taken.shape[1] + action
+                for outcome in range(offsets[pair], offsets[pair + 1]):
+                    after = successors[outcome]
+                    low, high = later_ranges[after, 0], later_ranges[after, 1]
+                    first = (paid[outcome] + discount * low - ranges[state, 0]) * per_unit
+                    stride = discount * (high - low) / last * per_unit
+                    chance = taken[state, action] * probabilities[outcome]
+                    for atom in range(n_atoms):
+                        if later[after, atom] > 0:
+                            mass = chance * later[after, atom]
+                            place = min(max(first + atom * stride, 0.0), last)
+                            below = np.uint32(place)
+                            upper = mass * (place - below)
+                            spare[below] += mass - upper
+                            spare[below + np.uint32(1)] += upper
+        surplus, distance = 0.0, 0.0
+        for atom in range(n_atoms):
+            # Arithmetic on subnormal numbers is a hundred times slower.
+            masses[state, atom] = spare[atom] if spare[atom] > 1e-280 else 0.0
+            surplus += spare[atom] - later[state, atom]
+            distance += abs(surplus)
+        moved = max(moved, distance * width / last)
+    return masses, moved
