@@ -124,6 +124,8 @@ class Discretiser:
     def spread(self, points: Any) -> sparse.csr_array:
         """Return `(N, S)` distributions, each with the mean of its M points `(N, M, D)`."""
         nodes, weights = self._simplex(self._checked(points, "points"))
+        if nodes.ndim != 3:
+            raise ModelError(f"points has shape {np.shape(points)}, but must be (N, M, D)")
         width = nodes[0].size
         matrix = sparse.csr_array(
             (weights.ravel() / weights.shape[1], nodes.ravel(), np.arange(len(nodes) + 1) * width),

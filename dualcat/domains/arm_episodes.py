@@ -1,0 +1,129 @@
+"""Episodes of Reacher in the simulator, and what the model predicts of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dualcat.arrays import Array, as_count, frozen
+from dualcat.display import Displayable
+from dualcat.domains.arm_geometry import Rectangle, closeness, distance, fingertip
+from dualcat.domains.arm_model import TORQUES
+from dualcat.domains.arm_simulator import Simulator
+from dualcat.errors import ModelError
+from dualcat.evaluation.reach import reach_probability
+from dualcat.kernels.bellman import inflow
+from dualcat.model.mdp import MDP
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STEPS = 50
+"""The length of an episode of Reacher-v5, in control steps of 0.02 s."""
+MAX_EPISODES = 100_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episodes(Displayable):
+    """N episodes in the simulator. A failure does not end one.
+
+    Attributes:
+        paths: The fingertip's (x, y) at the start and after each physics substep, `(N, 101, 2)`.
+        target: Where it was sent.
+        danger: The rectangle that it should have kept out of, if any.
+        discount: γ, for the returns.
+    """
+
+    paths: Array
+    target: tuple[float, float]
+    danger: Rectangle | None
+    discount: float
+
+    @property
+    def entered(self) -> Array:
+        """The fingertip after each control step, `(N, 50, 2)`."""
+        substeps = self.paths.shape[1] // STEPS
+        return self.paths[:, substeps::substeps]
+
+    @cached_property
+    def failed(self) -> Array:
+        """Whether the fingertip was in the rectangle at any substep, `(N,)`."""
+        if self.danger is None:
+            return frozen(np.zeros(len(self.paths), dtype=bool))
+        return frozen(self.danger.contains(self.paths).any(axis=1))
+
+    @property
+    def final_distances(self) -> Array:
+        """How far from the target each episode ends, in metres, `(N,)`."""
+        return distance(self.paths[:, -1], self.target)
+
+    @property
+    def returns(self) -> Array:
+        """The discounted sum of 1 − 4·distance, `(N,)`."""
+        return closeness(self.entered, self.target) @ self.discount ** np.arange(STEPS)
+
+    @property
+    def failure_interval(self) -> tuple[float, float]:
+        """The exact (Clopper–Pearson) 95% interval for the chance of failure."""
+        from scipy.stats import binomtest
+
+        low, high = binomtest(int(self.failed.sum()), len(self.failed)).proportion_ci()
+        return float(low), float(high)
+
+    def summary(self) -> dict[str, object]:
+        """Return the share of episodes that failed, and the mean final distance and return."""
+        return {
+            "failure": float(self.failed.mean()),
+            "distance": float(self.final_distances.mean()),
+            "return": float(self.returns.mean()),
+        }
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return a row for each episode."""
+        import pandas as pd
+
+        columns = {"failed": self.failed, "distance": self.final_distances, "return": self.returns}
+        return pd.DataFrame(columns).rename_axis("episode")[:rows]
+
+
+def checked_episodes(episodes: int, seed: int) -> range:
+    """Return the episodes' own seeds."""
+    if as_count(episodes, "episodes") > MAX_EPISODES:
+        raise ModelError(f"{episodes:,} episodes are too many: the limit is {MAX_EPISODES:,}")
+    return range(as_count(seed, "seed", least=0), seed + episodes)
+
+
+def torque_noise(seed: int) -> Array:
+    """Return one episode's standard normal errors in the torques, `(50, 2)`."""
+    # Gymnasium draws the start from the bare seed, and the noise must be independent of it.
+    return np.random.default_rng([seed, 1]).standard_normal((STEPS, 2))
+
+
+def simulate_paths(
+    simulator: Simulator, choose: Callable[[Array], Array], noise: float, seeds: range
+) -> Array:
+    """Return the fingertip's paths when `choose` maps states to action indices."""
+    errors = noise * np.array([torque_noise(seed) for seed in seeds])
+    visited = [np.array([[simulator.reset(seed)] for seed in seeds])]
+    for step in range(STEPS):
+        states = visited[-1][:, -1]
+        visited.append(simulator.step(states, TORQUES[choose(states)] + errors[:, step]))
+    return frozen(fingertip(np.concatenate(visited, axis=1)))
+
+
+def predict(task: MDP, policy: Array, danger: Array, distances: Array) -> dict[str, float]:
+    """Return the model's counterpart of `Episodes.summary`, over the same 50 steps."""
+    mass, earned = task.start, 0.0
+    for step in range(STEPS):
+        taken = frozen(mass[:, None] * policy)
+        earned += task.discount**step * float(np.vdot(taken, task.rewards))
+        mass = inflow(task.dynamics.rows, taken)
+    return {
+        "failure": reach_probability(task, policy, danger, STEPS),
+        "distance": float(mass @ distances),
+        "return": earned,
+    }
