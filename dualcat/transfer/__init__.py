@@ -1,1 +1,1 @@
-"""Source libraries, and the methods that carry them to a new task."""
+"""Policies for a new task, from a library of policies for old ones."""

@@ -1,0 +1,200 @@
+"""Successor features (eq 11): a Q-LP for each feature."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import Array, frozen, largest
+from dualcat.display import Displayable, label_index
+from dualcat.errors import ModelError, SolverError
+from dualcat.evaluation.chain import Chain
+from dualcat.evaluation.evaluate import chain_of, occupancy_of
+from dualcat.model.mdp import MDP
+from dualcat.model.signal import as_features
+from dualcat.model.tables import as_policy
+from dualcat.programs.policy import policy_matrix
+from dualcat.programs.program import STRUCTURED, Program, added_duals, as_prices
+from dualcat.solvers.accuracy import rounding
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+    import pandas as pd
+
+MAX_ENTRIES = 2**28
+"""The most numbers, 2 GB of them, that one dense table of successor features may hold."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SuccessorFeatures(Displayable):
+    """A policy's expected discounted sums of features.
+
+    Attributes:
+        psi: From each pair, `(S, A, K)`; 0 on forbidden actions. `psi @ w` is the action values
+            for the reward φ·w.
+        values: From each state, `(S, K)`.
+        residual: A proven bound on the error in any entry.
+        gap: A proven bound on the error in `objective`; None if an added constraint binds, and
+            the program's variable is then no policy's successor features.
+        prices: The multipliers of the added constraints.
+        solver: `"structured"`, or the name of the CVXPY solver that ran.
+    """
+
+    mdp: MDP
+    policy: Array
+    psi: Array
+    values: Array
+    residual: float
+    gap: float | None
+    prices: Array
+    solver: str
+
+    @property
+    def expected_features(self) -> Array:
+        """The sums from the start distribution, `(K,)`."""
+        return self.mdp.start @ self.values
+
+    @property
+    def objective(self) -> float:
+        """The program's optimum: the total of `expected_features`."""
+        return float(self.expected_features.sum())
+
+    @cached_property
+    def duals(self) -> Array:
+        """The multipliers of every feature's Bellman constraint: the occupancy, `(S, A)`."""
+        return occupancy_of(self.mdp, self.policy)
+
+    def summary(self) -> dict[str, object]:
+        """Return the number of features and the certificate."""
+        return {"features": self.psi.shape[2], "residual": self.residual, "solver": self.solver}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each state's successor features, with a column for each feature."""
+        import pandas as pd
+
+        index = label_index(self.mdp.states[:rows], "state")
+        return pd.DataFrame(self.values[:rows], index).rename_axis(columns="feature")
+
+
+class SuccessorProgram(Program[SuccessorFeatures]):
+    """min Σₖ μ·π·ψₖ subject to (ψ − φ − γ·P·π·ψ)/h ≥ 0, with row `s·A + a` of ψ for each pair."""
+
+    variable_name = "psi"
+
+    def __init__(self, mdp: MDP, policy: Any, features: Any) -> None:
+        super().__init__(mdp)
+        mdp.leak  # noqa: B018 (it refuses a discount of 1)
+        self.policy, signal = as_policy(mdp, policy), as_features(features, mdp.dynamics)
+        check_fits((*mdp.shape, signal.table.shape[1]), "the successor features")
+        self._features = densely(signal.on_pairs(mdp.dynamics)) * mdp.allowed.reshape(-1, 1)
+        self._conic_answer: tuple[Array, list[Any]] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._features.shape
+
+    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
+        """Pose the program for the features; the model's rewards play no part."""
+        return self._pose(variable, self._features)
+
+    def _pose(self, psi: cp.Variable, features: Array) -> cp.Problem:
+        import cvxpy as cp
+
+        mdp, allowed = self.mdp, self.mdp.allowed.ravel()
+        values = policy_matrix(self.policy) @ psi
+        surplus = psi - features - mdp.discount * (mdp.transitions @ values)
+        constraints = [surplus[allowed] / mdp.leak >= 0]
+        if not allowed.all():
+            constraints.append(psi[~allowed] == 0)
+        return cp.Problem(cp.Minimize(cp.sum(mdp.start @ values)), constraints)
+
+    def _run_conic(self, solver: str) -> tuple[Array, list[Any]]:
+        import cvxpy as cp
+
+        from dualcat.solvers.conic import run
+
+        unit, scaled = largest(self._features) or 1.0, cp.Variable(self.shape)
+        posed = self._pose(scaled, self._features / unit)
+        link = [self.variable == unit * scaled] if self.added else []
+        run(cp.Problem(posed.objective, [*posed.constraints, *self.added, *link]), solver)
+        own = [np.asarray(constraint.dual_value) for constraint in posed.constraints]
+        return unit * scaled.value, own + added_duals(self.added, unit)
+
+    def _solve(self, solver: str, tolerance: float) -> SuccessorFeatures:
+        found = None if solver == STRUCTURED else self._run_conic(solver)
+        answer = self._certified(solver, tolerance)
+        self._conic_answer = None
+        if found is None or not self.added:
+            return answer
+        prices = as_prices(found[1][-len(self.added) :])
+        self.variable.save_value(np.array(answer.psi.reshape(self.shape)))
+        if all(np.max(c.violation()) <= 1e-9 * largest(answer.psi) for c in self.added):
+            return replace(answer, prices=0 * prices)
+        self._conic_answer = found
+        return replace(answer, gap=None, prices=prices)
+
+    def _certified(self, solver: str, tolerance: float) -> SuccessorFeatures:
+        """Solve the tight constraints, since an LP pins ψ only where the policy goes."""
+        mdp, policy = self.mdp, self.policy
+        values = state_successors(chain_of(mdp, policy), policy, self._features)
+        psi = pair_successors(mdp, self._features, values)
+        mismatches = np.abs(np.einsum("sa,sak->sk", policy, psi) - values).max(axis=0) / mdp.leak
+        sizes = np.abs(values).max(axis=0)
+        noise = rounding(mdp, 1.0) * (sizes + np.abs(self._features).max(axis=0))
+        if (unmet := mismatches > tolerance * sizes + 3 * noise).any():
+            raise SolverError(
+                f"no certified answer: feature {unmet.argmax()} has an error of "
+                f"{mismatches[unmet.argmax()]:.2g}; loosen the tolerance"
+            )
+        errors = mismatches + noise
+        residual, gap = float(errors.max()), float(errors.sum())
+        return SuccessorFeatures(mdp, policy, psi, values, residual, gap, np.empty(0), solver)
+
+    def _values_to_show(self, answer: SuccessorFeatures) -> tuple[Array, list[Any]]:
+        if self._conic_answer:
+            return self._conic_answer
+        allowed, count = self.mdp.allowed, self.shape[1]
+        bellman = np.repeat(answer.duals[allowed][:, None], count, axis=1)
+        pinned = [] if allowed.all() else [np.zeros((np.count_nonzero(~allowed), count))]
+        return answer.psi.reshape(self.shape), [bellman, *pinned, *answer.prices]
+
+
+def successor_program(mdp: MDP, policy: Any, features: Any) -> SuccessorProgram:
+    """Return a Q-LP for each feature: the variable is ψ, `(S·A, K)`, the duals the occupancy.
+
+    Args:
+        mdp: The model.
+        policy: `(S, A)` probabilities or `(S,)` action indices.
+        features: `(S, K)` of the current state, dense or sparse, `(S, A, K)`, `(S, A, S, K)`, or
+            from `mdp.on_entry`.
+    """
+    return SuccessorProgram(mdp, policy, features)
+
+
+def state_successors(chain: Chain, policy: Array, features: Any) -> Array:
+    """Return the successor features of each state, `(S, K)`, for features `(S·A, K)`."""
+    return frozen(chain.values(densely(policy_matrix(policy) @ features)))
+
+
+def pair_successors(mdp: MDP, features: Any, values: Array) -> Array:
+    """Return ψ = φ + γ·P·ψ(s′), `(S, A, K)`, from features `(S·A, K)` and the states' own ψ."""
+    psi = densely(features) + mdp.discount * (mdp.transitions @ values)
+    return frozen(psi.reshape(*mdp.shape, -1) * mdp.allowed[..., None])
+
+
+def densely(table: Any) -> Array:
+    """Return a dense or sparse table as a dense one."""
+    return table.toarray() if sparse.issparse(table) else table
+
+
+def check_fits(shape: tuple[int, ...], name: str) -> None:
+    """Refuse a dense table of more than `MAX_ENTRIES` numbers."""
+    if np.prod(shape, dtype=float) > MAX_ENTRIES:
+        raise ModelError(
+            f"{name} would fill a dense table of shape {shape}, and the limit is "
+            f"{MAX_ENTRIES:,} numbers; a Library transfers with such features without that table"
+        )

@@ -1,0 +1,153 @@
+"""The sources as seen from one task and one caution: every table that CAT is made of."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from dualcat.arrays import Array, frozen
+from dualcat.cautions.barrier import Barrier, BarrierTerm
+from dualcat.cautions.caution import Caution, bind
+from dualcat.cautions.kl import KL
+from dualcat.cautions.terms import BoundCaution, Term
+from dualcat.errors import ModelError
+from dualcat.model.mdp import MDP
+from dualcat.solvers.problem import Problem
+from dualcat.solvers.tangents import Curve
+from dualcat.transfer.divergences import divergences
+from dualcat.transfer.library import Library
+
+Scope = Literal["policy", "state", "action"]
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+
+class Appraisal:
+    """Works out each table when it is first asked for, and counts what that costs.
+
+    A table of a scope broadcasts against `(n, S, A)`: it ends in `(n, 1, 1)` for `"policy"`,
+    `(n, S, 1)` for `"state"` and `(n, S, A)` for `"action"`.
+
+    Attributes:
+        rewards: The task's expected rewards, `(S, A)`.
+        values: The sources' values in the task, `(n, S)`.
+        caution: The caution on the task.
+        evaluations: The policy evaluations spent so far, apart from those that a library keeps.
+    """
+
+    def __init__(self, library: Library, task: Any, caution: Caution | None = None) -> None:
+        self.library, self.rewards = check_library(library), library.rewards(task)
+        self._task = task if isinstance(task, MDP) else None
+        # Only a caution such as the variance reads the rewards, which cost more to spell out.
+        parts = caution.parts if isinstance(caution, Caution) else ()
+        if any(type(part) not in (Barrier, KL, Caution) for _, part in parts):
+            self._task = library.task(task)
+        self.caution = bind(caution, self._task or library.model)
+        weights = None if isinstance(task, MDP) else task
+        self.values, self.evaluations = library.sums(self.rewards, weights)
+
+    @cached_property
+    def task(self) -> MDP:
+        """The task; from weights, it holds only expected rewards unless the caution needs more."""
+        return self._task or self.library.model.with_rewards(self.rewards)
+
+    @cached_property
+    def q(self) -> Array:
+        """The sources' action values, `(n, S, A)`; `-inf` on forbidden actions."""
+        return self.library.backed_up(self.library.model.restrict(self.rewards), self.values)
+
+    @cached_property
+    def sums(self) -> Array:
+        """The sources' values `(K, n, S)`, with each of the caution's K tables as the reward."""
+        sums = [self._sums(table) for table in self.caution.statistics]
+        return np.array(sums).reshape(-1, *self.values.shape)
+
+    def statistics(self, scope: Scope) -> Array:
+        """Return the K statistics ⟨d, m⟩ of each source's occupancy, along a first axis."""
+        if check_scope(scope) == "policy":
+            x = [self.caution.measure(occupancy) for occupancy in self.library.occupancies]
+            return np.array(x).T[..., None, None]
+        sums = self.sums[..., None] if scope == "state" else self._pair_sums
+        return self.library.model.leak * sums
+
+    def penalties(self, scope: Scope) -> Array:
+        """Return c·ρ of each source's occupancy; it is infinite where the source is dropped."""
+        check_scope(scope)
+        library, divergence = self.library, self.caution.divergence
+        total = np.zeros((len(library), 1, 1))
+        if divergence and scope == "policy":
+            total[:, 0, 0] = [divergence.value(occupancy) for occupancy in library.occupancies]
+        elif divergence:
+            mdp, of_pairs = library.model, scope == "action"
+            total = np.array([divergences(mdp, p, divergence, of_pairs) for p in library.policies])
+            self.evaluations += len(library)
+        if self.caution.terms:
+            total = total + self.caution.of_statistics(self.statistics(scope))
+        return total
+
+    def scores(self, scope: Scope) -> Array:
+        """Return Q − c·ρ, `(n, S, A)`, up to a constant: what CAT is greedy for."""
+        penalties = self.penalties(scope)
+        if scope == "policy" and np.isfinite(least := penalties.min()):
+            # A large penalty that all sources share would round away the differences in Q.
+            penalties = penalties - least
+        return frozen(self.q - penalties)
+
+    def safety(self, scope: Scope) -> Array:
+        """Return the sources' action values for the reward −danger: what CAT falls back on.
+
+        Of several cautions, those count that drop some source in this scope; if none does, every
+        barrier counts.
+        """
+        library, divergence = self.library, self.caution.divergence
+        x = self.statistics(scope)
+        prices, barriers = np.zeros(len(x)), np.zeros(len(x))
+        for term, span in self.caution.spans():
+            prices[span] = _way_out(library.model, term, x[span])
+            barriers[span] = 1 / term.delta if isinstance(term, BarrierTerm) else 0.0
+        scores = -np.tensordot(prices if prices.any() else barriers, self._pair_sums, 1)
+        if divergence and (outside := 1.0 * (library.allowed & (divergence.reference == 0))).any():
+            scores -= library.backed_up(outside, self._sums(outside))
+        return frozen(np.where(library.allowed, scores, -np.inf))
+
+    @cached_property
+    def _pair_sums(self) -> Array:
+        tables = zip(self.caution.statistics, self.sums, strict=True)
+        sums = [self.library.backed_up(table, own) for table, own in tables]
+        return np.array(sums).reshape(-1, len(self.library), *self.caution.shape)
+
+    def _sums(self, table: Array) -> Array:
+        sums, cost = self.library.sums(table)
+        self.evaluations += cost
+        return sums
+
+
+def check_library(library: Library) -> Library:
+    """Return `library`, if it is one."""
+    if not isinstance(library, Library):
+        raise ModelError(
+            f"library must be a Library, not {type(library).__name__}; "
+            "Library.from_tasks(tasks) makes one"
+        )
+    return library
+
+
+def check_scope(scope: Scope) -> Scope:
+    """Return `scope`, if it is one."""
+    if not isinstance(scope, str) or scope not in SCOPES:
+        raise ModelError(f"scope must be 'policy', 'state' or 'action', not {scope!r}")
+    return scope
+
+
+def _way_out(mdp: MDP, term: Term, x: Array) -> Array:
+    """Return the direction in which statistics `(k, ...)` leave a term's domain, or zeros."""
+    points = x.reshape(len(x), -1)
+    if isinstance(term, BarrierTerm):
+        return np.array([(points.max() >= term.delta) / term.delta])
+    direction, outside = np.zeros(len(x)), np.isinf(term.value(points))
+    if outside.any():
+        curve = Curve(Problem(mdp, BoundCaution(mdp.shape, (term,))))
+        for wall in curve.walls(points[:, outside.argmax()]):
+            direction += wall.slope
+    return direction

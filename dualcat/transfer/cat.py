@@ -1,0 +1,164 @@
+"""The paper's transfers: GPI (Algorithm 3), CAT (Algorithms 1 and 2), and its baseline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_floats, as_number, frozen
+from dualcat.cautions.caution import Caution
+from dualcat.display import Displayable, label_index
+from dualcat.errors import ModelError
+from dualcat.kernels.greedy import best_of_sources
+from dualcat.model.tables import one_hot
+from dualcat.transfer.appraisal import Appraisal, Scope, check_library, check_scope
+from dualcat.transfer.library import Library
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Transfer(Displayable):
+    """A policy for a new task, and where it came from.
+
+    Attributes:
+        policy: `(S, A)` probabilities.
+        source: The source that decided in each state, `(S,)`, as an index into `names`.
+        fallback_states: The `(S,)` mask of states in which the caution dropped every source, so
+            that the action is the one of least danger.
+        evaluations: The policy evaluations that this task cost.
+    """
+
+    library: Library
+    policy: Array
+    source: Array
+    fallback_states: Array
+    evaluations: int = field(default=0, kw_only=True)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names that `source` indexes."""
+        return self.library.names
+
+    @property
+    def actions(self) -> Array:
+        """The likeliest action in each state, `(S,)`."""
+        return self.policy.argmax(axis=1)
+
+    @property
+    def fell_back(self) -> bool:
+        """Whether the transfer had to fall back in any state."""
+        return bool(self.fallback_states.any())
+
+    def summary(self) -> dict[str, object]:
+        """Return how many sources decided, whether it fell back, and the cost."""
+        used = len(np.unique(self.source))
+        return {"sources_used": used, "fell_back": self.fell_back, "evaluations": self.evaluations}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each state's likeliest action, its probability, and the source that decided."""
+        import pandas as pd
+
+        (states, actions), policy = self.library.labels, self.policy[:rows]
+        return pd.DataFrame(
+            {
+                "action": label_index(actions, "action")[policy.argmax(axis=1)],
+                "probability": policy.max(axis=1),
+                "source": label_index(self.names, "source")[self.source[:rows]],
+                "fell_back": self.fallback_states[:rows],
+            },
+            index=label_index(states[:rows], "state"),
+        )
+
+
+def greedy_over(library: Library, scores: Any) -> Transfer:
+    """Take in each state the allowed action to which any source gives the highest score.
+
+    Args:
+        library: The sources.
+        scores: `(n, S, A)`; `-inf` rules an action out for one source. Ties, within rounding, go
+            to the lowest action and then to the lowest source.
+    """
+    table, allowed = as_floats(scores, "scores"), check_library(library).allowed
+    if table.shape != (shape := (len(library), *allowed.shape)):
+        raise ModelError(f"scores has shape {table.shape}, not (n, S, A) = {shape}")
+    table = frozen(table if allowed.all() else np.where(allowed, table, -np.inf))
+    if not table.max() < np.inf:
+        raise ModelError("scores must not hold NaN or +inf on an allowed action")
+    actions, sources = best_of_sources(table)
+    if sources.min() < 0:
+        label = library.labels[0][int(sources.argmin())]
+        raise ModelError(f"state {label!r}: every allowed action has a score of -inf")
+    return _transfer(library, actions, sources, np.zeros(len(actions), dtype=bool))
+
+
+def gpi(library: Library, task: Any) -> Transfer:
+    """Return the policy that is greedy for the best of the sources' action values (Algorithm 3).
+
+    Args:
+        library: The sources.
+        task: An MDP that differs from the library's only in reward, or weights on its features.
+    """
+    if check_library(library).mdp is None:
+        return greedy_over(library, library.action_values(task))
+    return cat(library, task, None)
+
+
+def cat(library: Library, task: Any, caution: Caution | None, scope: Scope = "policy") -> Transfer:
+    """Return the policy that is greedy for maxⱼ [Qⱼ(s, a) − c·ρ(dⱼ)] (Algorithms 1 and 2).
+
+    This is the method as published: its policy can breach a barrier that every source respects.
+    `guarded_transfer` cannot.
+
+    Args:
+        library: The sources. One whose ρ is infinite is dropped; where all are, the policy is GPI
+            on the reward −danger, and the result says so.
+        task: An MDP that differs from the library's only in reward, or weights on its features.
+        caution: c·ρ.
+        scope: Where the occupancy dⱼ starts: from the model's start (`"policy"`, the paper's
+            formula), in s (`"state"`), or with a in s (`"action"`).
+    """
+    check_scope(scope)
+    is_absent = caution is None or (isinstance(caution, Caution) and not caution.parts)
+    if check_library(library).mdp is None and is_absent:
+        return gpi(library, task)
+    appraisal = Appraisal(library, task, caution)
+    transfer = _transfer(library, *cautious_choice(appraisal, scope))
+    return replace(transfer, evaluations=appraisal.evaluations)
+
+
+def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
+    """Return the paper's baseline: CAT with the variance of the return σⱼ²(s, a) in place of ρ.
+
+    Args:
+        library: The sources.
+        task: An MDP that differs from the library's only in reward, or weights on its features.
+        weight: c ≥ 0.
+    """
+    if as_number(weight, "weight") < 0:
+        raise ModelError(f"weight must not be negative, but is {weight:g}")
+    if check_library(library).mdp is None:
+        scores = library.action_values(task) - weight * library.return_variances(task)
+        return greedy_over(library, scores)
+    appraisal = Appraisal(library, task)
+    scores = appraisal.q - weight * library.return_variances(task, appraisal.values)
+    return replace(greedy_over(library, scores), evaluations=appraisal.evaluations + len(library))
+
+
+def cautious_choice(appraisal: Appraisal, scope: Scope) -> tuple[Array, Array, Array]:
+    """Return CAT's `(S,)` actions, the sources that decided, and where it fell back."""
+    actions, sources = best_of_sources(
+        appraisal.scores(scope) if appraisal.caution else appraisal.q
+    )
+    if (dropped := sources < 0).any():
+        safest, guides = best_of_sources(appraisal.safety(scope))
+        actions[dropped], sources[dropped] = safest[dropped], guides[dropped]
+    return actions, sources, dropped
+
+
+def _transfer(library: Library, actions: Array, sources: Array, dropped: Array) -> Transfer:
+    policy = one_hot(actions, library.allowed.shape[1])
+    return Transfer(library, frozen(policy), frozen(sources), frozen(dropped))

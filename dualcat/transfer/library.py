@@ -1,0 +1,296 @@
+"""The source policies that every transfer starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arrays import Array, frozen
+from dualcat.display import Displayable, label_index
+from dualcat.errors import ModelError
+from dualcat.evaluation.variance import action_variance, covariances
+from dualcat.kernels.bellman import back_up
+from dualcat.model.labels import Labels
+from dualcat.model.mdp import MDP
+from dualcat.model.signal import Signal, as_features
+from dualcat.programs.successor import check_fits, densely, pair_successors
+from dualcat.transfer.basis import Basis, Fit, as_task_weights
+from dualcat.transfer.family import as_names, check_same_family, listed
+from dualcat.transfer.source import Source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class Library(Displayable):
+    """Source policies on one model, ready to be evaluated in any task that shares it.
+
+    With features, the sources' successor features and occupancies are worked out here, once.
+
+    Args:
+        mdp: The dynamics, discount, start and allowed actions. Its rewards play no part.
+        policies: A list of policies, each `(S, A)` probabilities or `(S,)` action indices.
+        features: `(S, K)` of the current state, dense or sparse, `(S, A, K)`, `(S, A, S, K)`, or
+            from `mdp.on_entry`. They let a task be a weight vector `(K,)`.
+        tasks: The task that each policy was made for, which the bounds need.
+        names: A name for each source.
+
+    Attributes:
+        mdp: The model, or None if the library was learned.
+        features: The features, or None.
+    """
+
+    mdp: MDP | None
+    features: Signal | None
+    names: tuple[str, ...]
+    _basis: Basis | None
+    _sources: tuple[Source, ...]
+
+    def __init__(
+        self,
+        mdp: MDP,
+        policies: Iterable[Any],
+        features: Any = None,
+        *,
+        tasks: Iterable[Any] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> None:
+        self._set_model(mdp, features)
+        given = listed(policies, "policies")
+        known = [None] * len(given) if tasks is None else self._as_tasks(tasks)
+        if len(known) != len(given):
+            raise ModelError(f"there are {len(given)} policies, but {len(known)} tasks")
+        sources = [
+            Source.given(mdp, self._basis, policy, task, f"source {place}")
+            for place, (policy, task) in enumerate(zip(given, known, strict=True))
+        ]
+        self._set_sources(sources, as_names(names, len(given)))
+
+    @staticmethod
+    def from_tasks(
+        tasks: Iterable[MDP], features: Any = None, *, names: Iterable[str] | None = None
+    ) -> Library:
+        """Return the library of the tasks' risk-neutral optima; they may differ only in reward."""
+        given, empty = listed(tasks, "tasks"), object.__new__(Library)
+        empty._set_model(given[0], features)
+        empty._set_sources((), ())
+        return empty.extended(given, names=names)
+
+    @staticmethod
+    def learned(
+        successor_features: Any,
+        covariances: Any = None,
+        *,
+        rows: Any = None,
+        policies: Any = None,
+        allowed: Any = None,
+        states: Iterable[Hashable] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> Library:
+        """Return a library without a model, which serves `gpi`, `rasf` and `variance_baseline`.
+
+        Args:
+            successor_features: `(n, S, A, K)`.
+            covariances: Those of the discounted sums of features, `(n, S, A, K, K)`.
+            rows: `(n, S)` indices, if sources share blocks. The tables are then pools `(B, A, K)`
+                and `(B, A, K, K)`, which stand for `table[rows]` and are never expanded.
+            policies: The sources' `(n, S, A)` probabilities or `(n, S)` actions, if known.
+            allowed: A boolean `(S, A)` mask of the actions that a transfer may take.
+            states: Labels for the states.
+            names: A name for each source.
+        """
+        from dualcat.transfer.learned import LearnedLibrary
+
+        return LearnedLibrary(
+            successor_features, covariances, rows, policies, allowed, states, names
+        )
+
+    def extended(self, tasks: Iterable[Any], *, names: Iterable[str] | None = None) -> Library:
+        """Return this library with the optima of more tasks, each an MDP or a weight vector."""
+        added = self._as_tasks(tasks, len(self))
+        labels = as_names(names, len(added), self.names)
+        sources = [Source.solved(self.model, self._basis, task) for task in added]
+        library = object.__new__(Library)
+        library.__dict__.update(mdp=self.mdp, features=self.features, _basis=self._basis)
+        library._set_sources([*self._sources, *sources], labels)
+        return library
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def model(self) -> MDP:
+        """`mdp`, for the methods that cannot do without it."""
+        if self.mdp is None:
+            raise ModelError(
+                "this needs a model, but the library was learned without one; use gpi, rasf or "
+                "variance_baseline, or build Library(mdp, policies, features)"
+            )
+        return self.mdp
+
+    @property
+    def allowed(self) -> Array:
+        """The `(S, A)` mask of the actions that a transfer may take."""
+        return self.model.allowed
+
+    @property
+    def labels(self) -> tuple[Labels, Labels]:
+        """The labels of the states and of the actions."""
+        return self.model.states, self.model.actions
+
+    @cached_property
+    def policies(self) -> Array:
+        """The sources' probabilities, `(n, S, A)`."""
+        return frozen(np.array([source.policy for source in self._sources]))
+
+    @cached_property
+    def tasks(self) -> tuple[MDP, ...] | None:
+        """The task that each source was made for, or None unless all are known."""
+        known = tuple(source.task for source in self._sources if source.task is not None)
+        return known if len(known) == len(self) else None
+
+    @cached_property
+    def residuals(self) -> Array:
+        """The most that each source can lose in its own task, `(n,)`; inf if that is unknown."""
+        return frozen(np.array([source.residual for source in self._sources]))
+
+    @cached_property
+    def occupancies(self) -> Array:
+        """The sources' occupancies from the start, `(n, S, A)`."""
+        self.model  # noqa: B018 (it refuses a learned library)
+        return frozen(np.array([source.occupancy for source in self._sources]))
+
+    @cached_property
+    def successor_features(self) -> Array:
+        """ψ, `(n, S, A, K)`; 0 on forbidden actions. Transfer itself never builds this table."""
+        mdp, basis = self.model, self._needed_basis
+        check_fits((len(self), *mdp.shape, basis.size), "the successor features")
+        tables = [pair_successors(mdp, basis.on_pairs, s.successors) for s in self._sources]
+        return frozen(np.array(tables))
+
+    @cached_property
+    def covariances(self) -> Array | None:
+        """Σ, `(n, S, A, K, K)`, such that wᵀΣw is the return's variance; None without features."""
+        mdp, basis = self.model, self._basis
+        if basis is None:
+            return None
+        check_fits((len(self), *mdp.shape, basis.size, basis.size), "the covariances")
+        paid = densely(basis.features.on_outcomes(mdp.dynamics)).T
+        tables = [covariances(mdp, s.policy, paid, s.successors.T)[1] for s in self._sources]
+        return frozen(np.array(tables))
+
+    def task(self, task: Any) -> MDP:
+        """Return a task, given as an MDP or as weights on the features, as a checked MDP."""
+        if isinstance(task, MDP):
+            check_same_family(self.model, task, "the task")
+            return task
+        return self.model.with_rewards(self._needed_basis.features @ self._weights(task))
+
+    def fit(self, task: Any) -> Fit:
+        """Return a task's least-squares weights on the features, and their largest error."""
+        if isinstance(task, MDP):
+            return self._needed_basis.fit(self.task(task))
+        return Fit(frozen(self._weights(task).copy()), 0.0)
+
+    def rewards(self, task: Any) -> Array:
+        """Return a task's expected rewards, `(S, A)`, without building its outcomes' own."""
+        if isinstance(task, MDP):
+            return self.task(task).rewards
+        return self._needed_basis.rewards(self._weights(task))
+
+    def values(self, task: Any) -> Array:
+        """Return each source's values in a task, `(n, S)`."""
+        return self.sums(self.rewards(task), None if isinstance(task, MDP) else task)[0]
+
+    def action_values(self, task: Any) -> Array:
+        """Return each source's action values in a task, `(n, S, A)`; `-inf` where forbidden."""
+        rewards = self.rewards(task)
+        values, _ = self.sums(rewards, None if isinstance(task, MDP) else task)
+        return self.backed_up(self.model.restrict(rewards), values)
+
+    def return_variances(self, task: Any, values: Array | None = None) -> Array:
+        """Return σ², `(n, S, A)`: the variance of each source's return, whose mean is `values`."""
+        mdp = self.task(task)
+        pairs = zip(self.policies, self.values(task) if values is None else values, strict=True)
+        return frozen(np.array([action_variance(mdp, policy, own) for policy, own in pairs]))
+
+    def sums(self, table: Array, weights: Any = None) -> tuple[Array, int]:
+        """Return each source's discounted sums `(n, S)` of an `(S, A)` table, and their cost.
+
+        The cost, in policy evaluations, is 0 if the features span the table, as `weights` do.
+        """
+        basis = self._basis
+        if basis and basis.is_narrow:
+            if weights is None and (found := basis.spanning_states(table)):
+                own, weights = found
+                if basis.features.per == "entry":
+                    # The state entered by one step is the current state of the next.
+                    return own + self.model.discount * self._combined(weights), 0
+            weights = basis.spanning(table) if weights is None else weights
+            if weights is not None:
+                return self._combined(self._weights(weights)), 0
+        return np.array([source.values(table) for source in self._sources]), len(self)
+
+    def backed_up(self, table: Array, sums: Array) -> Array:
+        """Return table + γ·P·sums for each source's `(S,)` sums, as `(n, S, A)`."""
+        mdp, table = self.model, frozen(table)
+        q = np.empty((len(sums), *mdp.shape))
+        for place, own in enumerate(sums):
+            q[place] = back_up(mdp.dynamics.rows, table, mdp.discount, frozen(own))[0]
+        return frozen(q)
+
+    def summary(self) -> dict[str, object]:
+        """Return the library's sizes."""
+        n_states, n_actions = self.allowed.shape
+        sizes = {"sources": len(self), "states": n_states, "actions": n_actions}
+        return {**sizes, "features": self._n_features}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each source's return and residual in its own task, where that is known."""
+        import pandas as pd
+
+        returns = [source.own_return for source in self._sources] or np.nan
+        columns = {"expected_return": returns, "residual": self.residuals}
+        return pd.DataFrame(columns, label_index(self.names, "source")).iloc[:rows]
+
+    @property
+    def _n_features(self) -> int:
+        return self._basis.size if self._basis else 0
+
+    @property
+    def _needed_basis(self) -> Basis:
+        self.model  # noqa: B018 (it refuses a learned library)
+        if self._basis is None:
+            raise ModelError(
+                "the library has no features, so a task must be an MDP; to use weights or "
+                "successor features, build it with features="
+            )
+        return self._basis
+
+    def _weights(self, task: Any) -> Array:
+        return as_task_weights(task, self._n_features or self._needed_basis.size)
+
+    def _combined(self, weights: Array) -> Array:
+        return np.array([source.successors @ weights for source in self._sources])
+
+    def _as_tasks(self, tasks: Iterable[Any], first: int = 0) -> list[MDP]:
+        given = [t if isinstance(t, MDP) else self.task(t) for t in listed(tasks, "tasks")]
+        for place, task in enumerate(given, first):
+            check_same_family(self.model, task, f"source {place}")
+        return given
+
+    def _set_model(self, mdp: MDP, features: Any) -> None:
+        if not isinstance(mdp, MDP):
+            raise ModelError(f"a library needs an MDP, not {type(mdp).__name__}")
+        signal = None if features is None else as_features(features, mdp.dynamics)
+        self.__dict__.update(mdp=mdp, features=signal, _basis=signal and Basis(mdp, signal))
+
+    def _set_sources(self, sources: Sequence[Source], names: tuple[str, ...]) -> None:
+        self.__dict__.update(_sources=tuple(sources), names=names)
+        for source in sources:
+            source.prepare()

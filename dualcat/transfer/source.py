@@ -1,0 +1,100 @@
+"""One source policy, with what is worked out once and then serves every task."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, largest
+from dualcat.errors import ModelError
+from dualcat.evaluation.chain import Chain
+from dualcat.evaluation.evaluate import action_values, chain_of, occupancy_of
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import as_policy, under
+from dualcat.programs.occupancy import solve
+from dualcat.programs.successor import state_successors
+from dualcat.solvers.accuracy import rounding
+from dualcat.transfer.basis import Basis
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A validated `(S, A)` policy on a model. Libraries that extend one another share these.
+
+    Attributes:
+        task: The task that the policy was made for, if that is known.
+        proved: The residual of the solve that gave the policy, if there was one.
+    """
+
+    mdp: MDP
+    basis: Basis | None
+    policy: Array
+    task: MDP | None = None
+    proved: float | None = None
+
+    @classmethod
+    def given(
+        cls, mdp: MDP, basis: Basis | None, policy: Any, task: MDP | None, name: str
+    ) -> Source:
+        """Return the source of a user's policy, which errors call `name`."""
+        try:
+            return cls(mdp, basis, as_policy(mdp, policy), task)
+        except ModelError as error:
+            hint = "; policies is a list, so put a single one in brackets" * np.isscalar(policy)
+            raise ModelError(f"{name}: {error}{hint}") from None
+
+    @classmethod
+    def solved(cls, mdp: MDP, basis: Basis | None, task: MDP) -> Source:
+        """Return the source that is optimal for a task."""
+        solution = solve(task)
+        return cls(mdp, basis, solution.policy, task, solution.residual)
+
+    def prepare(self) -> None:
+        """Work out now what features spare each later task."""
+        if self.basis and self.basis.is_narrow:
+            self.successors, self.occupancy  # noqa: B018 (both are cached)
+
+    @cached_property
+    def chain(self) -> Chain:
+        """The policy's linear system, which stands in for successor features too wide to hold."""
+        return chain_of(self.mdp, self.policy)
+
+    @cached_property
+    def occupancy(self) -> Array:
+        """The occupancy from the start, `(S, A)`."""
+        return occupancy_of(self.mdp, self.policy, self.chain)
+
+    @cached_property
+    def successors(self) -> Array:
+        """The successor features of each state, `(S, K)`."""
+        assert self.basis
+        return state_successors(self.chain, self.policy, self.basis.on_pairs)
+
+    @cached_property
+    def residual(self) -> float:
+        """A bound on what the policy loses in its own task, from its worst state."""
+        if self.proved is not None:
+            return self.proved
+        if self.task is None:
+            return np.inf
+        values = self.values(self.task.rewards)
+        best = action_values(self.task, self.task.rewards, values).max(axis=1)
+        return largest(best - values) / self.mdp.leak + rounding(self.mdp, largest(values))
+
+    @property
+    def own_return(self) -> float:
+        """The expected return in its own task, or NaN if that is unknown."""
+        if self.task is None:
+            return np.nan
+        return float(np.vdot(self.occupancy, self.task.rewards)) / self.mdp.leak
+
+    def values(self, rewards: Array) -> Array:
+        """Evaluate the policy on the model, for `(S, A)` rewards."""
+        return self.chain.values(under(self.policy, rewards))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A sparse factorisation cannot be pickled.
+        return {name: value for name, value in self.__dict__.items() if name != "chain"}
