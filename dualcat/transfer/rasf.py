@@ -1,0 +1,107 @@
+"""Risk-aware successor features (RaSF): GPI on the entropic utility of the sources' returns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from dualcat.arrays import Array, as_number
+from dualcat.errors import ModelError
+from dualcat.evaluation.distribution import return_distribution
+from dualcat.evaluation.utility import action_utilities
+from dualcat.model.mdp import MDP
+from dualcat.progress import watched
+from dualcat.solvers.entropic import optimise_stationary
+from dualcat.transfer.appraisal import Appraisal, check_library
+from dualcat.transfer.cat import Transfer, greedy_over
+from dualcat.transfer.family import check_same_family, listed
+from dualcat.transfer.library import Library
+
+Scores = Literal["mean_variance", "entropic", "categorical"]
+
+
+def rasf(
+    library: Library,
+    task: Any,
+    beta: float,
+    scores: Scores = "mean_variance",
+    *,
+    atoms: int = 51,
+) -> Transfer:
+    """Return the policy that is greedy for the best of the sources' utilities (risk-aware GPI).
+
+    Args:
+        library: The sources; a learned one needs covariances, and has only the default scores.
+        task: An MDP that differs from the library's only in reward, or weights on its features.
+        beta: Negative to avoid risk, 0 for plain GPI, positive to seek risk; in 1/reward.
+        scores: `"mean_variance"` is ψᵀw + (β/2)·wᵀΣw, the utility's expansion to second order.
+            `"entropic"` is the exact utility, and `"categorical"` that of `return_distribution`.
+        atoms: The size of the categorical support.
+    """
+    (table,), evaluations = _score(library, task, [beta], scores, atoms)
+    return replace(greedy_over(library, table), evaluations=evaluations)
+
+
+def risk_scores(
+    library: Library,
+    task: Any,
+    betas: Iterable[float],
+    scores: Scores = "mean_variance",
+    *,
+    atoms: int = 51,
+) -> Iterator[Array]:
+    """Return the `(n, S, A)` scores of `rasf` for each β in turn, sharing the work between them."""
+    return _score(library, task, listed(betas, "betas"), scores, atoms)[0]
+
+
+def _score(
+    library: Library, task: Any, betas: list[float], scores: Scores, atoms: int
+) -> tuple[Iterator[Array], int]:
+    """Return the tables, and the policy evaluations (of a mean or of its spread) that one costs."""
+    levels = [as_number(beta, "beta") for beta in betas]
+    if scores not in get_args(Scores):
+        raise ModelError(f"scores must be one of {', '.join(get_args(Scores))}, not {scores!r}")
+    if scores == "mean_variance":
+        if check_library(library).mdp is None:
+            means, values, cost = library.action_values(task), None, 0
+        else:
+            appraisal = Appraisal(library, task)
+            means, values = appraisal.q, appraisal.values
+            cost = appraisal.evaluations + len(library) * any(levels)
+        variances = library.return_variances(task, values) if any(levels) else 0.0
+        return (means + beta / 2 * variances for beta in levels), cost
+    if check_library(library).mdp is None:
+        raise ModelError(f"{scores} scores need a model; a learned library has only mean_variance")
+    mdp, policies = library.task(task), library.policies
+    scorers: list[Callable[[float], Array]]
+    if scores == "entropic":
+        scorers = [partial(action_utilities, mdp, policy) for policy in policies]
+    else:
+        scorers = [return_distribution(mdp, policy, atoms).action_utilities for policy in policies]
+    return (np.array([score(beta) for score in scorers]) for beta in levels), 2 * len(library)
+
+
+def risk_aware_library(
+    tasks: Iterable[MDP], beta: float, features: Any = None, *, names: Iterable[str] | None = None
+) -> Library:
+    """Return the library of the tasks' risk-aware optima, as RaSF trains its sources.
+
+    Each is optimal for V(s) = max_a U_β[r + γ·V(s′)]. Holding β fixed makes the optimum stationary;
+    that of `entropic_program` is not, since its aversion fades as βγᵗ.
+
+    Args:
+        tasks: MDPs that differ only in reward.
+        beta: Negative to avoid risk.
+        features: As for `Library`.
+        names: A name for each source.
+    """
+    given, beta = listed(tasks, "tasks"), as_number(beta, "beta")
+    for place, task in enumerate(given):
+        if not isinstance(task, MDP):
+            raise ModelError(f"source {place} must be an MDP, not {type(task).__name__}")
+        check_same_family(given[0], task, f"source {place}")
+    with watched():
+        policies = [optimise_stationary(task, beta) for task in given]
+    return Library(given[0], policies, features, tasks=given, names=names)
