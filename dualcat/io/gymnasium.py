@@ -1,6 +1,9 @@
 """The model behind a Gymnasium environment that has a transition table."""
 
+import importlib
+import inspect
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -28,7 +31,7 @@ def from_gymnasium(
         **options: For `gymnasium.make`, such as `map_name="8x8"`.
     """
     if isinstance(env, str):
-        with _made(env, options) as made:
+        with closing(_made(env, options)) as made:
             return from_gymnasium(made, discount, start=start)
     if options:
         raise ModelError(f"{', '.join(options)} can be given only with an id, not an environment")
@@ -57,18 +60,26 @@ def _made(name: str, options: dict[str, Any]) -> gymnasium.Env:
     if ":" in name:
         # Gymnasium would import what stands before the colon, and an id may come from a file.
         raise ModelError(f"{name!r} names a module; import it yourself, and give the id alone")
+    if name.startswith("dualcat/"):
+        importlib.import_module("dualcat.domains.environment")
     try:
-        return gymnasium.make(name, **options)
+        env = gymnasium.make(name, **options)
     except (gymnasium.error.Error, AssertionError, LookupError, TypeError, ValueError) as error:
         given = f" with {options}" if options else ""
         raise ModelError(f"Gymnasium cannot make {name!r}{given}: {error}") from None
+    for key, parameter in inspect.signature(type(env.unwrapped)).parameters.items():
+        # Any word, even "false", would switch the option on.
+        if isinstance(parameter.default, bool) and isinstance(options.get(key), str):
+            raise ModelError(f"{key} must be true or false, not the word {options[key]!r}")
+    return env
 
 
 def _table_of(env: gymnasium.Env) -> Table:
     """Return the table, unless the environment does not behave as its table says."""
     core = getattr(env, "unwrapped", env)
     name = type(core).__name__
-    if not isinstance(getattr(core, "P", None), Mapping | list | tuple) or not core.P:
+    table = getattr(core, "P", None)
+    if not isinstance(table, Mapping | list | tuple) or not table:
         raise ModelError(
             f"{name} has no transition table env.unwrapped.P; log its transitions and use "
             "dualcat.from_log"
@@ -83,7 +94,7 @@ def _table_of(env: gymnasium.Env) -> Table:
                 "does not show; pass env.unwrapped, and change rewards with mdp.with_rewards"
             )
         env = env.env
-    return {state: _keyed(row) for state, row in _keyed(core.P).items()}
+    return {state: _keyed(row) for state, row in _keyed(table).items()}
 
 
 def _keyed(entries: Any) -> dict[Hashable, Any]:

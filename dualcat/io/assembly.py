@@ -1,0 +1,79 @@
+"""From rows of outcomes to a model: what transition tables and logs share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_number
+from dualcat.errors import ModelError
+from dualcat.model.labels import Labels
+from dualcat.model.mdp import MDP
+from dualcat.model.outcomes import Outcomes
+
+PAIRS_ALWAYS_ALLOWED = 20_000_000
+PAIRS_PER_ROW = 16
+
+
+def check_pairs(states: Labels, actions: Labels, rows: int, source: str) -> None:
+    """Refuse a table whose `(S, A)` arrays would dwarf it."""
+    limit = max(PAIRS_ALWAYS_ALLOWED, PAIRS_PER_ROW * rows)
+    if len(states) * len(actions) > limit:
+        raise ModelError(
+            f"{source}: {len(states):,} states and {len(actions):,} actions make more than "
+            f"{limit:,} pairs, the limit for {rows:,} rows; let states share the names of their "
+            "actions, such as 0, 1, 2"
+        )
+
+
+def assemble(
+    outcomes: Outcomes,
+    states: Labels,
+    actions: Labels,
+    discount: float,
+    start: Any,
+    terminated: Array | None = None,
+) -> MDP:
+    """Return the model of these outcomes, in which a state without any is absorbing.
+
+    `start` may also map labels to probabilities.
+    """
+    n_actions = len(actions)
+    is_idle = np.ones(len(states), dtype=bool)
+    is_idle[outcomes.pairs // n_actions] = False
+    if is_idle.any():
+        pairs = np.flatnonzero(is_idle.repeat(n_actions))
+        loops = Outcomes(pairs, pairs // n_actions, np.ones(len(pairs)), np.zeros(len(pairs)))
+        outcomes = Outcomes(*map(np.append, outcomes, loops))
+        terminated = None if terminated is None else np.pad(terminated, (0, len(pairs)))
+    mdp = MDP.from_outcomes(
+        *outcomes,
+        shape=(len(states), n_actions),
+        discount=discount,
+        start=start_over(states, start),
+        terminated=terminated,
+        states=states,
+        actions=actions,
+    )
+    return _in_smallest_form(mdp)
+
+
+def start_over(states: Labels, start: Any) -> Any:
+    """Return a mapping from labels to probabilities as `(S,)`; other starts pass through."""
+    if not isinstance(start, Mapping):
+        return start
+    weights, index = np.zeros(len(states)), {label: n for n, label in enumerate(states)}
+    for label, weight in start.items():
+        if label not in index:
+            raise ModelError(f"start names {label!r}, which is no state of the model")
+        weights[index[label]] = as_number(weight, f"the start probability of {label!r}")
+    return weights
+
+
+def _in_smallest_form(mdp: MDP) -> MDP:
+    """Keep rewards per pair where no outcome changes them, so that no mean rounds them."""
+    paid, dynamics = mdp.reward_signal.table, mdp.dynamics
+    firsts = paid.take(dynamics.offsets[:-1], mode="clip")
+    if np.array_equal(firsts.repeat(dynamics.counts), paid):
+        return mdp.with_rewards(firsts.reshape(mdp.shape))
+    return mdp

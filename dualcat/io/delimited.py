@@ -1,0 +1,150 @@
+"""A CSV file as a `Sheet`, however a spreadsheet saved it or a person typed it."""
+
+import csv
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pandas as pd
+
+from dualcat.arrays import Array
+from dualcat.errors import ModelError
+from dualcat.io.cells import from_cell
+from dualcat.io.header import IDS, find_header, key_of, position_of
+from dualcat.io.numerals import MARKS, evident_mark
+from dualcat.io.sheet import Sheet, is_empty
+
+ENCODING = "utf-8-sig"
+SAMPLE_CHARACTERS = 100_000
+ID_BYTES = 16
+"""Shorter ids are read as plain bytes, which spares a Python string for every cell."""
+
+
+class CsvSheet(Sheet):
+    """The rows below a CSV file's header. Its ids are read as text, so that 007 is not 7."""
+
+    def __init__(self, path: Path, encoding: str, mark: str | None) -> None:
+        if path.exists() and not path.is_file():
+            # A pipe would yield other lines each time that it is opened.
+            raise ModelError(f"{path} is not a regular file; save the table to one")
+        self._path, self._encoding = path, encoding
+        with self._opened() as text:
+            lines = text.readlines(SAMPLE_CHARACTERS)
+            if not any(map(str.strip, lines)):
+                raise ModelError(f"{path} is empty")
+            self._header = find_header(lines)
+            sample = list(self._records(lines[self._header.lines :]))
+        names = self._header.names
+        ids = [position_of(name, names, str(path)) for name in IDS]
+        ids += [place for place, name in enumerate(names) if key_of(name) == "episode"]
+        numeric = [p for p, name in enumerate(names) if key_of(name) in ("probability", "reward")]
+        self.mark = mark or evident_mark(r[p] for r in sample for p in numeric if p < len(r))
+        # pandas can drop a row's surplus cells in silence, so a spare column catches them.
+        self._width = max(map(len, [names, *sample])) + 1
+        is_short = all(len(r[p]) < ID_BYTES for r in sample for p in ids if p < len(r))
+        frame = self._parsed(dict.fromkeys(ids, f"S{ID_BYTES}" if is_short else object))
+        if is_short and any(_bytes_of(frame[place])[:, -1].any() for place in ids):
+            frame = self._parsed(dict.fromkeys(ids, object))
+        super().__init__(frame, names, str(path), self.mark)
+        for place in range(max(p for p, name in enumerate(names) if name) + 1, self._width):
+            if not (empty := is_empty(self.frame[place])).all():
+                raise self.error(
+                    empty.argmin(),
+                    "the row has more cells than the header has names; put a cell that holds "
+                    f"{self._header.separator!r} in double quotes",
+                )
+
+    def place(self, row: int | np.integer) -> str:
+        """Name the line on which a row begins; a quoted cell may span several."""
+        with self._opened(self._header.lines) as text:
+            records = self._records(text)
+            for _ in islice(records, self.frame.index[row]):
+                pass
+            return f"line {self._header.lines + records.line_num + 1}"
+
+    @contextmanager
+    def _opened(self, skipped: int = 0) -> Iterator[TextIO]:
+        try:
+            with self._path.open(encoding=self._encoding) as text:
+                for _ in range(skipped):
+                    text.readline()
+                yield text
+        except UnicodeError:
+            raise ModelError(
+                f"{self._path} is not {self._encoding.removesuffix('-sig')} text; save it as "
+                "CSV UTF-8, or name its encoding with encoding= (--encoding)"
+            ) from None
+        except (csv.Error, pd.errors.ParserError, pd.errors.ParserWarning, LookupError) as error:
+            raise ModelError(f"{self._path} cannot be read as CSV: {str(error).strip()}") from None
+
+    def _records(self, lines: Any) -> Any:
+        return csv.reader(lines, delimiter=self._header.separator, skipinitialspace=True)
+
+    def _parsed(self, dtypes: dict[int, Any]) -> pd.DataFrame:
+        with self._opened(self._header.lines) as text, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            return pd.read_csv(
+                text,
+                sep=self._header.separator,
+                decimal=self.mark or ".",
+                names=range(self._width),
+                index_col=False,
+                dtype=dtypes,
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=True,
+                skip_blank_lines=False,
+            )
+
+    def _is_certain(self, column: pd.Series) -> bool:
+        # Where commas do not separate the cells, 1.234 may be a thousand and more.
+        return bool(self.mark) or self._header.separator == "," or column.dtype.kind != "f"
+
+    def _as_typed(self, column: pd.Series) -> pd.Series:
+        if isinstance(column.dtype, pd.StringDtype):
+            return column
+        return self._parsed({column.name: object})[column.name].iloc[self.frame.index]
+
+    def _factorize(self, column: pd.Series) -> tuple[Array, Array]:
+        if column.dtype.kind != "S":
+            return super()._factorize(column)
+        head, tail = _bytes_of(column).view(np.uint64).T
+        codes, heads = pd.factorize(head)
+        if tail.any():
+            codes, heads = pd.factorize(codes + len(heads) * pd.factorize(tail)[0])
+        rows = np.empty(len(heads), dtype=np.intp)
+        rows[codes] = np.arange(len(codes))
+        cells = column.to_numpy()[rows]
+        with suppress(ValueError):
+            whole = cells.astype(np.int64)
+            if (whole.astype(cells.dtype) == cells).all():
+                return codes, whole
+        return codes, np.array([cell.decode() for cell in cells.tolist()], dtype=object)
+
+    def _labels(self, spellings: Array) -> Array:
+        if spellings.dtype.kind != "O":
+            return spellings
+        return np.fromiter((from_cell(str(cell)) for cell in spellings), object, len(spellings))
+
+
+def read_sheet(source: Any, encoding: str, decimal: str | None) -> Sheet:
+    """Return the rows of a CSV file or a DataFrame."""
+    if decimal not in (None, *MARKS):
+        raise ModelError(f"decimal must be '.' or ',', not {decimal!r}")
+    if isinstance(source, str | os.PathLike):
+        return CsvSheet(Path(source), encoding, decimal)
+    if not isinstance(source, pd.DataFrame):
+        raise ModelError(f"a table must be a path or a DataFrame, not {type(source).__name__}")
+    levels = [name for name in source.index.names if name is not None and name not in source]
+    frame = source.reset_index(levels) if levels else source
+    return Sheet(frame, list(map(str, frame.columns)), "the DataFrame", decimal)
+
+
+def _bytes_of(column: pd.Series) -> Array:
+    return np.ascontiguousarray(column.to_numpy()).view(np.uint8).reshape(-1, ID_BYTES)

@@ -1,0 +1,63 @@
+"""The names of a table's columns, and where a CSV file has them."""
+
+import csv
+import difflib
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from dualcat.errors import ModelError
+
+IDS = ("state", "action", "next_state")
+ALIASES = {"idstatefrom": "state", "idaction": "action", "idstateto": "nextstate"}
+SEPARATORS = ",;\t| "
+MAX_TITLE_LINES = 100
+
+
+class Header(NamedTuple):
+    """A file's header, with the number of lines up to and including it."""
+
+    names: list[str]
+    separator: str
+    lines: int
+
+
+def key_of(name: Hashable) -> str:
+    """Return a column's name without capitals, spaces or punctuation, and CRAAM's as ours."""
+    key = "".join(filter(str.isalnum, str(name).casefold()))
+    return ALIASES.get(key, key)
+
+
+def find_header(lines: Sequence[str]) -> Header:
+    """Return the line, and the separator, that give the most of the expected names."""
+    expected = set(map(key_of, (*IDS, "probability", "reward", "terminated")))
+
+    def merit(header: Header) -> tuple[int, int]:
+        known = len(expected.intersection(map(key_of, header.names)))
+        return known, 0 if known else header.separator != " " and len(header.names)
+
+    candidates = (
+        Header([name.strip() for name in names], separator, number)
+        for number, line in enumerate(lines[:MAX_TITLE_LINES], 1)
+        for separator in SEPARATORS
+        for names in csv.reader([line], delimiter=separator, skipinitialspace=True)
+    )
+    return max(candidates, key=merit)
+
+
+def position_of(name: str, names: Sequence[str], source: str) -> int:
+    """Return the position of the one column that has this name."""
+    found = [place for place, other in enumerate(names) if key_of(other) == key_of(name)]
+    exact = [place for place in found if names[place] == name]
+    # Punctuation alone tells "cost+" from "cost-", but nothing tells "reward" from "Reward".
+    if len(exact) == 1 and not name.replace("_", "").isalnum():
+        return exact[0]
+    if len(found) > 1:
+        twins = " and ".join(f"{place + 1} ({names[place]!r})" for place in found)
+        raise ModelError(f"{source}: columns {twins} both stand for {name!r}; rename one")
+    if not found:
+        others = [other for other in names if key_of(other) not in map(key_of, IDS)]
+        near = difflib.get_close_matches(name, others, n=1)
+        listed = ", ".join(repr(other[:40]) for other in names[:12])
+        hint = f"; is it {near[0]!r}?" if near else ""
+        raise ModelError(f"{source}: no column is named {name!r}; the header has {listed}{hint}")
+    return found[0]

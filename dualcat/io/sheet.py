@@ -1,0 +1,189 @@
+"""A table's columns as checked numbers and labels, with errors that say where the fault is."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from dualcat.arrays import Array
+from dualcat.errors import ModelError
+from dualcat.io.cells import NUMERIC
+from dualcat.io.header import key_of, position_of
+from dualcat.io.numerals import MARKS, TRUTHS, evident_mark, read_number
+from dualcat.model.labels import Labels
+
+
+class Sheet:
+    """The rows of a DataFrame that are not empty.
+
+    Attributes:
+        frame: The rows, with columns and index numbered by position.
+        names: The columns' names.
+        source: What errors call the table.
+        mark: The decimal mark, if it is known.
+    """
+
+    def __init__(
+        self, frame: pd.DataFrame, names: list[str], source: str, mark: str | None
+    ) -> None:
+        self.names, self.source, self.mark = names, source, mark
+        self._index = frame.index
+        frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
+        blank = np.arange(len(frame))
+        for _, column in frame.items():
+            blank = blank[is_empty(column if len(blank) == len(frame) else column.iloc[blank])]
+        self.frame = frame.drop(index=blank) if len(blank) else frame
+        if self.frame.empty:
+            raise ModelError(f"{source} has no rows")
+
+    def __contains__(self, name: str) -> bool:
+        return key_of(name) in map(key_of, self.names)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def place(self, row: int | np.integer) -> str:
+        """Name a row as its author sees it."""
+        return f"row {self._index[self.frame.index[row]]}"
+
+    def error(self, row: int | np.integer, message: str) -> ModelError:
+        """Return an error that names a row."""
+        return ModelError(f"{self.source}, {self.place(row)}: {message}")
+
+    def numbers(self, name: str, *, truths: bool = False) -> Array:
+        """Return a column as floats, none of them NaN; with `truths`, true and false count."""
+        column = self._column(name)
+        is_numeric = column.dtype.kind in "iuf" + "b" * truths
+        if is_numeric and self._is_certain(column) and not column.isna().any():
+            return column.to_numpy(dtype=float)
+        codes, cells = self._distinct(self._as_typed(column), name)
+        texts = list(map(str, cells.tolist()))
+        mark = self.mark or evident_mark(texts)
+        values = np.empty(len(texts))
+        for code, text in enumerate(texts):
+            if truths and (word := text.strip().lower()) in TRUTHS:
+                values[code] = TRUTHS[word]
+                continue
+            readings = {read_number(text, each) for each in mark or MARKS}
+            if len(readings) > 1 or None in readings:
+                raise self.error(np.argmax(codes == code), _misfit(name, text, mark))
+            values[code] = readings.pop()
+        return values[codes]
+
+    def flags(self, name: str) -> Array:
+        """Return a column of true and false, or of 1 and 0."""
+        values = self.numbers(name, truths=True)
+        if (strays := (values != 0) & (values != 1)).any():
+            row = strays.argmax()
+            raise self.error(row, f"{name} is {values[row]:g}, not true or false")
+        return values == 1
+
+    def ids(self, *names: str) -> tuple[Labels, list[Array]]:
+        """Return the labels that some columns share, and each column as indices into them."""
+        codes, cells = zip(*(self._distinct(self._column(n), n) for n in names), strict=True)
+        if len({part.dtype for part in cells}) > 1:
+            cells = tuple(part.astype(object) for part in cells)
+        shared, spellings = pd.factorize(np.concatenate(cells))
+        parts = np.split(shared, np.cumsum([len(part) for part in cells]))
+        labels = self._labels(spellings)
+        if labels.dtype.kind == "O" and (twins := self._twins(spellings, labels)):
+            rows = [
+                min(
+                    np.argmax(part[column] == twin)
+                    for part, column in zip(parts, codes, strict=False)
+                    if twin in part
+                )
+                for twin in twins
+            ]
+            raise self.error(
+                rows[0],
+                f"the {names[0]} {labels[twins[0]]!r} may or may not be {labels[twins[1]]!r} of "
+                f"{self.place(rows[1])}; write them alike, or rename one",
+            )
+        merged, labels = pd.factorize(labels)
+        order = label_order(labels)
+        rank = np.empty(len(order), dtype=np.intp)
+        rank[order] = np.arange(len(order))
+        indices = [rank[merged[part]][column] for part, column in zip(parts, codes, strict=False)]
+        if labels.dtype.kind in "iu" and np.array_equal(labels, rank):
+            return range(len(labels)), indices
+        return tuple(labels[order].tolist()), indices
+
+    def _column(self, name: str) -> pd.Series:
+        return self.frame[position_of(name, self.names, self.source)]
+
+    def _is_certain(self, column: pd.Series) -> bool:
+        """Say whether a column of numbers can have meant no other numbers."""
+        return True
+
+    def _as_typed(self, column: pd.Series) -> pd.Series:
+        return column
+
+    def _labels(self, spellings: Array) -> Array:
+        return spellings
+
+    def _factorize(self, column: pd.Series) -> tuple[Array, Array]:
+        codes, cells = pd.factorize(column)
+        return codes, np.asarray(cells if cells.dtype.kind in "iufb" else cells.astype(object))
+
+    def _distinct(self, column: pd.Series, name: str) -> tuple[Array, Array]:
+        """Return a column as indices into its distinct cells, none of which may be empty."""
+        try:
+            codes, cells = self._factorize(column)
+        except TypeError as error:
+            raise ModelError(
+                f"{self.source}: {name} must hold numbers, words or tuples ({error})"
+            ) from None
+        empty = np.append(is_empty(pd.Series(cells, dtype=cells.dtype)), codes.min() < 0)
+        if empty.any():
+            raise self.error(empty[codes].argmax(), f"the cell for {name} is empty")
+        return codes, cells
+
+    def _twins(self, spellings: Array, labels: Array) -> tuple[int, int] | None:
+        """Find two labels that are one number spelt in two ways, such as 7 and 07."""
+        numbers: dict[Hashable, int] = {}
+        for code, label in enumerate(labels):
+            if isinstance(label, int | float):
+                first = numbers.setdefault(label, code)
+                if type(labels[first]) is not type(label):
+                    return code, first
+        for code, label in enumerate(labels if numbers else ()):
+            is_bare = isinstance(label, str) and repr(label) != spellings[code].strip()
+            if is_bare and NUMERIC.fullmatch(label):
+                for mark in self.mark or MARKS:
+                    if (number := read_number(label, mark)) in numbers:
+                        return code, numbers[number]
+        return None
+
+
+def is_empty(column: pd.Series) -> Array:
+    """Return which cells hold nothing but spaces."""
+    if column.dtype.kind == "S":
+        return column.to_numpy() == b""
+    empty = column.isna().to_numpy()
+    if column.dtype.kind == "O":
+        words = [cell for cell in column.unique() if isinstance(cell, str) and not cell.strip()]
+        return empty | column.isin(words).to_numpy() if words else empty
+    return empty
+
+
+def label_order(labels: Array) -> Array:
+    """Return the order of a table's labels: the numbers ascending, then the rest as they came."""
+    if labels.dtype.kind != "O":
+        return np.argsort(labels)
+    is_number = np.array([isinstance(label, int | float | np.number) for label in labels])
+    numbers = np.flatnonzero(is_number)
+    return np.append(numbers[np.argsort(labels[numbers])], np.flatnonzero(~is_number))
+
+
+def _misfit(name: str, text: str, mark: str | None) -> str:
+    point, comma = (read_number(text, each) for each in MARKS)
+    cell = f"{name} is {text[:40]!r}"
+    if point is None and comma is None:
+        return f"{cell}, which is not a number"
+    if mark:
+        return f"{cell}, but the table's decimal mark is {mark!r}; write all numbers alike"
+    return (
+        f"{cell}, which may be {point:g} or {comma:g}; give the decimal mark, as decimal='.' or "
+        "decimal=',' (--decimal)"
+    )

@@ -1,0 +1,204 @@
+"""Transition tables: a row for each outcome of each pair."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dualcat.arrays import Array, frozen
+from dualcat.display import Displayable
+from dualcat.errors import ModelError
+from dualcat.io.assembly import assemble, check_pairs
+from dualcat.io.cells import to_cell
+from dualcat.io.sheet import Sheet, label_order
+from dualcat.model.labels import Labels, name_pair
+from dualcat.model.mdp import MDP
+from dualcat.model.outcomes import Outcomes
+from dualcat.model.signal import Signal
+from dualcat.model.validation import SUM_TOLERANCE
+
+START = "start_probability"
+ENDINGS = ("terminated", "done", "terminal")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table(Displayable):
+    """A model, and the further columns of the table that it came from.
+
+    Attributes:
+        mdp: The model.
+    """
+
+    mdp: MDP
+    _sheet: Sheet
+    _outcomes: Outcomes
+
+    def column(self, name: str) -> Signal:
+        """Return a column as a number per outcome, which `mdp.with_rewards` takes."""
+        values, (pairs, _, probabilities, _) = (
+            self._sheet.numbers(name, truths=True),
+            self._outcomes,
+        )
+        rows = np.flatnonzero(probabilities)
+        rows = rows[np.argsort(pairs[rows], kind="stable")]
+        # The other outcomes are those of the absorbing states, which have no rows.
+        is_listed = np.zeros(self.mdp.allowed.size, dtype=bool)
+        is_listed[pairs] = True
+        table = np.zeros(self.mdp.dynamics.n_outcomes)
+        table[is_listed.repeat(self.mdp.dynamics.counts)] = values[rows]
+        return Signal(frozen(table), "outcome")
+
+    def cost(self, name: str) -> Array:
+        """Return a column's mean for each pair, `(S, A)`, as budgets and barriers take it."""
+        paid, dynamics = self.column(name).table, self.mdp.dynamics
+        # Rounding must not lift the mean of a column of ones above 1.
+        return frozen(dynamics.mean(paid).clip(min(paid.min(), 0), max(paid.max(), 0)))
+
+    def features(self, *names: str) -> Signal:
+        """Return some columns side by side, as a library takes them."""
+        return Signal(np.column_stack([self.column(name).table for name in names]), "outcome")
+
+    def summary(self) -> dict[str, object]:
+        """Return the model's sizes and the table's columns."""
+        return {**self.mdp.summary(), "columns": ", ".join(filter(None, self._sheet.names))}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return the transitions as they were understood."""
+        return self.mdp.to_frame(rows)
+
+
+def read_table(sheet: Sheet, discount: float, start: Any, renormalise: bool) -> Table:
+    """Return the model in a transition table."""
+    if is_log(sheet):
+        raise ModelError(
+            f"{sheet.source} has no probability column; if it is a log, use dualcat.from_log"
+        )
+    states, (origins, successors) = _ids(sheet, "state", "next_state")
+    actions, (chosen,) = _ids(sheet, "action")
+    check_pairs(states, actions, len(sheet), sheet.source)
+    _check_single_model(sheet)
+    _check_absorbing_states(sheet, states, origins, successors)
+    outcomes = Outcomes(
+        origins * len(actions) + chosen,
+        successors,
+        sheet.numbers("probability"),
+        sheet.numbers("reward"),
+    )
+    if outcomes.rewards.max() == np.inf:
+        raise sheet.error(outcomes.rewards.argmax(), "the reward is +inf")
+    outcomes = _summing_to_one(sheet, outcomes, states, actions, renormalise)
+    if start is None and START in sheet:
+        start = _per_label(sheet, START, origins, states, absent=0.0)
+    terminated = next((sheet.flags(name) for name in ENDINGS if name in sheet), None)
+    return Table(assemble(outcomes, states, actions, discount, start, terminated), sheet, outcomes)
+
+
+def is_log(sheet: Sheet) -> bool:
+    """Say whether the rows are samples rather than a model."""
+    return "probability" not in sheet and any(name in sheet for name in ENDINGS)
+
+
+def table_of(mdp: MDP) -> pd.DataFrame:
+    """Return the cells from which `read_table` makes this model again, but for its discount."""
+    numbered = MDP(mdp.dynamics, mdp.reward_signal, mdp.discount, allowed=mdp.allowed)
+    frame = numbered.to_frame()
+    if (unused := np.flatnonzero(~mdp.allowed.any(axis=0))).size:
+        barred = dict(zip(frame, (0, unused, 0, 1.0, -np.inf), strict=True))
+        frame = pd.concat([frame, pd.DataFrame(barred)], ignore_index=True)
+    if not np.array_equal(mdp.start, numbered.start):
+        frame[START] = mdp.start[frame["state"]]
+    for names, labels in ((["state", "next_state"], mdp.states), (["action"], mdp.actions)):
+        listed, seen = np.fromiter(labels, object, len(labels)), frame[names[0]].unique()
+        if not np.array_equal(seen[label_order(listed[seen])], np.arange(len(labels))):
+            frame[f"{names[0]}_order"] = frame[names[0]]
+        cells = np.array([to_cell(label) for label in labels], dtype=object)
+        for name in names:
+            frame[name] = cells[frame[name]]
+    return frame
+
+
+def _ids(sheet: Sheet, *names: str) -> tuple[Labels, list[Array]]:
+    """Return labels and indices, in the order of a column such as `state_order` if there is one."""
+    labels, columns = sheet.ids(*names)
+    if (name := f"{names[0]}_order") not in sheet:
+        return labels, columns
+    order = np.argsort(_per_label(sheet, name, columns[0], labels, absent=np.inf), kind="stable")
+    rank = np.argsort(order)
+    return tuple(labels[index] for index in order), [rank[column] for column in columns]
+
+
+def _per_label(sheet: Sheet, name: str, owners: Array, labels: Labels, absent: float) -> Array:
+    """Return a column that repeats one number on all the rows of a state or an action."""
+    values, table = sheet.numbers(name), np.full(len(labels), absent)
+    table[owners] = values
+    if (differs := table[owners] != values).any():
+        row = differs.argmax()
+        raise sheet.error(
+            row,
+            f"{name} is {values[row]:g}, but {table[owners[row]]:g} on another row of "
+            f"{labels[owners[row]]!r}; repeat one number on them all",
+        )
+    return table
+
+
+def _check_single_model(sheet: Sheet) -> None:
+    if "idoutcome" in sheet:
+        models, (model,) = sheet.ids("idoutcome")
+        if len(models) > 1:
+            raise sheet.error(
+                np.argmax(model != model[0]),
+                f"idoutcome changes, so the table holds {len(models)} alternative models; "
+                "keep the rows of one",
+            )
+
+
+def _check_absorbing_states(
+    sheet: Sheet, states: Labels, origins: Array, successors: Array
+) -> None:
+    """Refuse a state that seems to lack rows only because of how it was typed."""
+
+    def gist(state: int) -> str:
+        return "".join(str(states[state]).casefold().split())
+
+    has_rows = np.zeros(len(states), dtype=bool)
+    has_rows[origins] = True
+    if isinstance(states, range) or has_rows.all():
+        return
+    idle = {gist(state): state for state in np.flatnonzero(~has_rows).tolist()}
+    for state in np.flatnonzero(has_rows).tolist():
+        if (twin := idle.get(gist(state))) is not None:
+            raise sheet.error(
+                np.argmax(successors == twin),
+                f"next_state {states[twin]!r} has no rows, but {states[state]!r} has; write them "
+                "alike or, if it is another state, give it a row",
+            )
+
+
+def _summing_to_one(
+    sheet: Sheet, outcomes: Outcomes, states: Labels, actions: Labels, renormalise: bool
+) -> Outcomes:
+    pairs, _, probabilities, rewards = outcomes
+    if probabilities.min() < 0 or probabilities.max() == np.inf:
+        row = np.argmax((probabilities < 0) | (probabilities == np.inf))
+        raise sheet.error(row, f"the probability is {probabilities[row]:g}, not from 0 to 1")
+    sums = np.bincount(pairs, probabilities)
+    if renormalise:
+        probabilities = probabilities / np.where(sums > 0, sums, 1.0)[pairs]
+    is_faulty = sums == 0 if renormalise else np.abs(sums - 1) > SUM_TOLERANCE
+    is_faulty[pairs[(rewards == -np.inf) & ((probabilities > 0) | (sums == 0)[pairs])]] = False
+    if (faulty := is_faulty[pairs]).any():
+        pair = pairs[row := faulty.argmax()]
+        fix = (
+            "if they are rounded, pass renormalise=True (--renormalise)"
+            if sums[pair]
+            else "to forbid the action, leave out its rows"
+        )
+        raise sheet.error(
+            row,
+            f"{name_pair(states, actions, pair)}: probabilities sum to {sums[pair]:.9g}, not 1; "
+            f"{fix}",
+        )
+    return outcomes._replace(probabilities=probabilities)
