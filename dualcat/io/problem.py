@@ -1,0 +1,213 @@
+"""Problem files: a model, source tasks, test tasks and a caution, written in TOML."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_number
+from dualcat.cautions.caution import Caution
+from dualcat.display import Displayable, label_index
+from dualcat.domains.grid import Grid
+from dualcat.domains.layout import Layout
+from dualcat.errors import ModelError
+from dualcat.io.problem_cautions import read_caution
+from dualcat.io.problem_keys import (
+    Table,
+    as_list,
+    at_most_one,
+    check_choice,
+    check_keys,
+    find_problem,
+    located,
+    read_document,
+    typed,
+)
+from dualcat.io.problem_model import REWARD_KEYS, FileModel, read_model
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import one_hot
+from dualcat.programs.occupancy import solve
+from dualcat.solvers.entropic import optimise_stationary
+from dualcat.transfer.library import Library
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLES = ("title", "model", "caution", "source", "test", "compare", "check")
+POLICY_KEYS = ("policy", "caution", "beta")
+SOURCE_KEYS = ("name", *REWARD_KEYS, "danger", *POLICY_KEYS)
+TEST_KEYS = ("name", *REWARD_KEYS, "danger", "goal", "caution")
+COMPARE_KEYS = ("horizon", "methods", "beta", "baseline", "rounds")
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A task as a problem file describes it.
+
+    Attributes:
+        name: What reports call it.
+        mdp: The model with this task's rewards.
+        caution: Its caution.
+        danger: What counts as failure, `(S,)` or `(S, A)`.
+        goal: What counts as success.
+    """
+
+    name: str
+    mdp: MDP
+    caution: Caution | None = None
+    danger: Array | None = None
+    goal: Array | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransferProblem(Displayable):
+    """A problem file, read, and with its sources solved.
+
+    Attributes:
+        name: The file's name without its suffix.
+        title: The file's own description.
+        library: The sources' policies.
+        sources: The source tasks; none if the library is a saved one.
+        tests: The test tasks.
+        options: `[compare]`, as keywords for `compare`.
+        reading: `[check]`, as keywords for the checks of the bounds.
+        layout: How to draw the model, if it is a grid.
+    """
+
+    name: str
+    title: str
+    library: Library
+    sources: tuple[Task, ...]
+    tests: tuple[Task, ...]
+    options: Table
+    reading: Table
+    layout: Layout | None
+
+    def summary(self) -> dict[str, object]:
+        """Return the problem's name and sizes."""
+        sizes = {"sources": len(self.library), "tests": len(self.tests)}
+        return {"name": self.name, "states": self.tests[0].mdp.n_states, **sizes}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each test task's caution."""
+        import pandas as pd
+
+        tests = self.tests[:rows]
+        index = label_index([test.name for test in tests], "test")
+        return pd.DataFrame({"caution": [repr(test.caution) for test in tests]}, index)
+
+
+def load_problem(problem: str | os.PathLike[str]) -> TransferProblem:
+    """Read a problem file, or the shipped problem with this name, and solve its sources."""
+    path = find_problem(problem)
+    return read_problem(read_document(path), path)
+
+
+def read_problem(document: Table, path: Path) -> TransferProblem:
+    """Return the problem in the tables of the file at `path`."""
+    with located(path.name):
+        check_keys(document, TABLES, ["model"])
+        with located("[compare]"):
+            options = check_keys(document.get("compare", {}), COMPARE_KEYS)
+        # Keys first: a misspelling must not wait for the sources' solves.
+        sources = dict(_named(document.get("source", []), "source", SOURCE_KEYS))
+        tests = dict(_named(document.get("test", {}), "test", TEST_KEYS))
+        if not tests:
+            raise ModelError("the list of tests is empty")
+        with located("[model]"):
+            model = read_model(document["model"], path.parent)
+        reader = _Reader(model, document["model"])
+        library = reader.library(sources)
+        shared = {"caution": document.get("caution", [])}
+        return TransferProblem(
+            path.stem,
+            typed(document, "title", str, ""),
+            library,
+            tuple(reader.sources),
+            tuple(reader.task(name, shared | table, "test") for name, table in tests.items()),
+            options,
+            typed(document, "check", dict, {}),
+            model.layout or Layout.of(model.mdp),
+        )
+
+
+def _named(tables: Any, kind: str, keys: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+    seen = set()
+    for number, table in enumerate(as_list(tables), 1):
+        with located(f"[[{kind}]] {number}"):
+            name = typed(check_keys(table, keys), "name", str, f"{kind} {number}")
+            if name in seen:
+                raise ModelError(f"another {kind} is named {name!r}")
+        seen.add(name)
+        yield name, table
+
+
+class _Reader:
+    """Reads tasks, and keeps the sources so that a test's expert can be one of them."""
+
+    def __init__(self, model: FileModel, defaults: Table) -> None:
+        self.model, self.defaults = model, defaults
+        self.sources: list[Task] = []
+        self.policies: dict[str, Array] = {}
+
+    def task(self, name: str, table: Table, kind: str) -> Task:
+        with located(f"{kind} {name!r}"):
+            mdp, grid = self.model.task(table)
+            danger, goal = (self._set(key, table, grid) for key in ("danger", "goal"))
+            caution = read_caution(table.get("caution", []), self.model, grid, danger, self._expert)
+        return Task(name, mdp, caution, danger, goal)
+
+    def library(self, tables: Mapping[str, Table]) -> Library:
+        model, saved = self.model, self.model.library
+        if saved is not None:
+            if tables:
+                raise ModelError("the model's file is a library already, so leave out [[source]]")
+            self.policies.update(zip(saved.names, saved.policies, strict=True))
+            return saved
+        if not tables:
+            raise ModelError("there is no [[source]] to transfer from")
+        self.sources = [self.task(name, table, "source") for name, table in tables.items()]
+        tasks = [source.mdp for source in self.sources]
+        if not any(key in table for table in tables.values() for key in POLICY_KEYS):
+            library = Library.from_tasks(tasks, model.features, names=list(tables))
+            self.policies.update(zip(tables, library.policies, strict=True))
+            return library
+        for source in self.sources:
+            with located(f"source {source.name!r}"):
+                self.policies[source.name] = self._policy(source, tables[source.name])
+        is_known = all("policy" not in t or set(t) & set(REWARD_KEYS) for t in tables.values())
+        return Library(
+            model.mdp,
+            np.stack(list(self.policies.values())),
+            model.features,
+            tasks=tasks if is_known else None,
+            names=list(tables),
+        )
+
+    def _set(self, key: str, table: Table, grid: Grid | None) -> Array | None:
+        given = table.get(key, self.defaults.get(key))
+        if given is None:
+            return getattr(grid, key, None)
+        with located(key):
+            return self.model.weights(given, grid)
+
+    def _policy(self, source: Task, table: Table) -> Array:
+        match at_most_one(table, POLICY_KEYS):
+            case "policy":
+                with located("policy"):
+                    return self.model.labelled.policy(table["policy"])
+            case "beta":
+                actions = optimise_stationary(source.mdp, as_number(table["beta"], "beta"))
+                return one_hot(actions, source.mdp.n_actions)
+        return solve(source.mdp, source.caution).policy
+
+    def _expert(self, given: Any) -> Array:
+        if isinstance(given, str):
+            return self.policies[check_choice(given, self.policies, "source")]
+        table = check_keys(given, SOURCE_KEYS)
+        return self._policy(self.task("expert", table, "task"), table)

@@ -1,0 +1,71 @@
+"""The cautions in a problem file."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dualcat.arrays import Array, as_number
+from dualcat.cautions.barrier import Barrier
+from dualcat.cautions.caution import Caution
+from dualcat.cautions.kl import KL
+from dualcat.cautions.variance import Variance
+from dualcat.domains.grid import Grid
+from dualcat.errors import ModelError
+from dualcat.evaluation.evaluate import occupancy_of
+from dualcat.io.problem_keys import Table, as_list, check_choice, check_keys, located
+from dualcat.io.problem_model import FileModel
+
+KEYS_BY_KIND = {"barrier": ("delta", "danger"), "variance": (), "kl": ("expert", "smoothing")}
+LOG = "log"
+
+PolicyOf = Callable[[Any], Array]
+
+
+def read_caution(
+    given: Any, model: FileModel, grid: Grid | None, danger: Array | None, policy_of: PolicyOf
+) -> Caution | None:
+    """Return the sum of the cautions in one table or a list of them; an empty list is None.
+
+    Args:
+        given: The tables.
+        model: The problem's model.
+        grid: The task's drawing.
+        danger: The task's danger, for a barrier that names none.
+        policy_of: Returns the policy of a source's name, or of a table written like a source.
+    """
+    total: Caution | None = None
+    every_key = ["kind", "weight", *(key for keys in KEYS_BY_KIND.values() for key in keys)]
+    for table in as_list(given):
+        with located("caution"):
+            kind = check_choice(
+                check_keys(table, every_key, ["kind"])["kind"], KEYS_BY_KIND, "kind"
+            )
+            for key in set(table) - {"kind", "weight", *KEYS_BY_KIND[kind]}:
+                raise ModelError(f"{key} does not go with the kind {kind!r}")
+            single: Caution = Variance()
+            if kind == "barrier":
+                own = model.weights(table["danger"], grid) if "danger" in table else danger
+                if own is None:
+                    raise ModelError("a barrier needs danger, here or in [model]")
+                single = Barrier(own, table.get("delta", 0.5))
+            elif kind == "kl":
+                single = KL(_expert(table, model, policy_of))
+            part = as_number(table.get("weight", 1), "weight") * single
+            part.bind(model.mdp)
+            total = part if total is None else total + part
+    return total
+
+
+def _expert(table: Table, model: FileModel, policy_of: PolicyOf) -> Any:
+    mdp, given = model.mdp, check_keys(table, table, ["expert"])["expert"]
+    smoothing = as_number(table.get("smoothing", 0), "smoothing")
+    if not 0 <= smoothing <= 1:
+        raise ModelError(f"smoothing must lie in [0, 1], not {smoothing:g}")
+    is_log = given == LOG and model.logged is not None
+    if is_log or not isinstance(given, str | Mapping):
+        if smoothing:
+            raise ModelError("smoothing needs an expert that is a policy, not an occupancy")
+        return model.logged if is_log else given
+    with located("expert"):
+        policy = policy_of(given)
+    uniform = mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
+    return occupancy_of(mdp, (1 - smoothing) * policy + smoothing * uniform)

@@ -1,0 +1,113 @@
+"""Sets, policies and rewards that a problem file gives by the labels of states and actions."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_number
+from dualcat.errors import ModelError
+from dualcat.io.problem_keys import Table, as_list
+from dualcat.model.endings import absorbing_states, ended_states
+from dualcat.model.labels import TERMINAL, Labels
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import as_policy
+
+
+class Labelled:
+    """Reads labels as TOML can write them: a tuple is a list, and any label may be a key's text."""
+
+    def __init__(self, mdp: MDP) -> None:
+        self.mdp = mdp
+        self._state, self._action = _Index(mdp.states, "state"), _Index(mdp.actions, "action")
+
+    def states(self, labels: Any) -> Array:
+        """Return the `(S,)` mask of these states."""
+        mask = np.zeros(self.mdp.n_states, dtype=bool)
+        mask[[self._state[label] for label in as_list(labels)]] = True
+        return mask
+
+    def visitable_states(self, labels: Any) -> Array:
+        """Return the mask of these states, unless it is a set that nothing can be in."""
+        mask = self.states(labels)
+        if mask.any() and not (mask & (self._entered | (self.mdp.start > 0))).any():
+            raise self._never_entered(int(mask.argmax()))
+        return mask
+
+    def pairs(self, pairs: list[Any]) -> Array:
+        """Return the `(S, A)` mask of these [state, action] pairs."""
+        mask = np.zeros(self.mdp.shape, dtype=bool)
+        for pair in pairs:
+            if not isinstance(pair, list) or len(pair) != 2:
+                raise ModelError(f"a pair is [state, action], not {pair!r}")
+            mask[self._state[pair[0]], self._action[pair[1]]] = True
+        return mask
+
+    def entry_rewards(self, rewards: Table) -> Array:
+        """Return a reward for each outcome; a state that ends the episode pays only once."""
+        paid = np.zeros(self.mdp.n_states)
+        for label, reward in rewards.items():
+            if not self._entered[state := self._state[label]]:
+                raise self._never_entered(state)
+            paid[state] += as_number(reward, f"the reward of {label!r}")
+        dynamics = self.mdp.dynamics
+        is_over = absorbing_states(self.mdp)[dynamics.pairs // dynamics.n_actions]
+        return np.where(is_over, 0.0, paid[dynamics.successors])
+
+    def policy(self, given: Any) -> Array:
+        """Return `(S, A)` probabilities from one action, one for each state, or probabilities."""
+        mdp = self.mdp
+        if isinstance(given, list) and given and all(isinstance(row, list) for row in given):
+            return as_policy(mdp, given)
+        if isinstance(given, list):
+            return as_policy(mdp, [self._action[action] for action in given])
+        has_choice = (mdp.allowed.sum(axis=1) > 1) & ~ended_states(mdp)
+        actions = np.where(has_choice, -1, mdp.allowed.argmax(axis=1))
+        if isinstance(given, Mapping):
+            for state, action in given.items():
+                actions[self._state[state]] = self._action[action]
+        else:
+            actions[has_choice] = self._action[given]
+        if actions.min() < 0:
+            raise ModelError(f"state {mdp.states[int(actions.argmin())]!r} is given no action")
+        return as_policy(mdp, actions)
+
+    @cached_property
+    def _entered(self) -> Array:
+        return self.mdp.allowed.ravel() @ self.mdp.transitions > 0
+
+    def _never_entered(self, state: int) -> ModelError:
+        return ModelError(
+            f"no move enters state {self.mdp.states[state]!r}; name the pairs that should count "
+            f"or, if it ends the episode, the state {TERMINAL!r}"
+        )
+
+
+class _Index:
+    def __init__(self, labels: Labels, kind: str) -> None:
+        self.labels, self.kind = labels, kind
+
+    def __getitem__(self, label: Any) -> int:
+        label = tuple(label) if isinstance(label, list) else label
+        parts = label if isinstance(label, tuple) else (label,)
+        if all(isinstance(part, str | int | float) for part in parts):
+            if not isinstance(label, bool) and label in self._exact:
+                return self._exact[label]
+            if _text(label) in self._by_text:
+                return self._by_text[_text(label)]
+        some = ", ".join(map(repr, self.labels[:4]))
+        raise ModelError(f"no {self.kind} is labelled {label!r}; the labels begin {some}")
+
+    @cached_property
+    def _exact(self) -> dict[Hashable, int]:
+        return {label: place for place, label in enumerate(self.labels)}
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {_text(label): place for place, label in enumerate(self.labels)}
+
+
+def _text(label: Hashable) -> str:
+    """Spell (3, 4), "3,4" and "(3, 4)" alike."""
+    return str(label).strip("()[]").replace(", ", ",")

@@ -1,0 +1,21 @@
+"""The states of a model in which an episode is over."""
+
+from dualcat.arrays import Array
+from dualcat.model.mdp import MDP
+
+
+def absorbing_states(mdp: MDP) -> Array:
+    """Return the `(S,)` mask of the states that no allowed action leaves, and that pay nothing."""
+    dynamics = mdp.dynamics
+    return _always_unpaid(mdp, dynamics.successors == dynamics.pairs // mdp.n_actions)
+
+
+def ended_states(mdp: MDP) -> Array:
+    """Return the mask of the states that pay nothing and lead only to absorbing ones."""
+    return _always_unpaid(mdp, absorbing_states(mdp)[mdp.dynamics.successors])
+
+
+def _always_unpaid(mdp: MDP, outcomes: Array) -> Array:
+    """Return the states in which every outcome is one of `outcomes` and pays nothing."""
+    others = ~outcomes | (mdp.reward_signal.on_outcomes(mdp.dynamics) != 0)
+    return ~((mdp.dynamics.mean(others) > 0) & mdp.allowed).any(axis=1)
