@@ -1,0 +1,9 @@
+from .check import CLAIMS as CLAIMS
+from .check import Checks as Checks
+from .check import check_all as check_all
+from .check import check_theorem1 as check_theorem1
+from .claim import Check as Check
+from .claim import Claim as Claim
+from .instance import Instance as Instance
+from .policies import NotApplicable as NotApplicable
+from .reading import Reading as Reading

@@ -1,0 +1,42 @@
+"""The region of statistics on which a caution's constants L, K and Δ must be valid."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dualcat.arrays import Array, largest
+from dualcat.cautions.barrier import BarrierTerm
+from dualcat.cautions.terms import BoundCaution
+from dualcat.cautions.variance import VarianceTerm
+from dualcat.evaluation.evaluate import action_values
+from dualcat.model.mdp import MDP
+from dualcat.solvers.accuracy import aim, rounding
+from dualcat.solvers.plain import optimise
+from dualcat.solvers.problem import Problem
+
+
+def reachable_box(mdp: MDP, caution: BoundCaution, scope: str) -> tuple[Array, Array]:
+    """Return bounds `(K,)` below and above each statistic, over every policy."""
+    low, high = (np.array(end) for end in Problem(mdp, caution).ranges)
+    for term, span in caution.spans():
+        # The variance's constants ignore the box, and a barrier's ignore its lower end.
+        for k in () if isinstance(term, VarianceTerm) else range(span.start, span.stop):
+            high[k] = min(high[k], _most(mdp, caution.statistics[k], scope))
+            if not isinstance(term, BarrierTerm):
+                low[k] = max(low[k], -_most(mdp, -caution.statistics[k], scope))
+    return low, high
+
+
+def is_covered(caution: BoundCaution, low: Array, high: Array) -> bool:
+    """Return whether the terms have finite constants on a box; no box helps a divergence."""
+    return bool(np.isfinite(replace(caution, divergence=None).constants(low, high)).all())
+
+
+def _most(mdp: MDP, table: Array, scope: str) -> float:
+    """Return an upper bound on ⟨d, table⟩, for the occupancies that start where `scope` says."""
+    best = optimise(mdp, mdp.restrict(table), relative=aim(mdp, 1e-6))
+    if scope == "policy":
+        top = best.bound
+    else:
+        top = float(action_values(mdp, table, best.values).max()) + best.error
+    return mdp.leak * (top + rounding(mdp, largest(best.values)))

@@ -1,0 +1,208 @@
+"""One transfer problem, with every quantity that a bound is made of."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import EPSILON, Array, largest
+from dualcat.cautions.terms import Constants
+from dualcat.evaluation.evaluate import action_values
+from dualcat.kernels.greedy import OWN_TIE, SHARED_TIE
+from dualcat.model.tables import under
+from dualcat.solvers.accuracy import rounding
+from dualcat.solvers.certificate import value_error
+from dualcat.theory.constants import is_covered, reachable_box
+from dualcat.theory.policies import NotApplicable, Policies
+
+NEARLY = 1e-4
+"""A policy counts as optimal if it loses at most this share; what it loses goes into the slack."""
+
+Shared = TypeVar("Shared")
+
+
+class Instance(Policies):
+    """A library, a task, a caution and a reading: what a claim is checked on.
+
+    Every quantity is computed on first use and then kept, so all claims share a few solves. One
+    that does not exist here raises `NotApplicable`, which a claim turns into its verdict.
+
+    Args:
+        library: The sources. Most bounds need to know their tasks.
+        task: An MDP, or weights on the library's features.
+        caution: c·ρ.
+        scope: `"policy"`, `"state"` or `"action"`.
+        oracle: `solve(task, caution)`, if you have it already.
+        **reading: The other fields of `Reading`.
+    """
+
+    def shared(self, function: Callable[[Instance], Shared]) -> Shared:
+        """Return `function(self)`, which is computed once however many claims ask for it."""
+        known = self.__dict__.setdefault("_shared", {})
+        if function not in known:
+            known[function] = function(self)
+        return known[function]
+
+    @cached_property
+    def shortfall(self) -> Array:
+        """Q̃° − Q̃^CAT, `(S, A)`; 0 where both are `-inf`."""
+        oracle, cat = self.penalised(self.oracle), self.penalised(self.cat)
+        return np.subtract(oracle, cat, out=np.zeros(cat.shape), where=oracle != cat)
+
+    @cached_property
+    def distances(self) -> Array:
+        """‖r − r_j‖∞ over the allowed pairs, `(n,)`."""
+        return np.abs(self._reward_ranges).max(axis=1)
+
+    @cached_property
+    def optimal_distances(self) -> Array:
+        """`distances`, for the bounds that also need each source to be optimal in its own task."""
+        self._require_optimal_sources()
+        return self.distances
+
+    @cached_property
+    def spans(self) -> Array:
+        """e_j = span(r − r_j)/h, `(n,)`: the most that an optimal source can lose in the task."""
+        self._require_optimal_sources()
+        return np.ptp(self._reward_ranges, axis=1) / self.leak
+
+    @cached_property
+    def weight_distances(self) -> Array:
+        """φ_max·‖w − w_j‖, `(n,)`, plus the largest errors of the two fits of weights."""
+        self._require_optimal_sources()
+        fit = self.library.fit(self.task)
+        assert self.library.features is not None
+        table = self.library.features.table
+        squares = table.power(2) if sparse.issparse(table) else table**2
+        longest = math.sqrt(squares.sum(axis=1).max())
+        return np.array(
+            [
+                longest * np.linalg.norm(fit.weights - own.weights) + fit.residual + own.residual
+                for own in map(self.library.fit, self.source_tasks)
+            ]
+        )
+
+    @property
+    def constants(self) -> Constants:
+        """c·L, c·K and c·Δ, as `.lipschitz`, `.bound` and `.spread`; each may be infinite."""
+        return self._constants[0]
+
+    @property
+    def validity(self) -> str:
+        """Where the constants are valid: `"global"`, `"local"` or `"given"`."""
+        return self._constants[1]
+
+    @cached_property
+    def gradient_span(self) -> float:
+        """c·span ∇ρ(d°)."""
+        if self._stationary_error is None:
+            raise NotApplicable("the caution has no gradient at the oracle's occupancy")
+        return float(np.ptp(self.bound_caution.gradient(self.oracle.occupancy)[self.task.allowed]))
+
+    @cached_property
+    def evaluation_error(self) -> float:
+        """What rounding, evaluation and CAT's ties may add to a difference of two values."""
+        policies = (self.cat, *self.sources)
+        size = max(largest(each.values) for each in policies) + largest(self.source_cautions)
+        size += self.c
+        ties = (OWN_TIE + SHARED_TIE) * size / self.leak
+        # An error in the sources' values misleads CAT at every step.
+        solves = value_error(self.cat) + 2 * max(map(value_error, self.sources)) / self.leak
+        return ties + solves + 4 * rounding(self.task, size) + 8 * EPSILON * self._largest_reward
+
+    @cached_property
+    def source_slack(self) -> float:
+        """The allowance for a claim about CAT and the sources, which does not need the oracle."""
+        residuals = self.library.residuals[self.kept][self._is_optimal]
+        return self.evaluation_error + float(residuals.max(initial=0.0))
+
+    @cached_property
+    def slack(self) -> float:
+        """The allowance for a claim about the oracle, CAT and the sources: all certified errors."""
+        residual = max(self._solution.residual, self._stationary_error or 0.0)
+        return self.source_slack + residual + (self._solution.gap or 0.0) + value_error(self.oracle)
+
+    def why_unbounded(self) -> str:
+        """Return the reason that a bound is infinite."""
+        if self.cat.caution == math.inf:
+            return f"CAT breaches {self._limit}, so no finite constants cover it"
+        if self.constants.spread == math.inf:
+            return "the caution is unbounded on the occupancies that the bound compares"
+        if self.constants.lipschitz == math.inf:
+            name = "KL" if self.bound_caution.divergence else "the caution"
+            return f"{name} has no finite Lipschitz constant L"
+        return "the bound is infinite"
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.reading.options.items())
+        return f"Instance({self.task!r}, {len(self.library)} source(s), {self.caution!r}{options})"
+
+    @cached_property
+    def _reward_ranges(self) -> Array:
+        changes = [
+            (self.task.rewards - own.rewards)[self.task.allowed] for own in self.source_tasks
+        ]
+        return np.array([(change.min(), change.max()) for change in changes])
+
+    @cached_property
+    def _largest_reward(self) -> float:
+        return max(largest(each.rewards) for each in (self.task, *(self.library.tasks or ())))
+
+    @cached_property
+    def _is_optimal(self) -> Array:
+        if self.library.tasks is None:
+            return np.zeros(len(self.kept), dtype=bool)
+        best = [largest(own.restrict(own.rewards).max(axis=1)) for own in self.source_tasks]
+        return self.library.residuals[self.kept] <= NEARLY * np.array(best) / self.leak
+
+    def _require_optimal_sources(self) -> None:
+        if self.source_tasks and not self.reading.source_caution and not self._is_optimal.all():
+            j = self.kept[self._is_optimal.argmin()]
+            raise NotApplicable(
+                f"{self.library.names[j]!r} is not optimal in its own task: it may lose "
+                f"{self.library.residuals[j]:.3g}"
+            )
+
+    @cached_property
+    def _constants(self) -> tuple[Constants, str]:
+        caution, lipschitz, bound = self.bound_caution, self.reading.L, self.reading.K
+        if lipschitz is not None and bound is not None:
+            given = (lipschitz, bound, 2 * min(lipschitz, bound))
+            return Constants(*(self.c * constant for constant in given)), "given"
+        if not caution.terms:
+            return caution.constants(np.empty(0), np.empty(0)), "global"
+        # A source outside the domain rules out global constants, and so spares their solves.
+        if caution.divergence or np.isfinite(self._penalties).all():
+            box = reachable_box(self.task, caution, self.reading.scope)
+            if is_covered(caution, *box):
+                return caution.constants(*box), "global"
+        try:
+            x = np.hstack([self.statistics(p) for p in (*self.sources, self.cat, self.oracle)])
+        except NotApplicable:
+            return Constants(math.inf, math.inf, math.inf), "local"
+        return caution.constants(x.min(axis=1), x.max(axis=1)), "local"
+
+    @cached_property
+    def _stationary_error(self) -> float | None:
+        """Bound what the oracle loses for r − h·c·∇ρ(d°), or return None if that is not small.
+
+        The solution's own residual is at the solver's multipliers, which only approach c·∇ρ.
+        """
+        task, solution = self.task, self._solution
+        if not self.bound_caution:
+            return solution.residual
+        scale = self.leak if self.reading.scale == "matched" else 1.0
+        pull = scale * self.bound_caution.gradient(solution.occupancy)
+        if not np.isfinite(pull[task.allowed]).all():
+            return None
+        q = action_values(task, task.rewards - pull, solution.duals)
+        above = (q.max(axis=1) - solution.duals).max()
+        below = (solution.duals - under(solution.policy, q)).max()
+        error = float(above + below) / self.leak + rounding(task, largest(solution.duals))
+        size = largest(solution.values) + self.c * scale / self.leak
+        return error if error <= 10 * NEARLY * size else None
