@@ -149,6 +149,11 @@ class Library(Displayable):
         return frozen(np.array([source.policy for source in self._sources]))
 
     @cached_property
+    def compact_policies(self) -> list[Array]:
+        """Each source as `(S,)` actions if it is deterministic, and else as probabilities."""
+        return [p.argmax(axis=1) if np.count_nonzero(p) == len(p) else p for p in self.policies]
+
+    @cached_property
     def tasks(self) -> tuple[MDP, ...] | None:
         """The task that each source was made for, or None unless all are known."""
         known = tuple(source.task for source in self._sources if source.task is not None)

@@ -1,0 +1,211 @@
+"""Guarded transfer: the best mixture of what the library suggests, improved round by round."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_count, frozen, largest
+from dualcat.cautions.barrier import BarrierTerm
+from dualcat.cautions.caution import Caution
+from dualcat.cautions.variance import VarianceTerm
+from dualcat.errors import SolverError
+from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
+from dualcat.kernels.greedy import best_of_sources
+from dualcat.progress import tick, watched
+from dualcat.solvers.accuracy import rounding
+from dualcat.solvers.certificate import occupancy_error, value_error
+from dualcat.solvers.pool import policy_of
+from dualcat.transfer.appraisal import SCOPES, Appraisal, Scope
+from dualcat.transfer.cat import Transfer, cautious_choice
+from dualcat.transfer.library import Library
+from dualcat.transfer.mixing import ACCURACY, RESCUE, Blend, Mixer
+from dualcat.transfer.outlook import survey
+
+CHEAP_DENSE = 250_000
+"""The largest S²·A at which KL's dense scopes are worth trying."""
+CHEAP_POINTS = 20_000
+"""The most points at which to evaluate a user's caution, which may take them one at a time."""
+RETREATS = (0.0, 1e-9, 1e-6, 1e-3, 1.0)
+SAFEST = "safest"
+NAMES = {"policy": "cat", "state": "cat_state", "action": "cat_action"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GuardedTransfer(Transfer):
+    """A transferred policy with its evaluation, and a proof of how near it is to the oracle.
+
+    `source` is the candidate with the most occupancy in each state, and `fallback_states` marks
+    where that is a policy of least danger.
+
+    Attributes:
+        evaluation: The policy's values, occupancy and objective, from a fresh evaluation.
+        gap: A proven bound on the oracle's objective less `objective`.
+        candidates: Each candidate's own objective, by name; `-inf` outside the caution's domain.
+        shares: The share of the mixture that each candidate in it has.
+        history: The objective before the first round and after each that was run.
+        rescues: The plain solves that it took to find a feasible mixture, apart from
+            `evaluations`; 0 if the candidates already had one.
+    """
+
+    evaluation: Evaluation
+    gap: float
+    candidates: Mapping[str, float]
+    shares: Mapping[str, float]
+    history: tuple[float, ...]
+    rescues: int
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names that `source` indexes: the library's sources, then the other candidates."""
+        return tuple(self.candidates)
+
+    @property
+    def objective(self) -> float:
+        """J: the expected return less the caution."""
+        return self.evaluation.objective
+
+    @property
+    def fell_back(self) -> bool:
+        """Whether it needed a policy of least danger."""
+        return self.rescues > 0 or super().fell_back
+
+    def summary(self) -> dict[str, object]:
+        """Return the objective, its parts, its certificate and its cost."""
+        own = {"gap": self.gap, "fell_back": self.fell_back, "evaluations": self.evaluations}
+        return {**self.evaluation.summary(), **own}
+
+
+def guarded_transfer(
+    library: Library, task: Any, caution: Caution | None, rounds: int = 1
+) -> GuardedTransfer:
+    """Return a policy that meets the caution's limits and is no worse than any source, GPI or CAT.
+
+    It mixes the occupancies of those candidates. Each round linearises the caution at the
+    mixture, adds an improved policy for that reward, and mixes again. Unlike `cat`, it evaluates
+    policies on the model.
+
+    Args:
+        library: The sources.
+        task: An MDP that differs from the library's only in reward, or weights on its features.
+        caution: c·ρ.
+        rounds: The most rounds to run; it stops early once it has proved itself optimal.
+
+    Raises:
+        InfeasibleError: No policy at all meets the caution's limits.
+    """
+    rounds = as_count(rounds, "rounds", least=0)
+    appraisal = Appraisal(library, task, caution)
+    mixer = Mixer(appraisal.task, appraisal.caution)
+    with watched():
+        filler = _add_candidates(appraisal, mixer)
+        rescues = mixer.rescue()
+        blend, ceiling, history = None, math.inf, []
+        for number in range(1, rounds + 2):
+            blend = mixer.best(blend)
+            history.append(blend.objective)
+            outlook = survey(appraisal, mixer, blend, filler)
+            ceiling, filler = min(ceiling, outlook.ceiling), outlook.proposals[0]
+            gap = ceiling - blend.objective
+            tick("guarded transfer", gap)
+            if number > rounds or gap <= ACCURACY * (abs(ceiling) + appraisal.caution.weight):
+                break
+            for proposal in outlook.proposals:
+                mixer.add(f"round {number}", proposal)
+    assert blend
+    shares, evaluation = _settle(appraisal, mixer, blend, filler)
+    names, source = _distinct(mixer.names), frozen(_deciders(mixer, shares))
+    is_safety = np.array([name in (SAFEST, RESCUE) for name in mixer.names])
+    is_safety[: len(library)] = False
+    return GuardedTransfer(
+        library,
+        evaluation.policy,
+        source,
+        frozen(is_safety[source]),
+        evaluation,
+        max(ceiling - evaluation.objective, 0.0) + _doubt(appraisal, evaluation, blend.slopes),
+        dict(zip(names, mixer.objectives, strict=True)),
+        {names[k]: float(share) for k, share in zip(mixer.owners, shares, strict=True) if share},
+        tuple(history),
+        rescues,
+        evaluations=appraisal.evaluations + mixer.evaluations,
+    )
+
+
+def _add_candidates(appraisal: Appraisal, mixer: Mixer) -> Array:
+    """Add what the library suggests; return a policy for the states that a mixture leaves out."""
+    library, caution, problem = appraisal.library, appraisal.caution, mixer.problem
+    for source in zip(library.names, library.compact_policies, library.occupancies, strict=True):
+        mixer.add(*source)
+    filler = best_of_sources(appraisal.q)[0]
+    mixer.add("gpi", filler)
+    for scope in _cheap_scopes(appraisal):
+        filler = cautious_choice(appraisal, scope)[0]
+        mixer.add(NAMES[scope], filler)
+    if caution.divergence or any(not isinstance(term, VarianceTerm) for term in caution.terms):
+        mixer.add(SAFEST, best_of_sources(appraisal.safety("policy"))[0])
+    if problem.divergence:
+        anyhow = problem.usable / problem.usable.sum(axis=1, keepdims=True)
+        filler = policy_of(problem.divergence.reference, anyhow)
+        mixer.add("expert", filler)
+    return filler
+
+
+def _cheap_scopes(appraisal: Appraisal) -> tuple[Scope, ...]:
+    caution, (count, n_states, n_actions) = appraisal.caution, appraisal.q.shape
+    is_own = any(not isinstance(term, BarrierTerm | VarianceTerm) for term in caution.terms)
+    is_dear = caution.divergence is not None and n_states**2 * n_actions > CHEAP_DENSE
+    is_dear |= is_own and count * n_states * n_actions > CHEAP_POINTS
+    return SCOPES[: 1 if is_dear else None] if caution else ()
+
+
+def _settle(
+    appraisal: Appraisal, mixer: Mixer, blend: Blend, filler: Array
+) -> tuple[Array, Evaluation]:
+    """Evaluate the mixture's policy afresh; retreat from a limit if rounding put it over."""
+    task = appraisal.task
+    for retreat in RETREATS:
+        shares = blend.shares + retreat * (mixer.safest() - blend.shares if retreat else 0.0)
+        mixed = mixer.occupancy(shares)
+        policy, occupancy = policy_of(mixed, filler), None
+        if appraisal.caution:
+            occupancy = occupancy_of(task, policy, guess=mixed @ np.ones(task.n_actions))
+        guess = appraisal.values.max(axis=0)
+        found = evaluate_bound(task, policy, appraisal.caution, guess=guess, occupancy=occupancy)
+        mixer.evaluations += 1 + bool(appraisal.caution)
+        if math.isfinite(found.objective):
+            return shares, found
+    raise SolverError("the caution's limits can be met only to within rounding; loosen them")
+
+
+def _doubt(appraisal: Appraisal, evaluation: Evaluation, prices: Array) -> float:
+    """Return how far the evaluation's own errors can have moved its objective."""
+    task, caution = appraisal.task, appraisal.caution
+    doubt = value_error(evaluation) + rounding(task, largest(evaluation.values) + caution.weight)
+    if caution:
+        leverage = 10 * caution.weight
+        for price, table in zip(prices, caution.statistics, strict=True):
+            leverage += abs(price) * largest(table)
+        doubt += leverage * occupancy_error(task, evaluation.occupancy)
+    return doubt
+
+
+def _deciders(mixer: Mixer, shares: Array) -> Array:
+    """Return the candidate with the most occupancy in each state, or else the first in use."""
+    used = np.flatnonzero(shares)
+    masses = np.array([shares[k] * mixer.columns[k].visits for k in used])
+    return np.array(mixer.owners)[used][masses.argmax(axis=0)]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Return the names, with a prime on each that an earlier one already has."""
+    seen: dict[str, None] = {}
+    for name in names:
+        while name in seen:
+            name += "′"
+        seen[name] = None
+    return list(seen)
