@@ -39,8 +39,9 @@ def assemble(
     `start` may also map labels to probabilities.
     """
     n_actions = len(actions)
-    is_idle = np.ones(len(states), dtype=bool)
-    is_idle[outcomes.pairs // n_actions] = False
+    is_listed = np.zeros(len(states) * n_actions, dtype=bool)
+    is_listed[outcomes.pairs] = True
+    is_idle = ~is_listed.reshape(-1, n_actions).any(axis=1)
     if is_idle.any():
         pairs = np.flatnonzero(is_idle.repeat(n_actions))
         loops = Outcomes(pairs, pairs // n_actions, np.ones(len(pairs)), np.zeros(len(pairs)))

@@ -4,7 +4,7 @@ import csv
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,16 +12,17 @@ from typing import Any, TextIO
 import numpy as np
 import pandas as pd
 
-from dualcat.arrays import Array
+from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.io.cells import from_cell
 from dualcat.io.header import IDS, find_header, key_of, position_of
 from dualcat.io.numerals import MARKS, evident_mark
 from dualcat.io.sheet import Sheet, is_empty
+from dualcat.kernels.digits import read_digits
 
 ENCODING = "utf-8-sig"
 SAMPLE_CHARACTERS = 100_000
-ID_BYTES = 16
+ID_BYTES = (8, 16)
 """Shorter ids are read as plain bytes, which spares a Python string for every cell."""
 
 
@@ -46,10 +47,8 @@ class CsvSheet(Sheet):
         self.mark = mark or evident_mark(r[p] for r in sample for p in numeric if p < len(r))
         # pandas can drop a row's surplus cells in silence, so a spare column catches them.
         self._width = max(map(len, [names, *sample])) + 1
-        is_short = all(len(r[p]) < ID_BYTES for r in sample for p in ids if p < len(r))
-        frame = self._parsed(dict.fromkeys(ids, f"S{ID_BYTES}" if is_short else object))
-        if is_short and any(_bytes_of(frame[place])[:, -1].any() for place in ids):
-            frame = self._parsed(dict.fromkeys(ids, object))
+        longest = max((len(r[p]) for r in sample for p in ids if p < len(r)), default=0)
+        frame = self._with_whole_ids(ids, longest)
         super().__init__(frame, names, str(path), self.mark)
         for place in range(max(p for p, name in enumerate(names) if name) + 1, self._width):
             if not (empty := is_empty(self.frame[place])).all():
@@ -95,12 +94,27 @@ class CsvSheet(Sheet):
                 decimal=self.mark or ".",
                 names=range(self._width),
                 index_col=False,
-                dtype=dtypes,
+                dtype={self._width - 1: "S1", **dtypes},
                 keep_default_na=False,
                 na_values=[""],
                 skipinitialspace=True,
                 skip_blank_lines=False,
             )
+
+    def _with_whole_ids(self, ids: list[int], longest: int) -> pd.DataFrame:
+        """Parse the file with the narrowest type that cuts no id short."""
+        for size in ID_BYTES:
+            if longest < size:
+                frame = self._parsed(dict.fromkeys(ids, f"S{size}"))
+                if not any(_bytes_of(frame[place])[:, -1].any() for place in ids):
+                    return frame
+        return self._parsed(dict.fromkeys(ids, object))
+
+    def _whole_numbers(self, column: pd.Series) -> Array | None:
+        if column.dtype.kind != "S":
+            return None
+        numbers = np.empty(len(column), dtype=np.int64)
+        return numbers if read_digits(_bytes_of(column), numbers) else None
 
     def _is_certain(self, column: pd.Series) -> bool:
         # Where commas do not separate the cells, 1.234 may be a thousand and more.
@@ -114,17 +128,15 @@ class CsvSheet(Sheet):
     def _factorize(self, column: pd.Series) -> tuple[Array, Array]:
         if column.dtype.kind != "S":
             return super()._factorize(column)
-        head, tail = _bytes_of(column).view(np.uint64).T
+        if (whole := self._whole_numbers(column)) is not None:
+            return pd.factorize(whole)
+        head, *tails = _bytes_of(column).view(np.uint64).T
         codes, heads = pd.factorize(head)
-        if tail.any():
+        for tail in tails:
             codes, heads = pd.factorize(codes + len(heads) * pd.factorize(tail)[0])
         rows = np.empty(len(heads), dtype=np.intp)
         rows[codes] = np.arange(len(codes))
         cells = column.to_numpy()[rows]
-        with suppress(ValueError):
-            whole = cells.astype(np.int64)
-            if (whole.astype(cells.dtype) == cells).all():
-                return codes, whole
         return codes, np.array([cell.decode() for cell in cells.tolist()], dtype=object)
 
     def _labels(self, spellings: Array) -> Array:
@@ -147,4 +159,4 @@ def read_sheet(source: Any, encoding: str, decimal: str | None) -> Sheet:
 
 
 def _bytes_of(column: pd.Series) -> Array:
-    return np.ascontiguousarray(column.to_numpy()).view(np.uint8).reshape(-1, ID_BYTES)
+    return frozen(column.to_numpy()).view(np.uint8).reshape(-1, column.dtype.itemsize)

@@ -9,8 +9,8 @@ from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.cells import NUMERIC
 from dualcat.io.header import key_of, position_of
+from dualcat.io.numbering import Numbering, numbered, numbered_directly
 from dualcat.io.numerals import MARKS, TRUTHS, evident_mark, read_number
-from dualcat.model.labels import Labels
 
 
 class Sheet:
@@ -29,9 +29,9 @@ class Sheet:
         self.names, self.source, self.mark = names, source, mark
         self._index = frame.index
         frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
-        blank = np.arange(len(frame))
+        blank = np.flatnonzero(is_empty(frame[0])) if names else frame.index
         for _, column in frame.items():
-            blank = blank[is_empty(column if len(blank) == len(frame) else column.iloc[blank])]
+            blank = blank[is_empty(column.iloc[blank])]
         self.frame = frame.drop(index=blank) if len(blank) else frame
         if self.frame.empty:
             raise ModelError(f"{source} has no rows")
@@ -78,36 +78,27 @@ class Sheet:
             raise self.error(row, f"{name} is {values[row]:g}, not true or false")
         return values == 1
 
-    def ids(self, *names: str) -> tuple[Labels, list[Array]]:
+    def ids(self, *names: str) -> Numbering:
         """Return the labels that some columns share, and each column as indices into them."""
-        codes, cells = zip(*(self._distinct(self._column(n), n) for n in names), strict=True)
+        columns = [self._column(name) for name in names]
+        whole = [found for found in map(self._whole_numbers, columns) if found is not None]
+        if len(whole) == len(columns) and (numbering := numbered_directly(whole)):
+            return numbering
+        codes, cells = zip(*map(self._distinct, columns, names), strict=True)
         if len({part.dtype for part in cells}) > 1:
             cells = tuple(part.astype(object) for part in cells)
         shared, spellings = pd.factorize(np.concatenate(cells))
-        parts = np.split(shared, np.cumsum([len(part) for part in cells]))
+        parts = np.split(shared, np.cumsum([len(part) for part in cells[:-1]], dtype=int))
+        indices = [part[column] for part, column in zip(parts, codes, strict=True)]
         labels = self._labels(spellings)
         if labels.dtype.kind == "O" and (twins := self._twins(spellings, labels)):
-            rows = [
-                min(
-                    np.argmax(part[column] == twin)
-                    for part, column in zip(parts, codes, strict=False)
-                    if twin in part
-                )
-                for twin in twins
-            ]
+            row, other = ((np.array(indices) == twin).any(axis=0).argmax() for twin in twins)
             raise self.error(
-                rows[0],
+                row,
                 f"the {names[0]} {labels[twins[0]]!r} may or may not be {labels[twins[1]]!r} of "
-                f"{self.place(rows[1])}; write them alike, or rename one",
+                f"{self.place(other)}; write them alike, or rename one",
             )
-        merged, labels = pd.factorize(labels)
-        order = label_order(labels)
-        rank = np.empty(len(order), dtype=np.intp)
-        rank[order] = np.arange(len(order))
-        indices = [rank[merged[part]][column] for part, column in zip(parts, codes, strict=False)]
-        if labels.dtype.kind in "iu" and np.array_equal(labels, rank):
-            return range(len(labels)), indices
-        return tuple(labels[order].tolist()), indices
+        return numbered(labels, indices)
 
     def _column(self, name: str) -> pd.Series:
         return self.frame[position_of(name, self.names, self.source)]
@@ -118,6 +109,9 @@ class Sheet:
 
     def _as_typed(self, column: pd.Series) -> pd.Series:
         return column
+
+    def _whole_numbers(self, column: pd.Series) -> Array | None:
+        return column.to_numpy() if column.dtype == np.int64 else None
 
     def _labels(self, spellings: Array) -> Array:
         return spellings
@@ -159,21 +153,13 @@ class Sheet:
 def is_empty(column: pd.Series) -> Array:
     """Return which cells hold nothing but spaces."""
     if column.dtype.kind == "S":
-        return column.to_numpy() == b""
+        return column.to_numpy().view(np.uint8)[:: column.dtype.itemsize] == 0
     empty = column.isna().to_numpy()
     if column.dtype.kind == "O":
-        words = [cell for cell in column.unique() if isinstance(cell, str) and not cell.strip()]
-        return empty | column.isin(words).to_numpy() if words else empty
+        cells = column.to_numpy(dtype=object)
+        spaces = (isinstance(cell, str) and not cell.strip() for cell in cells)
+        return empty | np.fromiter(spaces, bool, len(cells))
     return empty
-
-
-def label_order(labels: Array) -> Array:
-    """Return the order of a table's labels: the numbers ascending, then the rest as they came."""
-    if labels.dtype.kind != "O":
-        return np.argsort(labels)
-    is_number = np.array([isinstance(label, int | float | np.number) for label in labels])
-    numbers = np.flatnonzero(is_number)
-    return np.append(numbers[np.argsort(labels[numbers])], np.flatnonzero(~is_number))
 
 
 def _misfit(name: str, text: str, mark: str | None) -> str:

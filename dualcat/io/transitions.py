@@ -13,7 +13,8 @@ from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.io.assembly import assemble, check_pairs
 from dualcat.io.cells import to_cell
-from dualcat.io.sheet import Sheet, label_order
+from dualcat.io.numbering import Numbering, label_order
+from dualcat.io.sheet import Sheet
 from dualcat.model.labels import Labels, name_pair
 from dualcat.model.mdp import MDP
 from dualcat.model.outcomes import Outcomes
@@ -120,7 +121,7 @@ def table_of(mdp: MDP) -> pd.DataFrame:
     return frame
 
 
-def _ids(sheet: Sheet, *names: str) -> tuple[Labels, list[Array]]:
+def _ids(sheet: Sheet, *names: str) -> Numbering:
     """Return labels and indices, in the order of a column such as `state_order` if there is one."""
     labels, columns = sheet.ids(*names)
     if (name := f"{names[0]}_order") not in sheet:
@@ -163,12 +164,11 @@ def _check_absorbing_states(
     def gist(state: int) -> str:
         return "".join(str(states[state]).casefold().split())
 
-    has_rows = np.zeros(len(states), dtype=bool)
-    has_rows[origins] = True
-    if isinstance(states, range) or has_rows.all():
+    if isinstance(states, range):
         return
+    has_rows = np.bincount(origins, minlength=len(states)) > 0
     idle = {gist(state): state for state in np.flatnonzero(~has_rows).tolist()}
-    for state in np.flatnonzero(has_rows).tolist():
+    for state in np.flatnonzero(has_rows).tolist() if idle else ():
         if (twin := idle.get(gist(state))) is not None:
             raise sheet.error(
                 np.argmax(successors == twin),
@@ -188,6 +188,8 @@ def _summing_to_one(
     if renormalise:
         probabilities = probabilities / np.where(sums > 0, sums, 1.0)[pairs]
     is_faulty = sums == 0 if renormalise else np.abs(sums - 1) > SUM_TOLERANCE
+    if probabilities.min() > 0 and not (is_faulty & (sums > 0)).any():
+        return outcomes._replace(probabilities=probabilities)
     is_faulty[pairs[(rewards == -np.inf) & ((probabilities > 0) | (sums == 0)[pairs])]] = False
     if (faulty := is_faulty[pairs]).any():
         pair = pairs[row := faulty.argmax()]
