@@ -32,7 +32,7 @@ class Appraisal:
     Attributes:
         rewards: The task's expected rewards, `(S, A)`.
         values: The sources' values in the task, `(n, S)`.
-        caution: The caution on the task.
+        caution: The caution, bound to the model `carrier`.
         evaluations: The policy evaluations spent so far, apart from those that a library keeps.
     """
 
@@ -43,7 +43,8 @@ class Appraisal:
         parts = caution.parts if isinstance(caution, Caution) else ()
         if any(type(part) not in (Barrier, KL, Caution) for _, part in parts):
             self._task = library.task(task)
-        self.caution = bind(caution, self._task or library.model)
+        self.carrier = self._task or library.model
+        self.caution = bind(caution, self.carrier)
         weights = None if isinstance(task, MDP) else task
         self.values, self.evaluations = library.sums(self.rewards, weights)
 
@@ -104,7 +105,7 @@ class Appraisal:
         x = self.statistics(scope)
         prices, barriers = np.zeros(len(x)), np.zeros(len(x))
         for term, span in self.caution.spans():
-            prices[span] = _way_out(library.model, term, x[span])
+            prices[span] = _way_out(self.carrier, term, x[span])
             barriers[span] = 1 / term.delta if isinstance(term, BarrierTerm) else 0.0
         scores = -np.tensordot(prices if prices.any() else barriers, self._pair_sums, 1)
         if divergence and (outside := 1.0 * (library.allowed & (divergence.reference == 0))).any():

@@ -14,6 +14,7 @@ from dualcat.errors import ModelError
 from dualcat.kernels.greedy import best_of_sources
 from dualcat.model.tables import one_hot
 from dualcat.transfer.appraisal import Appraisal, Scope, check_library, check_scope
+from dualcat.transfer.learned import LearnedAppraisal, LearnedLibrary
 from dualcat.transfer.library import Library
 
 if TYPE_CHECKING:
@@ -102,8 +103,6 @@ def gpi(library: Library, task: Any) -> Transfer:
         library: The sources.
         task: An MDP that differs from the library's only in reward, or weights on its features.
     """
-    if check_library(library).mdp is None:
-        return greedy_over(library, library.action_values(task))
     return cat(library, task, None)
 
 
@@ -122,10 +121,7 @@ def cat(library: Library, task: Any, caution: Caution | None, scope: Scope = "po
             formula), in s (`"state"`), or with a in s (`"action"`).
     """
     check_scope(scope)
-    is_absent = caution is None or (isinstance(caution, Caution) and not caution.parts)
-    if check_library(library).mdp is None and is_absent:
-        return gpi(library, task)
-    appraisal = Appraisal(library, task, caution)
+    appraisal = appraise(library, task, caution)
     transfer = _transfer(library, *cautious_choice(appraisal, scope))
     return replace(transfer, evaluations=appraisal.evaluations)
 
@@ -140,12 +136,19 @@ def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
     """
     if as_number(weight, "weight") < 0:
         raise ModelError(f"weight must not be negative, but is {weight:g}")
-    if check_library(library).mdp is None:
+    if isinstance(library, LearnedLibrary):
         scores = library.action_values(task) - weight * library.return_variances(task)
         return greedy_over(library, scores)
     appraisal = Appraisal(library, task)
     scores = appraisal.q - weight * library.return_variances(task, appraisal.values)
     return replace(greedy_over(library, scores), evaluations=appraisal.evaluations + len(library))
+
+
+def appraise(library: Library, task: Any, caution: Caution | None = None) -> Appraisal:
+    """Return the tables that CAT is made of: the sources' action values, statistics, penalties."""
+    if isinstance(library, LearnedLibrary):
+        return LearnedAppraisal(library, task, caution)
+    return Appraisal(library, task, caution)
 
 
 def cautious_choice(appraisal: Appraisal, scope: Scope) -> tuple[Array, Array, Array]:

@@ -81,7 +81,7 @@ class GuardedTransfer(Transfer):
 
 
 def guarded_transfer(
-    library: Library, task: Any, caution: Caution | None, rounds: int = 1
+    library: Library, task: Any, caution: Caution | None, rounds: int = 1, *, lookahead: int = 16
 ) -> GuardedTransfer:
     """Return a policy that meets the caution's limits and is no worse than any source, GPI or CAT.
 
@@ -94,11 +94,14 @@ def guarded_transfer(
         task: An MDP that differs from the library's only in reward, or weights on its features.
         caution: c·ρ.
         rounds: The most rounds to run; it stops early once it has proved itself optimal.
+        lookahead: The Bellman backups in each round. One is a step of GPI; more carry the
+            improvement to goals that no source heads for, and tighten `gap`.
 
     Raises:
         InfeasibleError: No policy at all meets the caution's limits.
     """
     rounds = as_count(rounds, "rounds", least=0)
+    lookahead = as_count(lookahead, "lookahead")
     appraisal = Appraisal(library, task, caution)
     mixer = Mixer(appraisal.task, appraisal.caution)
     with watched():
@@ -108,7 +111,7 @@ def guarded_transfer(
         for number in range(1, rounds + 2):
             blend = mixer.best(blend)
             history.append(blend.objective)
-            outlook = survey(appraisal, mixer, blend, filler)
+            outlook = survey(appraisal, mixer, blend, filler, lookahead, number)
             ceiling, filler = min(ceiling, outlook.ceiling), outlook.proposals[0]
             gap = ceiling - blend.objective
             tick("guarded transfer", gap)

@@ -5,16 +5,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dualcat.arrays import Array, as_floats, frozen
+from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
 from dualcat.model.labels import Labels, as_labels
 from dualcat.model.mdp import MDP
-from dualcat.model.validation import SUM_TOLERANCE, check_every_state_acts, checked_allowed
+from dualcat.model.validation import (
+    SUM_TOLERANCE,
+    check_every_state_acts,
+    checked_allowed,
+    checked_discount,
+    checked_start,
+)
 from dualcat.programs.successor import check_fits
+from dualcat.solvers.variance import split_variance
+from dualcat.transfer.appraisal import Appraisal, Scope, check_scope
 from dualcat.transfer.basis import as_task_weights
 from dualcat.transfer.family import as_names
 from dualcat.transfer.library import Library
+
+_WEIGHTS = "without a model, a caution's tables must be weights on the features"
 
 
 class LearnedLibrary(Library):
@@ -23,6 +35,8 @@ class LearnedLibrary(Library):
     Its tables are pools of blocks, and `_rows` gives the block of each source in each state.
     """
 
+    discount: float | None
+    start: Array | None
     _psi: Array
     _sigma: Array | None
     _rows: Array
@@ -36,6 +50,8 @@ class LearnedLibrary(Library):
         covariances: Any,
         rows: Any,
         policies: Any,
+        discount: float | None,
+        start: Any,
         allowed: Any,
         states: Iterable[Hashable] | None,
         names: Iterable[str] | None,
@@ -60,6 +76,9 @@ class LearnedLibrary(Library):
             features=None,
             names=as_names(names, len(rows)),
             residuals=frozen(np.full(len(rows), np.inf)),
+            has_policies=policies is not None,
+            discount=None if discount is None else checked_discount(discount),
+            start=None if start is None else checked_start(start, labels),
             _basis=None,
             _sources=(),
             _psi=psi.reshape(-1, n_actions, size),
@@ -69,6 +88,21 @@ class LearnedLibrary(Library):
             _policies=None if policies is None else _checked_policies(policies, shape),
             _states=labels,
         )
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What `Library.learned` needs to build this library again, with its tables pooled."""
+        return {
+            "successor_features": self._psi,
+            "covariances": self._sigma,
+            "rows": self._rows,
+            "policies": self._policies,
+            "discount": self.discount,
+            "start": self.start,
+            "allowed": self._allowed,
+            "states": self._states,
+            "names": self.names,
+        }
 
     @property
     def allowed(self) -> Array:
@@ -93,9 +127,13 @@ class LearnedLibrary(Library):
         return None if self._sigma is None else self._expanded(self._sigma, "the covariances")
 
     def action_values(self, task: Any) -> Array:
-        q = np.tensordot(self._psi, self._weights(task), 1)[self._rows]
+        q = self.pair_sums(self._weights(task))
         q[:, ~self.allowed] = -np.inf
         return frozen(q)
+
+    def pair_sums(self, weights: Array) -> Array:
+        """Return ψ·w, `(n, S, A)`."""
+        return np.tensordot(self._psi, weights, 1)[self._rows]
 
     def return_variances(self, task: Any, values: Array | None = None) -> Array:
         if self._sigma is None:
@@ -105,17 +143,53 @@ class LearnedLibrary(Library):
         return frozen(variances[self._rows] * self.allowed)
 
     @property
-    def _n_features(self) -> int:
+    def n_features(self) -> int:
         return int(self._psi.shape[2])
 
     def _weights(self, task: Any) -> Array:
         if isinstance(task, MDP):
             raise ModelError("a learned library has no model, so a task must be a weight vector")
-        return as_task_weights(task, self._n_features)
+        return as_task_weights(task, self.n_features)
 
     def _expanded(self, pool: Array, name: str) -> Array:
         check_fits((*self._rows.shape, *pool.shape[1:]), name)
         return frozen(pool[self._rows])
+
+
+class LearnedAppraisal(Appraisal):
+    """CAT's tables without a model, for a caution whose statistics are weights on the features."""
+
+    library: LearnedLibrary
+
+    def __init__(self, library: LearnedLibrary, task: Any, caution: Caution | None) -> None:
+        self.library, self.evaluations = library, 0
+        self.q, size = library.action_values(task), library.n_features
+        # A caution's tables are per state, so it is bound to a model with a state per feature.
+        self.carrier = MDP(sparse.eye_array(size), np.zeros(size), library.discount or 0.0)
+        try:
+            self.caution = bind(caution, self.carrier)
+        except ModelError as error:
+            raise ModelError(f"{_WEIGHTS}, of shape ({size},): {error}") from None
+        if self.caution.divergence or split_variance(self.caution)[0]:
+            raise ModelError(f"{_WEIGHTS}; KL and Variance need a model")
+
+    def statistics(self, scope: Scope) -> Array:
+        library, start = self.library, self.library.start
+        if library.discount is None:
+            raise ModelError("cat needs the discount; pass discount= to Library.learned")
+        x = self.carrier.leak * self._pair_sums
+        if check_scope(scope) == "action":
+            return x
+        x = np.einsum("knsa,nsa->kns", x, library.policies)[..., None]
+        if scope == "state":
+            return x
+        if start is None:
+            raise ModelError("the scope 'policy' needs the start; pass start= to Library.learned")
+        return (start @ x)[..., None]
+
+    @cached_property
+    def _pair_sums(self) -> Array:
+        return np.array([self.library.pair_sums(table[:, 0]) for table in self.caution.statistics])
 
 
 def _finite_copy(values: Any, name: str) -> Array:

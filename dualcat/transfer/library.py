@@ -37,12 +37,13 @@ class Library(Displayable):
         policies: A list of policies, each `(S, A)` probabilities or `(S,)` action indices.
         features: `(S, K)` of the current state, dense or sparse, `(S, A, K)`, `(S, A, S, K)`, or
             from `mdp.on_entry`. They let a task be a weight vector `(K,)`.
-        tasks: The task that each policy was made for, which the bounds need.
+        tasks: The task that each policy was made for, or None where unknown. Bounds need them.
         names: A name for each source.
 
     Attributes:
         mdp: The model, or None if the library was learned.
         features: The features, or None.
+        has_policies: False only if it was learned without them.
     """
 
     mdp: MDP | None
@@ -50,6 +51,7 @@ class Library(Displayable):
     names: tuple[str, ...]
     _basis: Basis | None
     _sources: tuple[Source, ...]
+    has_policies = True
 
     def __init__(
         self,
@@ -62,7 +64,8 @@ class Library(Displayable):
     ) -> None:
         self._set_model(mdp, features)
         given = listed(policies, "policies")
-        known = [None] * len(given) if tasks is None else self._as_tasks(tasks)
+        known = [None] * len(given) if tasks is None else listed(tasks, "tasks")
+        known = [t if t is None else self._source_task(t, k) for k, t in enumerate(known)]
         if len(known) != len(given):
             raise ModelError(f"there are {len(given)} policies, but {len(known)} tasks")
         sources = [
@@ -88,18 +91,26 @@ class Library(Displayable):
         *,
         rows: Any = None,
         policies: Any = None,
+        discount: float | None = None,
+        start: Any = None,
         allowed: Any = None,
         states: Iterable[Hashable] | None = None,
         names: Iterable[str] | None = None,
     ) -> Library:
-        """Return a library without a model, which serves `gpi`, `rasf` and `variance_baseline`.
+        """Return a library without a model, whose tasks are weight vectors.
+
+        It serves `gpi`, `rasf`, `variance_baseline` and `cat`. For `cat`, a caution's tables are
+        weights `(K,)` on the features too, as in `Barrier([0, 0, 1])`.
 
         Args:
             successor_features: `(n, S, A, K)`.
             covariances: Those of the discounted sums of features, `(n, S, A, K, K)`.
             rows: `(n, S)` indices, if sources share blocks. The tables are then pools `(B, A, K)`
                 and `(B, A, K, K)`, which stand for `table[rows]` and are never expanded.
-            policies: The sources' `(n, S, A)` probabilities or `(n, S)` actions, if known.
+            policies: The sources' `(n, S, A)` probabilities or `(n, S)` actions, which `cat` needs
+                in the scopes `"policy"` and `"state"`.
+            discount: γ, which `cat` needs.
+            start: The start distribution, which `cat` needs in the scope `"policy"`.
             allowed: A boolean `(S, A)` mask of the actions that a transfer may take.
             states: Labels for the states.
             names: A name for each source.
@@ -107,12 +118,12 @@ class Library(Displayable):
         from dualcat.transfer.learned import LearnedLibrary
 
         return LearnedLibrary(
-            successor_features, covariances, rows, policies, allowed, states, names
+            successor_features, covariances, rows, policies, discount, start, allowed, states, names
         )
 
     def extended(self, tasks: Iterable[Any], *, names: Iterable[str] | None = None) -> Library:
         """Return this library with the optima of more tasks, each an MDP or a weight vector."""
-        added = self._as_tasks(tasks, len(self))
+        added = [self._source_task(t, k) for k, t in enumerate(listed(tasks, "tasks"), len(self))]
         labels = as_names(names, len(added), self.names)
         sources = [Source.solved(self.model, self._basis, task) for task in added]
         library = object.__new__(Library)
@@ -128,8 +139,8 @@ class Library(Displayable):
         """`mdp`, for the methods that cannot do without it."""
         if self.mdp is None:
             raise ModelError(
-                "this needs a model, but the library was learned without one; use gpi, rasf or "
-                "variance_baseline, or build Library(mdp, policies, features)"
+                "this needs a model, but the library was learned without one; use gpi, cat, rasf "
+                "or variance_baseline, or build Library(mdp, policies, features)"
             )
         return self.mdp
 
@@ -153,10 +164,15 @@ class Library(Displayable):
         """Each source as `(S,)` actions if it is deterministic, and else as probabilities."""
         return [p.argmax(axis=1) if np.count_nonzero(p) == len(p) else p for p in self.policies]
 
+    @property
+    def known_tasks(self) -> tuple[MDP | None, ...]:
+        """The task that each source was made for, or None where that is unknown."""
+        return tuple(source.task for source in self._sources) or (None,) * len(self)
+
     @cached_property
     def tasks(self) -> tuple[MDP, ...] | None:
-        """The task that each source was made for, or None unless all are known."""
-        known = tuple(source.task for source in self._sources if source.task is not None)
+        """`known_tasks`, or None unless all are known."""
+        known = tuple(task for task in self.known_tasks if task is not None)
         return known if len(known) == len(self) else None
 
     @cached_property
@@ -253,7 +269,7 @@ class Library(Displayable):
         """Return the library's sizes."""
         n_states, n_actions = self.allowed.shape
         sizes = {"sources": len(self), "states": n_states, "actions": n_actions}
-        return {**sizes, "features": self._n_features}
+        return {**sizes, "features": self.n_features}
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return each source's return and residual in its own task, where that is known."""
@@ -264,7 +280,8 @@ class Library(Displayable):
         return pd.DataFrame(columns, label_index(self.names, "source")).iloc[:rows]
 
     @property
-    def _n_features(self) -> int:
+    def n_features(self) -> int:
+        """K, or 0 without features."""
         return self._basis.size if self._basis else 0
 
     @property
@@ -278,16 +295,15 @@ class Library(Displayable):
         return self._basis
 
     def _weights(self, task: Any) -> Array:
-        return as_task_weights(task, self._n_features or self._needed_basis.size)
+        return as_task_weights(task, self.n_features or self._needed_basis.size)
 
     def _combined(self, weights: Array) -> Array:
         return np.array([source.successors @ weights for source in self._sources])
 
-    def _as_tasks(self, tasks: Iterable[Any], first: int = 0) -> list[MDP]:
-        given = [t if isinstance(t, MDP) else self.task(t) for t in listed(tasks, "tasks")]
-        for place, task in enumerate(given, first):
+    def _source_task(self, task: Any, place: int) -> MDP:
+        if isinstance(task, MDP):
             check_same_family(self.model, task, f"source {place}")
-        return given
+        return self.task(task)
 
     def _set_model(self, mdp: MDP, features: Any) -> None:
         if not isinstance(mdp, MDP):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.cautions.terms import BoundCaution
-from dualcat.cautions.variance import Variance, VarianceTerm
+from dualcat.cautions.variance import VarianceTerm
 from dualcat.evaluation.evaluate import visitable_states
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
@@ -59,8 +59,9 @@ class Mixer:
 
     def __init__(self, task: MDP, caution: BoundCaution) -> None:
         weight, convex = split_variance(caution)
+        spreads = [term for term in caution.terms if isinstance(term, VarianceTerm)]
         self.caution, self.problem = caution, Problem(task, convex)
-        self.variance = Variance().bind(task, weight) if weight else BoundCaution(task.shape)
+        self.variance = BoundCaution(task.shape, tuple(replace(term, weight=weight) for term in spreads[:1]))
         self.master = Master(self.problem)
         self.columns: list[Column] = []
         self.moments: list[Array] = []

@@ -17,11 +17,10 @@ from dualcat.solvers.soft import Tilt, log_of
 from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.mixing import Blend, Mixer
 
-SWEEPS = 4
-ROUGH = 1e-6
-SOFT_STEPS = (1.0, 0.3, 0.1)
-EXPERT_SHARE = 1e-2
-ALL = False
+ROUGH = 1e-4
+"""The accuracy of values that only propose a policy; the bound holds for any values."""
+SOFT_STEPS = (1.0, 0.3)
+"""Lengths of the softmax step, in units of 1/(c·h); the mixture then chooses between them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +36,13 @@ class Outlook:
     ceiling: float
 
 
-def survey(appraisal: Appraisal, mixer: Mixer, blend: Blend, filler: Array) -> Outlook:
+def survey(
+    appraisal: Appraisal, mixer: Mixer, blend: Blend, filler: Array, sweeps: int, number: int
+) -> Outlook:
     """Improve on the sources and the mixture for r̃, the reward less the caution's tangent.
 
-    `filler` is the mixture's policy in the states that it does not visit.
+    `filler` is the mixture's policy in the states that it does not visit, `sweeps` the
+    most Bellman backups to spend, and `number` that of the round, from 1.
     """
     problem, mdp = mixer.problem, mixer.problem.mdp
     costs = mdp.leak * blend.slopes
@@ -50,28 +52,22 @@ def survey(appraisal: Appraisal, mixer: Mixer, blend: Blend, filler: Array) -> O
     values = (appraisal.values - np.tensordot(costs, appraisal.sums, 1)).max(axis=0)
     mixer.evaluations += 1
     if problem.divergence:
-        proposals, ceiling = _soft_steps(mixer, blend, rewards, filler)
-        ceiling = min(ceiling, _look_ahead(mdp, rewards, values)[1])
+        proposals, ceiling = _soft_steps(mixer, blend, rewards, filler, 0.1 ** min(number, 9))
+        ceiling = min(ceiling, _look_ahead(mdp, rewards, values, sweeps)[1])
     else:
         policy = policy_of(mixer.occupancy(blend.shares), filler)
         own = chain_of(mdp, policy).values(under(policy, rewards), values, ROUGH)
-        if ALL:
-            own = np.max(
-                [own]
-                + [chain_of(mdp, c.policy).values(under(c.policy, rewards)) for c in mixer.columns],
-                axis=0,
-            )
-        actions, ceiling = _look_ahead(mdp, rewards, np.maximum(values, own))
+        actions, ceiling = _look_ahead(mdp, rewards, np.maximum(values, own), sweeps)
         proposals = [actions]
     ceiling += blend.offset + 4 * EPSILON * abs(blend.offset)
     if mixer.variance:
-        ceiling += _variance_allowance(appraisal, mixer, blend)
+        ceiling += _variance_allowance(appraisal, mixer, blend, sweeps)
     return Outlook(proposals, ceiling)
 
 
-def _look_ahead(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, float]:
+def _look_ahead(mdp: MDP, rewards: Array, values: Array, sweeps: int) -> tuple[Array, float]:
     """Return the greedy actions after a few backups, and a bound on the optimal return."""
-    for _ in range(SWEEPS):
+    for _ in range(sweeps):
         previous = frozen(values)
         q, values = back_up(mdp.dynamics.rows, rewards, mdp.discount, previous)
     size = largest(values) + largest(previous)
@@ -80,14 +76,14 @@ def _look_ahead(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, float]:
 
 
 def _soft_steps(
-    mixer: Mixer, blend: Blend, rewards: Array, filler: Array
+    mixer: Mixer, blend: Blend, rewards: Array, filler: Array, smoothing: float
 ) -> tuple[list[Array], float]:
     """Return softmax steps from the mixture's policy, since under KL a greedy one overshoots."""
     mdp, divergence = mixer.problem.mdp, mixer.problem.divergence
     assert divergence
     support, temperature = divergence.reference > 0, divergence.weight * mdp.leak
     # A little of the expert keeps the tangent finite on pairs that the mixture never takes.
-    occupancy = mixer.occupancy(blend.shares) + EXPERT_SHARE * divergence.reference
+    occupancy = mixer.occupancy(blend.shares) + smoothing * divergence.reference
     policy = policy_of(occupancy, filler)
     tangent = rewards - mdp.leak * np.where(support, divergence.gradient(occupancy), 0.0)
     values = chain_of(mdp, policy).values(under(policy, tangent), None, ROUGH)
@@ -101,7 +97,7 @@ def _soft_steps(
     return proposals, bound + rounding(mdp, largest(values) + divergence.weight)
 
 
-def _variance_allowance(appraisal: Appraisal, mixer: Mixer, blend: Blend) -> float:
+def _variance_allowance(appraisal: Appraisal, mixer: Mixer, blend: Blend, sweeps: int) -> float:
     """Return what the optimum can gain over the bound for r̃, because the variance is concave.
 
     With m the mixture's mean reward and x a policy's, c·variance is the tangent's slope times the
@@ -110,7 +106,9 @@ def _variance_allowance(appraisal: Appraisal, mixer: Mixer, blend: Blend) -> flo
     """
     problem, mdp, mean = mixer.problem, mixer.problem.mdp, float(blend.moments[0])
     least_caution = np.minimum(*(blend.prices * end for end in problem.ranges)).sum() - blend.offset
-    neutral = _look_ahead(mdp, frozen(mdp.restrict(mdp.rewards)), appraisal.values.max(axis=0))[1]
+    neutral = _look_ahead(
+        mdp, frozen(mdp.restrict(mdp.rewards)), appraisal.values.max(axis=0), sweeps
+    )[1]
     returns = np.array([blend.objective + least_caution, neutral])
     means = mixer.variance.statistics[0][mdp.allowed]
     centre = mdp.rewards[mdp.allowed][0] - means[0]
