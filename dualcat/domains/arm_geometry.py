@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcat.arrays import Array, as_floats
-from dualcat.domains.discretise import combinations
+from dualcat.domains.axis import combinations
 from dualcat.errors import ModelError
 
 UPPER_ARM, FOREARM = 0.1, 0.11

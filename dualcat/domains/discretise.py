@@ -11,51 +11,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_count, as_floats, as_number, frozen
+from dualcat.arrays import Array, as_count, as_floats, frozen
+from dualcat.domains.axis import Axis, combinations
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import check_size
 from dualcat.model.mdp import MDP
 
 Step = Callable[[Array, Any], tuple[Any, ...]]
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Evenly spaced nodes along one coordinate.
-
-    Attributes:
-        low: The first node.
-        high: The last node or, on a periodic axis, the value that is the same as `low`.
-        size: The number of nodes.
-        periodic: Whether a value beyond the ends wraps round; otherwise it is clipped.
-    """
-
-    low: float
-    high: float
-    size: int
-    periodic: bool = False
-
-    def __post_init__(self) -> None:
-        as_count(self.size, "an axis's size", least=2)
-        if not as_number(self.low, "an axis's low") < as_number(self.high, "an axis's high"):
-            raise ModelError(f"an axis needs low < high, not {self.low:g} and {self.high:g}")
-
-    @property
-    def spacing(self) -> float:
-        """The distance between neighbouring nodes."""
-        return (self.high - self.low) / (self.size if self.periodic else self.size - 1)
-
-    @property
-    def nodes(self) -> Array:
-        """The nodes' coordinates, `(size,)`."""
-        return np.linspace(self.low, self.high, self.size, endpoint=not self.periodic)
-
-    def locate(self, values: Array) -> tuple[Array, Array, Array]:
-        """Return the nodes below and above each value, and how far between them it lies."""
-        place = (values - self.low) / self.spacing
-        place = place % self.size if self.periodic else place.clip(0, self.size - 1)
-        below = np.minimum(place.astype(np.intp), self.size - (1 if self.periodic else 2))
-        return below, (below + 1) % self.size, place - below
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -159,17 +121,19 @@ class Discretiser:
         """Return a function from states `(..., D)` to the index of the best action there.
 
         Args:
-            table: `(S, A)` action values, or a policy's probabilities. An action that is `-inf`
-                at the nearest node is not taken.
+            table: `(S, A)` action values or probabilities. Of several sources' `(n, S, A)`, each
+                is interpolated and the best decides, which is GPI. An action that is `-inf` at
+                the nearest node is not taken.
         """
-        rows = self._rows(table)
-        if rows.ndim != 2 or not np.isfinite(rows.max(axis=1)).all():
+        tables = as_floats(table, "table")
+        if tables.ndim not in (2, 3) or not np.isfinite(tables.max(axis=-1)).all():
             raise ModelError("a controller needs an (S, A) table whose rows have finite maxima")
+        rows = self._rows(tables.reshape(-1, *tables.shape[-2:]).swapaxes(0, 1))
         allowed, scores = rows > -np.inf, floored(rows)
 
         def act(states: Any) -> Any:
             blended = self.interpolate(scores, states)
-            return np.where(allowed[self.nearest(states)], blended, -np.inf).argmax(axis=-1)
+            return np.where(allowed[self.nearest(states)], blended, -np.inf).max(-2).argmax(-1)
 
         return act
 
@@ -211,9 +175,7 @@ class Discretiser:
     def _rows(self, table: Any) -> Array:
         rows = as_floats(table, "table")
         if rows.shape[:1] not in ((self.n_states,), (self.n_states + 1,)):
-            raise ModelError(
-                f"the table has shape {rows.shape}, but the grid has {self.n_states} states"
-            )
+            raise ModelError(f"the table must have a row for each of the {self.n_states} states")
         return rows
 
     def _cells(self, points: Array) -> tuple[Array, Array, Array]:
@@ -237,11 +199,6 @@ class Discretiser:
         raised = combinations(*[np.arange(2)] * len(self.axes))
         weights = np.where(raised, shares[..., None, :], 1 - shares[..., None, :]).prod(axis=-1)
         return below[..., None] + rises @ raised.T, weights
-
-
-def combinations(*values: Any) -> Array:
-    """Return every choice of one from each list, as rows, with the last list varying fastest."""
-    return np.stack(np.meshgrid(*values, indexing="ij"), axis=-1).reshape(-1, len(values))
 
 
 def floored(scores: Array) -> Array:

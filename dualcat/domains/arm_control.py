@@ -1,0 +1,89 @@
+"""From tables on Reacher's grid to torques in the simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array
+from dualcat.cautions.caution import Caution
+from dualcat.domains.arm_model import TORQUES
+from dualcat.domains.arm_simulator import observed_state
+from dualcat.domains.discretise import Discretiser, floored
+from dualcat.evaluation.evaluate import Evaluation
+from dualcat.model.mdp import MDP
+from dualcat.programs.occupancy import solve
+from dualcat.transfer.appraisal import Appraisal, Scope
+from dualcat.transfer.cat import Transfer, cat, gpi
+from dualcat.transfer.guarded import guarded_transfer
+from dualcat.transfer.library import Library
+
+CAT_SCOPES: dict[str, Scope] = {"cat": "policy", "cat_state": "state", "cat_action": "action"}
+METHODS = ("oracle", "gpi", *CAT_SCOPES, "guarded")
+
+Choose = Callable[[Array], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Controller:
+    """Call it with an observation of Reacher-v5, or a batch of them, to get the two torques.
+
+    Attributes:
+        method: Its name.
+        plan: The method's result on the model, whose `policy` it carries into the simulator.
+        choose: Maps states `(..., 4)` to the indices of actions.
+    """
+
+    method: str
+    plan: Transfer | Evaluation
+    choose: Choose = field(repr=False)
+
+    def __call__(self, observation: Any) -> Array:
+        return np.take(TORQUES, self.choose(observed_state(observation)), axis=0).astype(np.float32)
+
+
+def oracle_controller(grid: Discretiser, task: MDP, caution: Caution | None) -> Controller:
+    """Return the controller of the task's own optimum."""
+    solution = solve(task, caution)
+    return Controller("oracle", solution, grid.controller(task.restrict(solution.policy)))
+
+
+def transfer_controller(
+    grid: Discretiser,
+    library: Library,
+    task: MDP,
+    caution: Caution | None,
+    method: str,
+    rounds: int,
+) -> Controller:
+    """Return the controller of one of the transfer methods."""
+    if method == "guarded":
+        plan = guarded_transfer(library, task, caution, rounds=rounds)
+        return Controller(method, plan, grid.controller(task.restrict(plan.policy)))
+    if method == "gpi" or caution is None or not caution.parts:
+        return Controller(method, gpi(library, task), grid.controller(library.action_values(task)))
+    scope = CAT_SCOPES[method]
+    choose = _cautious(grid, Appraisal(library, task, caution), scope)
+    return Controller(method, cat(library, task, caution, scope), choose)
+
+
+def _cautious(grid: Discretiser, appraisal: Appraisal, scope: Scope) -> Choose:
+    """Apply CAT's rule at the true state, to the values and the time in danger interpolated there.
+
+    The scores themselves cannot be interpolated, since the barrier makes some of them infinite.
+    """
+    allowed, caution = appraisal.library.allowed, appraisal.caution
+    q = floored(appraisal.q).swapaxes(0, 1)
+    x = np.broadcast_to(appraisal.statistics(scope)[0], appraisal.q.shape).swapaxes(0, 1)
+    safest = grid.controller(appraisal.safety(scope))
+
+    def choose(states: Array) -> Array:
+        penalties = caution.of_statistics(grid.interpolate(x, states)[None])
+        scores = (grid.interpolate(q, states) - penalties).max(axis=-2)
+        scores = np.where(allowed[grid.nearest(states)], scores, -np.inf)
+        return np.where(scores.max(axis=-1) > -np.inf, scores.argmax(axis=-1), safest(states))
+
+    return choose

@@ -1,0 +1,97 @@
+"""Reacher with discs in which a costly failure may strike: the setting of RaSF's study."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from dualcat.arrays import Array, as_floats, as_number, frozen
+from dualcat.domains.arm import Reacher
+from dualcat.domains.arm_episodes import STEPS, Episodes
+from dualcat.domains.arm_geometry import as_target, closeness, distance
+from dualcat.domains.arm_model import cell_means
+from dualcat.errors import ModelError
+from dualcat.model.dynamics import Dynamics
+from dualcat.model.mdp import MDP
+from dualcat.model.signal import Signal
+
+
+@dataclass(frozen=True, eq=False)
+class DangerZones:
+    """Each control step that ends with the fingertip in a disc fails by chance, at a cost.
+
+    A failure changes only the reward, so its chance along a simulated path is known exactly.
+
+    Attributes:
+        arm: The arm.
+        centres: The discs' (x, y), `(Z, 2)`.
+        radius: Their radius in metres.
+        probability: The chance of failure at each such step; overlapping discs do not add.
+        cost: What a failure takes from the reward.
+    """
+
+    arm: Reacher
+    centres: Any
+    radius: float = 0.06
+    probability: float = 0.035
+    cost: float = 3.0
+
+    def __post_init__(self) -> None:
+        centres = as_floats(self.centres, "centres")
+        if centres.shape[1:] != (2,) or not centres.size or not np.isfinite(centres).all():
+            raise ModelError(f"centres must be a list of finite (x, y), not {self.centres!r}")
+        if as_number(self.radius, "radius") <= 0:
+            raise ModelError(f"radius must be positive, not {self.radius:g}")
+        if not 0 <= as_number(self.probability, "probability") <= 1:
+            raise ModelError(f"probability must lie in [0, 1], not {self.probability:g}")
+        as_number(self.cost, "cost")
+        self.__dict__.update(centres=frozen(centres.copy()))
+
+    def chances(self, tips: Array) -> Array:
+        """Return the chance that a step fails if it ends with the fingertip at `(..., 2)`."""
+        nearest = distance(tips[..., None, :], self.centres).min(axis=-1)
+        return self.probability * (nearest <= self.radius)
+
+    def task(self, target: Any) -> MDP:
+        """Return the task of reaching (x, y); all tasks of these zones share their dynamics."""
+        mdp, failed = self._model
+        earned = closeness(self.arm.tips, as_target(target))[mdp.dynamics.successors]
+        return mdp.with_rewards(Signal(earned - self.cost * failed, "outcome"))
+
+    def failures(self, episodes: Episodes) -> Array:
+        """Return the expected number of failures along each episode's path, `(N,)`."""
+        return self.chances(episodes.entered).sum(axis=1)
+
+    def utility(self, episodes: Episodes, beta: float) -> float:
+        """Return the entropic utility of the episodes' return, failures included; 0 is the mean."""
+        chances = self.chances(episodes.entered)
+        losses = self.cost * episodes.discount ** np.arange(STEPS)
+        if as_number(beta, "beta") == 0:
+            return float((episodes.returns - chances @ losses).mean())
+        with np.errstate(divide="ignore"):
+            steps = np.logaddexp(np.log1p(-chances), np.log(chances) - beta * losses)
+        exponents = beta * episodes.returns + steps.sum(axis=1)
+        return float(logsumexp(exponents, b=1 / len(exponents)) / beta)
+
+    @cached_property
+    def _model(self) -> tuple[MDP, Array]:
+        """The arm with each outcome that enters a disc split in two, and which halves fail."""
+        mdp, plain = self.arm.mdp, self.arm.mdp.dynamics
+        chances = cell_means(self.arm.grid, self.chances)[plain.successors]
+        halves = plain.probabilities[:, None] * np.stack([1 - chances, chances], axis=1)
+        outcomes, failed = np.nonzero(halves)
+        dynamics = Dynamics.build(
+            mdp.shape,
+            np.searchsorted(outcomes, plain.offsets),
+            plain.successors[outcomes],
+            halves[outcomes, failed],
+        )
+        nothing = np.zeros(mdp.n_states)
+        split = MDP(
+            dynamics, nothing, mdp.discount, mdp.start, allowed=mdp.allowed, actions=mdp.actions
+        )
+        return split, failed.astype(bool)

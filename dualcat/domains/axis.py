@@ -1,0 +1,53 @@
+"""One coordinate of a regular grid."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_count, as_number
+from dualcat.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Evenly spaced nodes along one coordinate.
+
+    Attributes:
+        low: The first node.
+        high: The last node or, on a periodic axis, the value that is the same as `low`.
+        size: The number of nodes.
+        periodic: Whether a value beyond the ends wraps round; otherwise it is clipped.
+    """
+
+    low: float
+    high: float
+    size: int
+    periodic: bool = False
+
+    def __post_init__(self) -> None:
+        as_count(self.size, "an axis's size", least=2)
+        if not as_number(self.low, "an axis's low") < as_number(self.high, "an axis's high"):
+            raise ModelError(f"an axis needs low < high, not {self.low:g} and {self.high:g}")
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring nodes."""
+        return (self.high - self.low) / (self.size if self.periodic else self.size - 1)
+
+    @property
+    def nodes(self) -> Array:
+        """The nodes' coordinates, `(size,)`."""
+        return np.linspace(self.low, self.high, self.size, endpoint=not self.periodic)
+
+    def locate(self, values: Array) -> tuple[Array, Array, Array]:
+        """Return the nodes below and above each value, and how far between them it lies."""
+        place = (values - self.low) / self.spacing
+        place = place % self.size if self.periodic else place.clip(0, self.size - 1)
+        below = np.minimum(place.astype(np.intp), self.size - (1 if self.periodic else 2))
+        return below, (below + 1) % self.size, place - below
+
+
+def combinations(*values: Any) -> Array:
+    """Return every choice of one from each list, as rows, with the last list varying fastest."""
+    return np.stack(np.meshgrid(*values, indexing="ij"), axis=-1).reshape(-1, len(values))
