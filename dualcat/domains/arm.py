@@ -33,7 +33,7 @@ TEST_TARGETS = (
     *((0.22, 0.0), (-0.22, 0.0), (0.0, 0.22), (0.0, -0.22)),
     *((0.1, 0.1), (-0.1, 0.1), (-0.1, -0.1), (0.1, -0.1)),
 )
-WEIGHT, DELTA, ROUNDS = 5.0, 0.05, 3
+WEIGHT, DELTA, ROUNDS, BETA = 5.0, 0.05, 3, -2.0
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -109,17 +109,19 @@ class Reacher(Displayable):
         weight: float = WEIGHT,
         delta: float = DELTA,
         rounds: int = ROUNDS,
+        beta: float = BETA,
     ) -> Controller:
         """Return a function from an observation of Reacher-v5 to the two torques.
 
         Args:
             target: (x, y). The target in the observation is ignored.
             danger: A rectangle `(x0, x1, y0, y1)` to keep the fingertip out of.
-            method: `"gpi"`, `"cat"`, `"cat_state"`, `"cat_action"`, `"guarded"` or `"oracle"`.
-                The default is `"guarded"` where there is danger, and else `"gpi"`.
+            method: `"gpi"`, `"cat"`, `"cat_state"`, `"cat_action"`, `"guarded"`, `"rasf"` or
+                `"oracle"`. The default is `"guarded"` where there is danger, and else `"gpi"`.
             weight: The barrier's c.
             delta: The barrier's δ.
             rounds: Those of guarded transfer.
+            beta: RaSF's β. Like GPI, it does not see the rectangle.
         """
         if method is None:
             method = "gpi" if danger is None else "guarded"
@@ -131,7 +133,7 @@ class Reacher(Displayable):
         if method == "oracle":
             return arm_control.oracle_controller(self.grid, task, caution)
         return arm_control.transfer_controller(
-            self.grid, self.library, task, caution, method, rounds
+            self.grid, self.library, task, caution, method, rounds, beta
         )
 
     def simulate(
@@ -162,7 +164,7 @@ class Reacher(Displayable):
         return Episodes(paths, point, box, self.mdp.discount)
 
     def predict(self, policy: Any, target: Any, danger: Any = None) -> dict[str, float]:
-        """Return what the model expects of `simulate(...).summary()` under a tabular policy."""
+        """Return what the model expects of `simulate(...).means` under a tabular policy."""
         hits = np.zeros(self.mdp.n_states) if danger is None else self.danger(danger)
         distances = distance(self.tips, as_target(target))
         return arm_episodes.predict(self.task(target), as_policy(self.mdp, policy), hits, distances)

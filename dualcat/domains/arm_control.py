@@ -17,12 +17,13 @@ from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve
 from dualcat.transfer.appraisal import Appraisal, Scope
-from dualcat.transfer.cat import Transfer, cat, gpi
+from dualcat.transfer.cat import Transfer, cat, greedy_over
 from dualcat.transfer.guarded import guarded_transfer
 from dualcat.transfer.library import Library
+from dualcat.transfer.rasf import risk_scores
 
 CAT_SCOPES: dict[str, Scope] = {"cat": "policy", "cat_state": "state", "cat_action": "action"}
-METHODS = ("oracle", "gpi", *CAT_SCOPES, "guarded")
+METHODS = ("oracle", "gpi", *CAT_SCOPES, "guarded", "rasf")
 
 Choose = Callable[[Array], Array]
 
@@ -58,13 +59,15 @@ def transfer_controller(
     caution: Caution | None,
     method: str,
     rounds: int,
+    beta: float,
 ) -> Controller:
     """Return the controller of one of the transfer methods."""
     if method == "guarded":
         plan = guarded_transfer(library, task, caution, rounds=rounds)
         return Controller(method, plan, grid.controller(task.restrict(plan.policy)))
-    if method == "gpi" or caution is None or not caution.parts:
-        return Controller(method, gpi(library, task), grid.controller(library.action_values(task)))
+    if method not in CAT_SCOPES or caution is None or not caution.parts:
+        (scores,) = risk_scores(library, task, [beta if method == "rasf" else 0.0])
+        return Controller(method, greedy_over(library, scores), grid.controller(scores))
     scope = CAT_SCOPES[method]
     choose = _cautious(grid, Appraisal(library, task, caution), scope)
     return Controller(method, cat(library, task, caution, scope), choose)

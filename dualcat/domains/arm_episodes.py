@@ -74,13 +74,18 @@ class Episodes(Displayable):
         low, high = binomtest(int(self.failed.sum()), len(self.failed)).proportion_ci()
         return float(low), float(high)
 
-    def summary(self) -> dict[str, object]:
-        """Return the share of episodes that failed, and the mean final distance and return."""
+    @property
+    def means(self) -> dict[str, float]:
+        """The share of episodes that failed, and the mean final distance and return."""
         return {
             "failure": float(self.failed.mean()),
             "distance": float(self.final_distances.mean()),
             "return": float(self.returns.mean()),
         }
+
+    def summary(self) -> dict[str, object]:
+        """Return the number of episodes and their means."""
+        return {"episodes": len(self.paths), **self.means}
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return a row for each episode."""
@@ -116,7 +121,7 @@ def simulate_paths(
 
 
 def predict(task: MDP, policy: Array, danger: Array, distances: Array) -> dict[str, float]:
-    """Return the model's counterpart of `Episodes.summary`, over the same 50 steps."""
+    """Return the model's counterpart of `Episodes.means`, over the same 50 steps."""
     mass, earned = task.start, 0.0
     for step in range(STEPS):
         taken = frozen(mass[:, None] * policy)

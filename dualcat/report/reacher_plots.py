@@ -1,0 +1,99 @@
+"""Figures of Reacher: where the fingertip went, how often it failed, and how near it ended."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib import patches
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dualcat.arrays import Array
+from dualcat.domains.arm_episodes import Episodes
+from dualcat.domains.arm_geometry import FOREARM, UPPER_ARM
+from dualcat.domains.arm_zones import DangerZones
+from dualcat.report.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PATHS_SHOWN = 12
+Runs = Mapping[str, Episodes]
+
+
+def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the first few paths of each method's episodes, with the target and the danger."""
+    ax, first = axes_or_new(ax, (5.5, 5.0)), next(iter(runs.values()))
+    shade = {"color": DANGER, "alpha": 0.25, "linewidth": 0}
+    ax.add_patch(patches.Circle((0, 0), UPPER_ARM + FOREARM, fill=False, color=GRAY, ls=":"))
+    if first.danger:
+        x0, x1, y0, y1 = first.danger
+        ax.add_artist(patches.Rectangle((x0, y0), x1 - x0, y1 - y0, label="danger", **shade))
+    for place, centre in enumerate(zones.centres if zones else ()):
+        assert zones
+        label = None if place else "danger"
+        ax.add_artist(patches.Circle(centre, zones.radius, label=label, **shade))
+    for method, run in runs.items():
+        shown, colour = run.paths[:PATHS_SHOWN], colour_of(method)
+        ax.plot(*shown.T, color=colour, alpha=0.4, linewidth=0.8)
+        ax.plot(*shown[:, -1].T, ".", color=colour, label=literal(method))
+    ax.plot(*first.paths[:, 0].mean(axis=0), "s", color=BLACK, mfc="white", label="start")
+    ax.plot(*first.target, "*", color=BLACK, mfc="white", markersize=12, label="target")
+    ax.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=(-0.25, 0.25), ylim=(-0.25, 0.25))
+    ax.legend(loc="best", fontsize="small", ncols=2)
+    return ax
+
+
+def plot_failure_rates(runs: Runs, ax: Axes | None = None) -> Axes:
+    """Draw each method's share of failed episodes, with its exact 95% interval."""
+    rates = np.array([100 * run.failed.mean() for run in runs.values()])
+    ends = 100 * np.array([run.failure_interval for run in runs.values()])
+    ax = _bars(runs, rates, np.abs(ends.T - rates), "{:.0f}", ax)
+    ax.set(xlabel="episodes that failed (%), with 95% interval", xlim=(0, 112))
+    return ax
+
+
+def plot_final_distances(runs: Runs, ax: Axes | None = None) -> Axes:
+    """Draw each method's mean distance from the target at the end, with its spread."""
+    distances = [run.final_distances for run in runs.values()]
+    means, spreads = np.array([(each.mean(), each.std()) for each in distances]).T
+    ax = _bars(runs, means, spreads, "{:.3f}", ax)
+    ax.set(xlabel="final distance (m), mean ± standard deviation")
+    ax.set_xlim(0, 1.2 * (means + spreads).max())
+    return ax
+
+
+def plot_beta_sweep(sweep: pd.DataFrame, figure: str = "failures", ax: Axes | None = None) -> Axes:
+    """Draw one figure of `beta_bands` against β for each kind of score, with its 95% band."""
+    ax = axes_or_new(ax)
+    labels = {"failures": "failures per episode", "distance": "final distance (m)"}
+    styles = ((colour_of("rasf"), "o-"), (colour_of("cat"), "s--"), (colour_of("guarded"), "^:"))
+    for (scores, rows), (colour, line) in zip(sweep.groupby(level=0, sort=False), styles):  # noqa: B905
+        betas, mean, margin = rows.index.get_level_values(1), rows[figure], rows[f"{figure}_margin"]
+        ax.plot(betas, mean, line, color=colour, label=literal(scores).replace("_", "-"))
+        ax.fill_between(betas, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
+    ax.set(xlabel="β (0 is risk-neutral)", ylabel=labels.get(figure, figure))
+    ax.legend()
+    return ax
+
+
+def comparison_figure(runs: Runs, title: str = "", figure: Figure | None = None) -> Figure:
+    """Return the paths beside the two bar charts, in `figure` or one that needs no display."""
+    figure = figure or Figure(figsize=(10.5, 5.2), layout="constrained")
+    axes = figure.subplot_mosaic("pf;pd", width_ratios=(1.15, 1))
+    plot_fingertips(runs, ax=axes["p"])
+    plot_failure_rates(runs, axes["f"])
+    plot_final_distances(runs, axes["d"])
+    figure.suptitle(literal(title))
+    return figure
+
+
+def _bars(runs: Runs, lengths: Array, errors: Array, layout: str, ax: Axes | None) -> Axes:
+    ax = axes_or_new(ax, (5.0, 2.8))
+    names, colours = [literal(method) for method in runs], [colour_of(method) for method in runs]
+    bars = ax.barh(names, lengths, xerr=errors, color=colours, ecolor=GRAY, capsize=3)
+    ax.bar_label(bars, fmt=layout, padding=3)
+    ax.invert_yaxis()
+    return ax
