@@ -54,7 +54,7 @@ class Episodes(Displayable):
         """Whether the fingertip was in the rectangle at any substep, `(N,)`."""
         if self.danger is None:
             return frozen(np.zeros(len(self.paths), dtype=bool))
-        return frozen(self.danger.contains(self.paths).any(axis=1))
+        return frozen(np.asarray(self.danger.contains(self.paths).any(axis=1)))
 
     @property
     def final_distances(self) -> Array:

@@ -90,7 +90,9 @@ def compare_reacher(
             oracle = plan
         run = runs[method] = arm.simulate(controller, target, danger, episodes, seed)
         measured, predicted = run.means, arm.predict(plan.policy, target, danger)
-        objective = (oracle if plan is oracle else evaluate(oracle.mdp, plan.policy, caution)).objective
+        objective = (
+            oracle if plan is oracle else evaluate(oracle.mdp, plan.policy, caution)
+        ).objective
         low, high = run.failure_interval
         figures[method] = {
             "failure": measured["failure"],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib import patches
@@ -26,7 +26,7 @@ Runs = Mapping[str, Episodes]
 def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | None = None) -> Axes:
     """Draw the first few paths of each method's episodes, with the target and the danger."""
     ax, first = axes_or_new(ax, (5.5, 5.0)), next(iter(runs.values()))
-    shade = {"color": DANGER, "alpha": 0.25, "linewidth": 0}
+    shade: dict[str, Any] = {"color": DANGER, "alpha": 0.25, "linewidth": 0}
     ax.add_patch(patches.Circle((0, 0), UPPER_ARM + FOREARM, fill=False, color=GRAY, ls=":"))
     if first.danger:
         x0, x1, y0, y1 = first.danger
