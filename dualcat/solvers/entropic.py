@@ -103,7 +103,8 @@ def induct(
     largest_reward = largest(back_up.paid)
     error = residual = noise = worst_noise = 0.0
     for step, step_beta in steps_back(mdp, beta, horizon):
-        q = frozen(back_up(values[step + 1], step_beta, None if optimising else chosen[step] > 0))
+        taken = None if optimising else one_hot(chosen[step], mdp.n_actions) > 0
+        q = frozen(back_up(values[step + 1], step_beta, taken))
         size = largest(values[step + 1])
         if followed is None:
             chosen[step] = first_best(q, 4 * EPSILON * size)
@@ -116,6 +117,7 @@ def induct(
         error, noise = regret + rounded + mdp.discount * error, rounded + mdp.discount * noise
         residual, worst_noise = max(residual, error), max(worst_noise, noise)
         tick("utilities", residual)
+    # `frozen` would spell out a stationary policy once for each step.
     kept = frozen(chosen) if chosen.flags.writeable else chosen
     return EntropicSolution(
         mdp, beta, frozen(values[:-1]), error, residual, solver, _followed=kept, _noise=worst_noise
