@@ -1,0 +1,155 @@
+import runpy
+from pathlib import Path
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from reference import occupancy_of, random_mdp, random_policy, seeds
+
+import dualcat as dc
+from dualcat.evaluation.chain import Chain
+
+KINDS = ["none", "barrier", "barriers", "variance", "kl", "own", "walled"]
+KINDS += ["barrier+variance", "barrier+kl", "all"]
+GO_TO = np.tile(np.eye(2), (2, 1, 1))
+
+
+def instance(kind, seed):
+    mdp, rng = random_mdp(seed, outcome_rewards=True), np.random.default_rng(seed)
+    tasks = [mdp.with_rewards(rng.normal(size=mdp.shape)) for _ in range(rng.integers(1, 4))]
+    danger, other = rng.random((2, *mdp.shape)) * (rng.random((2, *mdp.shape)) < 0.6)
+    policy = random_policy(mdp, seed) + 0.1 * mdp.allowed
+    policy *= (rng.random(mdp.shape) < 0.8) | (policy == policy.max(axis=1, keepdims=True))
+    expert = dc.evaluate(mdp, policy / policy.sum(axis=1, keepdims=True)).occupancy
+    delta = np.vdot(expert, danger) * rng.choice([0.5, 1, 2]) + 0.01
+    parts = {
+        "barrier": dc.Barrier(danger, delta),
+        "barriers": dc.Barrier(danger, delta) + dc.Barrier(other, 0.3),
+        "variance": dc.Variance(),
+        "kl": dc.KL(expert),
+        "own": dc.Caution([danger, other], lambda x: cp.sum_squares(x - 0.2)),
+        "walled": dc.Caution([danger], lambda x: cp.inv_pos(delta - x[0]) / 10),
+    }
+    names = {"none": [], "all": ["variance", "kl", "barrier", "own"]}.get(kind, kind.split("+"))
+    caution = sum(rng.choice([0.1, 1, 10]) * parts[name] for name in names) or None
+    return dc.Library.from_tasks(tasks), mdp, caution
+
+
+def check_promises(library, task, caution):
+    try:
+        oracle = dc.solve(task, caution)
+    except dc.InfeasibleError:
+        with pytest.raises(dc.InfeasibleError):
+            dc.guarded_transfer(library, task, caution)
+        return
+    rivals = [*library.policies, dc.gpi(library, task).policy]
+    rivals += [dc.cat(library, task, caution, s).policy for s in ("policy", "state", "action")]
+    floor = max(dc.evaluate(task, policy, caution).objective for policy in rivals)
+    slack = 1e-9 * (1 + abs(oracle.objective))
+    for rounds in (0, 2):
+        result = dc.guarded_transfer(library, task, caution, rounds)
+        objective = dc.evaluate(task, result.policy, caution).objective
+        assert np.isfinite(objective)
+        assert result.objective == pytest.approx(objective, abs=slack)
+        assert result.history[-1] == pytest.approx(objective, abs=slack)
+        assert objective >= max(floor, *result.candidates.values()) - slack
+        assert oracle.objective - objective <= result.gap < np.inf
+        floor = objective
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=12)
+@given(seed=seeds)
+def test_it_is_feasible_above_every_rival_and_within_its_gap(kind, seed):
+    check_promises(*instance(kind, seed))
+
+
+@pytest.mark.parametrize("kind", ["none", "barrier", "barriers"])
+@settings(max_examples=15)
+@given(seed=seeds)
+def test_enough_rounds_reach_the_oracle_and_prove_it(kind, seed):
+    library, task, caution = instance(kind, seed)
+    try:
+        oracle = dc.solve(task, caution)
+    except dc.InfeasibleError:
+        return
+    result = dc.guarded_transfer(library, task, caution, rounds=30)
+    assert result.objective == pytest.approx(oracle.objective, abs=1e-6)
+    assert result.gap < 1e-3
+
+
+def test_cat_breaches_a_barrier_that_its_source_respects_and_guarded_transfer_does_not():
+    source = dc.MDP(GO_TO, [[1, 0], [0, -1]], 0.9, [1, 0])
+    library, task = dc.Library.from_tasks([source]), source.with_rewards([[0, 1], [0, 1]])
+    caution = dc.Barrier([0, 1], 0.5)
+    assert dc.evaluate(task, dc.cat(library, task, caution).policy, caution).caution == np.inf
+
+    result = dc.guarded_transfer(library, task, caution, rounds=0)
+
+    # The return is x/(γ·h), so J = x/0.09 + log(0.5 − x) peaks at x = 0.41.
+    assert occupancy_of(task, result.policy)[1].sum() == pytest.approx(0.41)
+    assert result.objective == pytest.approx(0.41 / 0.09 + np.log(0.09))
+    assert result.shares == pytest.approx({"source 0": 1 - 0.41 / 0.9, "gpi": 0.41 / 0.9})
+    assert result.to_frame()["source"].tolist() == ["source 0", "gpi"]
+    assert not result.fell_back
+
+
+@pytest.mark.parametrize("weight", [1e-18, 1e-12, 1e9])
+def test_an_extreme_weight_does_not_put_it_over_the_barrier(weight):
+    task = dc.MDP(GO_TO, [[0, 1], [0, 1]], 0.9, [1, 0])
+    caution = weight * dc.Barrier([0, 1], 0.5)
+    result = dc.guarded_transfer(dc.Library(task, [[0, 0]]), task, caution)
+    best = max(0.5 - 0.09 * weight, 0)
+    assert np.isfinite(dc.evaluate(task, result.policy, caution).objective)
+    assert result.evaluation.occupancy[1].sum() == pytest.approx(best, abs=1e-5)
+
+
+def test_it_finds_a_feasible_policy_that_no_step_of_gpi_can_see():
+    # Action 0 falls into the pit, state 5, which looks best until the far end is in sight.
+    successors = [[5, 1], [5, 2], [5, 3], [5, 4], [4, 4], [5, 5]]
+    task = dc.MDP(np.eye(6)[successors], np.zeros(6), 0.9, np.eye(6)[0])
+    library, caution = dc.Library(task, [np.zeros(6)]), dc.Barrier([0, 1, 1, 1, 0, 0.5], 0.3)
+    assert dc.cat(library, task, caution).fell_back
+    result = dc.guarded_transfer(library, task, caution, rounds=0)
+    assert result.objective == pytest.approx(np.log(0.3 - 0.1 * (0.9 + 0.81 + 0.729)))
+    assert result.fell_back
+    assert result.rescues == 1
+    with pytest.raises(dc.InfeasibleError, match=r"least time in danger .* 0\.2439"):
+        dc.guarded_transfer(library, task, dc.Barrier(caution.danger, 0.2))
+
+
+@pytest.mark.parametrize("kind", ["none", "barrier", "variance", "kl"])
+def test_the_reported_cost_is_the_number_of_linear_solves(kind, monkeypatch):
+    library, task, caution = instance(kind, 3)
+    library.occupancies  # noqa: B018 (they are kept from task to task)
+    solves = []
+    for name in ("values", "visits"):
+        solve = getattr(Chain, name)
+        monkeypatch.setattr(Chain, name, lambda *a, f=solve: solves.append(1) or f(*a))
+    result = dc.guarded_transfer(library, task, caution, rounds=2)
+    dense_inverses = 2 * len(library) * (kind == "kl")
+    assert result.rescues == 0
+    assert result.evaluations == len(solves) + dense_inverses
+
+
+def test_a_source_may_share_a_candidates_name():
+    task = dc.MDP(GO_TO, [[0, 1], [0, 1]], 0.9, [1, 0])
+    result = dc.guarded_transfer(dc.Library(task, [[0, 0]], names=["gpi"]), task, None)
+    assert result.candidates == pytest.approx({"gpi": 0, "gpi′": 10})
+
+
+@pytest.mark.parametrize("options", [{"rounds": -1}, {"rounds": 1.5}, {"lookahead": 0}])
+def test_bad_counts_are_refused(options):
+    with pytest.raises(dc.ModelError, match=next(iter(options))):
+        dc.guarded_transfer(*instance("barrier", 0), **options)
+
+
+def test_a_slice_of_the_grid_population():
+    script = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "transfer_population.py")
+    tasks = script["population"](3)
+    assert not tasks[["breach", "below", "unproved"]].any(axis=None)
+    table = script["summarise"](tasks).dropna()
+    assert len(table) >= 6
+    assert (table["rounds 3"] <= 0.05 * table["cat"] + 1e-9).all()
+    assert table["rounds 1"].sum() <= 0.1 * table["cat"].sum()
