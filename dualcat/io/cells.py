@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
-NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*(?:[eE][+-]?\d+)?")
+NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,'\s]*(?:[eE][+-]?\d+)?")
 
 
 def inert(value: Any) -> Any:
@@ -86,10 +87,16 @@ def from_cell(cell: str) -> Hashable:
     return label if repr(label) == text and not _stands_bare(label) else text
 
 
+def visible(word: str) -> str:
+    """Return a word without what no reader sees: stray spaces, and how accents are encoded."""
+    spaced = " ".join(unicodedata.normalize("NFC", word).split())
+    return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))
+
+
 def _stands_bare(label: object) -> bool:
     return (
         isinstance(label, str)
-        and label == label.strip() == inert(label) != ""
+        and label == visible(label) == inert(label) != ""
         and not label.startswith(("(", "'", '"'))
         and not NUMERIC.fullmatch(label)
     )

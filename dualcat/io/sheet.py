@@ -7,7 +7,7 @@ import pandas as pd
 
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
-from dualcat.io.cells import NUMERIC
+from dualcat.io.cells import NUMERIC, visible
 from dualcat.io.header import key_of, position_of
 from dualcat.io.numbering import Numbering, numbered, numbered_directly
 from dualcat.io.numerals import MARKS, TRUTHS, evident_mark, read_number
@@ -134,19 +134,22 @@ class Sheet:
         return codes, cells
 
     def _twins(self, spellings: Array, labels: Array) -> tuple[int, int] | None:
-        """Find two labels that are one number spelt in two ways, such as 7 and 07."""
-        numbers: dict[Hashable, int] = {}
-        for code, label in enumerate(labels):
-            if isinstance(label, int | float):
-                first = numbers.setdefault(label, code)
-                if type(labels[first]) is not type(label):
-                    return code, first
-        for code, label in enumerate(labels if numbers else ()):
-            is_bare = isinstance(label, str) and repr(label) != spellings[code].strip()
-            if is_bare and NUMERIC.fullmatch(label):
-                for mark in self.mark or MARKS:
-                    if (number := read_number(label, mark)) in numbers:
-                        return code, numbers[number]
+        """Find two labels that may be one spelt in two ways, such as 7 and 07."""
+        seen: dict[Hashable, int] = {}
+        words = []
+        for code, (spelling, label) in enumerate(zip(spellings, labels, strict=True)):
+            is_word = isinstance(label, str)
+            if is_word and repr(label) == spelling.strip():
+                continue
+            first = seen.setdefault(visible(label) if is_word else label, code)
+            if labels[first] != label or type(labels[first]) is not type(label):
+                return code, first
+            if is_word and NUMERIC.fullmatch(label):
+                words.append(code)
+        for code in words:
+            for mark in self.mark or MARKS:
+                if (number := read_number(labels[code], mark)) is not None and number in seen:
+                    return code, seen[number]
         return None
 
 

@@ -22,6 +22,7 @@ from dualcat.model.signal import Signal
 from dualcat.model.validation import SUM_TOLERANCE
 
 START = "start_probability"
+MISSING = ("na", "n/a", "#n/a", "nan", "<na>", "null", "#ref!", "#value!", "#div/0!")
 ENDINGS = ("terminated", "done", "terminal")
 
 
@@ -159,7 +160,7 @@ def _check_single_model(sheet: Sheet) -> None:
 def _check_absorbing_states(
     sheet: Sheet, states: Labels, origins: Array, successors: Array
 ) -> None:
-    """Refuse a state that seems to lack rows only because of how it was typed."""
+    """Refuse a state that seems to lack rows only because it is mistyped or missing."""
 
     def gist(state: int) -> str:
         return "".join(str(states[state]).casefold().split())
@@ -168,6 +169,13 @@ def _check_absorbing_states(
         return
     has_rows = np.bincount(origins, minlength=len(states)) > 0
     idle = {gist(state): state for state in np.flatnonzero(~has_rows).tolist()}
+    gaps = [idle[word] for word in MISSING if word in idle]
+    if gaps and sum(isinstance(label, str) for label in states) == len(gaps) < len(states):
+        raise sheet.error(
+            np.argmax(successors == gaps[0]),
+            f"next_state is {states[gaps[0]]!r} among numbers; fill it in or, if that is a state, "
+            "give it a row",
+        )
     for state in np.flatnonzero(has_rows).tolist() if idle else ():
         if (twin := idle.get(gist(state))) is not None:
             raise sheet.error(
