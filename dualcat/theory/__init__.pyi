@@ -4,6 +4,10 @@ from .check import check_all as check_all
 from .check import check_theorem1 as check_theorem1
 from .claim import Check as Check
 from .claim import Claim as Claim
+from .families import draw as draw
 from .instance import Instance as Instance
 from .policies import NotApplicable as NotApplicable
 from .reading import Reading as Reading
+from .scenario import Scenario as Scenario
+from .sweeps import Sweep as Sweep
+from .sweeps import sweep as sweep

@@ -81,7 +81,7 @@ class Claim:
         return f"Claim({self.name!r}{f': {self.statement}' if self.statement else ''})"
 
     def _compare(self, instance: Instance) -> Check:
-        gaps, bounds = self._side("gap", instance), self._side("bound", instance)
+        bounds, gaps = self._side("bound", instance), self._side("gap", instance)
         slack = float(self.slack(instance))
         gap, bound, place = self._worst(instance, gaps, bounds, slack)
         if math.isnan(gap) or math.isnan(bound):

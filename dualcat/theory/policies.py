@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -38,6 +39,7 @@ class Policies:
     reading: Reading
     bound_caution: BoundCaution
     _given: Solution | None
+    _optima: dict[Hashable, Solution | None]
     _appraisals: dict[Evaluation, Appraisal]
 
     def __init__(
@@ -59,6 +61,7 @@ class Policies:
             reading=Reading.of(scope=scope, **reading),
             bound_caution=bind(caution, task),
             _given=oracle,
+            _optima={},
             _appraisals={},
         )
         if oracle is not None and not self._is_oracle(oracle):
@@ -153,24 +156,18 @@ class Policies:
         x = self._alone(policy).statistics(self.reading.scope)[:, 0]
         return np.broadcast_to(x, (len(x), *self.task.shape))[:, self.task.allowed]
 
-    @cached_property
+    @property
     def _solution(self) -> Solution:
-        try:
-            if self.reading.scale == "printed" and self.caution:
-                return solve(self.task, self.caution / self.leak)
-            return self._given or solve(self.task, self.caution)
-        except InfeasibleError:
-            raise NotApplicable(f"every policy breaches {self._limit}") from None
+        if self.reading.scale == "printed" and self.caution:
+            return self._optimum("printed", self.task, self.caution / self.leak)
+        return self._given or self._optimum("matched", self.task, self.caution)
 
     @cached_property
     def _appraisal(self) -> Appraisal:
-        library, multiple = self.library, self.reading.source_caution
-        if multiple and self.caution:
-            try:
-                policies = [solve(own, multiple * self.caution).policy for own in self._all_tasks]
-            except InfeasibleError:
-                raise NotApplicable(f"every policy breaches {self._limit}") from None
-            library = Library(self.task, policies)
+        library = self.library
+        if self.reading.source_caution and self.caution:
+            caution, tasks = self.reading.source_caution * self.caution, enumerate(self._all_tasks)
+            library = Library(self.task, [self._optimum(*own, caution).policy for own in tasks])
         return Appraisal(library, self.task, self.caution)
 
     @cached_property
@@ -194,6 +191,17 @@ class Policies:
         if not terms and divergence:
             return "the KL reference's support"
         return "the barrier" if len(terms) == 1 and not divergence else "the caution's domain"
+
+    def _optimum(self, key: Hashable, task: MDP, caution: Caution | None) -> Solution:
+        """Solve once, even if the answer is that no policy is feasible."""
+        if key not in self._optima:
+            try:
+                self._optima[key] = solve(task, caution)
+            except InfeasibleError:
+                self._optima[key] = None
+        if (solution := self._optima[key]) is None:
+            raise NotApplicable(f"every policy breaches {self._limit}")
+        return solution
 
     def _alone(self, policy: Evaluation) -> Appraisal:
         if policy not in self._appraisals:
