@@ -10,11 +10,12 @@ import gymnasium
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_count, as_floats, as_number, frozen
+from dualcat.arrays import Array, as_count, as_floats, as_number, frozen, largest
 from dualcat.display import Displayable
 from dualcat.domains.environment import TabularEnv
 from dualcat.domains.grid import GOAL, GRAY, MOVES, Grid
 from dualcat.errors import ModelError
+from dualcat.kernels.layers import solve_layers
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
@@ -90,6 +91,16 @@ class FourRoom(Displayable):
         if table.shape != (len(FEATURES),) or not np.isfinite(table).all():
             raise ModelError(f"weights must be five finite numbers, for {', '.join(FEATURES)}")
         return self.mdp.with_rewards(self.features @ table)
+
+    def optimal_return(self, weights: Any) -> float:
+        """Return a task's best expected discounted return, within 1e-10 of its largest reward.
+
+        Objects are never put back, so each set of them is solved once, after its supersets.
+        """
+        task, width = self.task(weights), self.grid.mdp.n_states
+        settled = 1e-10 * largest(task.rewards) * task.leak
+        values = solve_layers(task.dynamics.rows, task.rewards, task.discount, width, settled)
+        return float(task.start @ values)
 
     @staticmethod
     def draw_tasks(count: int, seed: int | np.random.Generator = 0) -> Array:

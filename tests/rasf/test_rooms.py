@@ -67,3 +67,11 @@ def test_bad_input():
         FourRoom(SMALL, trap_chance=2)
     with pytest.raises(dc.ModelError, match="five finite numbers"):
         FourRoom(SMALL).task([1, 2, 3])
+
+
+@pytest.mark.parametrize("text", [SMALL, "xSx\n1x2"])
+def test_the_layered_optimum_is_the_solvers(text):
+    rooms = FourRoom(text)
+    for weights in rooms.draw_tasks(6):
+        expected = dc.solve(rooms.task(weights)).expected_return
+        assert rooms.optimal_return(weights) == pytest.approx(expected, abs=1e-8)

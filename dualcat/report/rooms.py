@@ -1,0 +1,170 @@
+"""The Four-Room study: Q-learning, successor features and RaSF on a sequence of random tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy import stats
+from tqdm import tqdm
+
+from dualcat.arrays import Array, as_count, frozen
+from dualcat.display import Displayable
+from dualcat.domains.rooms import EPISODE_STEPS, FEATURES, FourRoom
+from dualcat.errors import ModelError
+from dualcat.report.style import axes_or_new, colour_of, literal
+from dualcat.transfer.learning import Learner, Learning
+
+CONFIDENCE = 0.95
+MEASURES = {
+    "return": "discounted return per episode",
+    "reward": "reward per task",
+    "failures": "failures per task",
+    "goals": "goals reached per task",
+}
+Measure = Literal["return", "reward", "failures", "goals"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RoomsStudy(Displayable):
+    """What each learner earned while it learned, exploration included.
+
+    Attributes:
+        learners: The settings, by name.
+        results: By name and then by measure, a `(seeds, tasks)` table.
+        optimum: Each task's best expected discounted return, `(seeds, tasks)`.
+    """
+
+    learners: Mapping[str, Learner]
+    results: Mapping[str, Mapping[str, Array]]
+    optimum: Array
+
+    def summary(self) -> dict[str, object]:
+        """Return the study's size, and the mean of the tasks' optimal returns."""
+        seeds, tasks = self.optimum.shape
+        return {"seeds": seeds, "tasks": tasks, "optimal_return": float(self.optimum.mean())}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each measure's mean over tasks and seeds, and half its 95% interval over seeds."""
+        records = {
+            name: {
+                column: figure
+                for measure, table in measures.items()
+                for column, figure in zip(
+                    (measure, f"{measure} ±"), _interval(table.mean(axis=1)), strict=True
+                )
+            }
+            for name, measures in self.results.items()
+        }
+        return pd.DataFrame.from_dict(records, orient="index").rename_axis("learner")[:rows]
+
+
+def study_rooms(
+    rooms: FourRoom | None = None,
+    learners: Mapping[str, Learner] | None = None,
+    *,
+    seeds: int = 10,
+    tasks: int = 128,
+    steps: int = 20_000,
+) -> RoomsStudy:
+    """Run each learner on the same random tasks, which each seed draws afresh.
+
+    Args:
+        rooms: The domain; by default `FourRoom()`.
+        learners: By name; by default `usual_learners()`.
+        seeds: The number of independent runs, at least 2.
+        tasks: The number of tasks in a run.
+        steps: The number of steps in each task.
+    """
+    count, rooms = as_count(seeds, "seeds", 2), rooms or FourRoom()
+    learners = usual_learners() if learners is None else learners
+    if not isinstance(learners, Mapping) or {type(each) for each in learners.values()} != {Learner}:
+        raise ModelError('learners must name each Learner, as in {"RaSF": Learner(beta=-2)}')
+    runs: dict[str, list[Array]] = {name: [] for name in learners}
+    optimum = []
+    for seed in tqdm(range(count), "seeds", leave=False, disable=None):
+        # The tasks take a stream of their own, apart from the learners' exploration.
+        weights = rooms.draw_tasks(tasks, np.random.default_rng([seed, 2]))
+        for name, learner in learners.items():
+            run = learner.on_model(
+                rooms.mdp, rooms.features, weights, steps, episode_steps=EPISODE_STEPS, seed=seed
+            )
+            runs[name].append(_measures(run))
+        optimum.append([rooms.optimal_return(each) for each in weights])
+    results = {
+        name: dict(zip(MEASURES, map(frozen, np.stack(tables, axis=1)), strict=True))
+        for name, tables in runs.items()
+    }
+    return RoomsStudy(dict(learners), results, frozen(np.array(optimum)))
+
+
+def usual_learners(betas: Iterable[float] = (-2.0,)) -> dict[str, Learner]:
+    """Return Q-learning, risk-neutral SF Q-learning, and RaSF at each β."""
+    cautious = {f"RaSF, β = {beta:g}": Learner(beta) for beta in betas}
+    return {"Q-learning": Learner(transfer=False), "SF": Learner(), **cautious}
+
+
+def plot_learning(
+    study: RoomsStudy,
+    measure: Measure = "return",
+    names: Iterable[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot a measure's mean over the tasks so far, with 95% bands over the seeds.
+
+    The return is drawn under the exact optimum. `names` picks some of the learners.
+    """
+    curves = {name: _table(study, name, measure) for name in names or study.learners}
+    ax, counts = axes_or_new(ax), np.arange(1, study.optimum.shape[1] + 1)
+    colours = [colour_of(_method(study.learners[name])) for name in curves]
+    if measure == "return":
+        curves["exact optimum"] = study.optimum
+        colours.append(colour_of("oracle"))
+    for place, (name, table) in enumerate(curves.items()):
+        mean, half = _interval(table.cumsum(axis=1) / counts)
+        dashes = ("-", "--", ":", "-.")[colours[:place].count(colours[place]) % 4]
+        ax.plot(counts, mean, dashes, color=colours[place], label=literal(name))
+        ax.fill_between(counts, mean - half, mean + half, color=colours[place], alpha=0.2, lw=0)
+    ax.set(xlabel="tasks so far", ylabel=f"{MEASURES[measure]}, mean so far")
+    ax.margins(x=0)
+    ax.legend(frameon=False)
+    return ax
+
+
+def plot_tradeoff(study: RoomsStudy, ax: Axes | None = None) -> Axes:
+    """Plot each learner's return against its failures, with 95% intervals: a sweep of β."""
+    ax, table = axes_or_new(ax), study.to_frame()
+    for name, learner in study.learners.items():
+        x, y, wide, high = table.loc[name, ["failures", "return", "failures ±", "return ±"]]
+        ax.errorbar(x, y, high, wide, "o", color=colour_of(_method(learner)))
+        label = f"β = {learner.beta:g}" if _method(learner) == "rasf" else literal(name)
+        ax.annotate(label, (x, y), (4, 5), textcoords="offset points", fontsize="small")
+    ax.set(xlabel=MEASURES["failures"], ylabel=MEASURES["return"])
+    ax.margins(0.15)
+    return ax
+
+
+def _measures(run: Learning) -> Array:
+    totals = dict(zip(FEATURES, run.feature_totals.T, strict=True))
+    return np.array([run.returns, run.rewards, totals["failure"], totals["goal"]])
+
+
+def _table(study: RoomsStudy, name: str, measure: str) -> Array:
+    for given, known in ((name, study.learners), (measure, MEASURES)):
+        if given not in known:
+            raise ModelError(f"{given!r} is not one of {', '.join(map(repr, known))}")
+    return study.results[name][measure]
+
+
+def _method(learner: Learner) -> str:
+    return "q_learning" if not learner.transfer else "rasf" if learner.beta else "gpi"
+
+
+def _interval(samples: Array) -> tuple[Array, Array]:
+    """Return the mean along the first axis, and half the width of its Student interval."""
+    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(samples) - 1)
+    return samples.mean(axis=0), quantile * stats.sem(samples)
