@@ -1,0 +1,57 @@
+"""Measure transfer methods against the oracle on a problem, and check the bounds."""
+
+import argparse
+import io
+import sys
+from pathlib import Path
+from typing import Any
+
+from dualcat.errors import ModelError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments."""
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument(
+        "problem", nargs="?", metavar="PROBLEM", help="a TOML file, or a shipped problem's name"
+    )
+    what.add_argument("--list", action="store_true", help="list the shipped problems")
+    parser.add_argument("--out", metavar="DIR", type=Path, help="write CSV, LaTeX and figures here")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the report")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Print the report, and write its files."""
+    from dualcat.io.problem_keys import find_problem, read_document, shipped_problems
+    from dualcat.io.writing import strict_json
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows may have an encoding without the letters of a label or a formula.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if options.list:
+        shipped = shipped_problems()
+        for name, path in shipped.items():
+            print(name.ljust(max(map(len, shipped)) + 1), read_document(path).get("title", ""))
+        print(f"\nTo write your own, copy one from {path.parent}")
+        return 0
+    path = find_problem(options.problem)
+    document = read_document(path)
+    if options.out and any(place.is_file() for place in (options.out, *options.out.parents)):
+        raise ModelError(f"--out needs a directory, but {options.out} is or lies in a file")
+    report = _report(document, path)
+    print(strict_json(report.document()) if options.json else report.text(), flush=True)
+    if options.out:
+        report.write(options.out)
+        print(f"Wrote tables and figures to {options.out}", file=sys.stderr)
+    return 0
+
+
+def _report(document: dict[str, Any], path: Path) -> Any:
+    if "reacher" in document:
+        from dualcat.report.reacher import run_study
+
+        return run_study(document)
+    from dualcat.io.problem import read_problem
+    from dualcat.report.problem_report import compare_problem
+
+    return compare_problem(read_problem(document, path))

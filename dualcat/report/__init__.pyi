@@ -1,0 +1,9 @@
+from .comparison import Comparison as Comparison
+from .comparison_plots import plot_bounds as plot_bounds
+from .comparison_plots import plot_methods as plot_methods
+from .comparison_plots import plot_policies as plot_policies
+from .policy_plots import plot_policy as plot_policy
+from .problem_report import ProblemReport as ProblemReport
+from .problem_report import compare_problem as compare_problem
+from .problem_report import load_problem as load_problem
+from .tables import latex_table as latex_table

@@ -1,0 +1,148 @@
+"""The result of a comparison."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dualcat.arrays import Array
+from dualcat.cautions.caution import Caution
+from dualcat.display import Displayable
+from dualcat.evaluation.evaluate import Evaluation
+from dualcat.report.tables import formatted, latex_table, paragraphs, text_table
+from dualcat.solvers.solution import Solution
+from dualcat.theory.check import Checks
+from dualcat.theory.claim import HOLDS, NOT_APPLICABLE, VIOLATED, Check
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METHODS = ("oracle", "gpi", "cat", "cat_state", "cat_action", "baseline", "rasf", "guarded")
+COLUMNS = (
+    "objective",
+    "expected_return",
+    "caution",
+    "gap",
+    "time_in_danger",
+    "failure",
+    "goal",
+    "seconds",
+    "evaluations",
+    "breach",
+    "fell_back",
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Displayable):
+    """Sources and transfer methods beside the oracle, in one task. `print` it for the report.
+
+    Attributes:
+        table: A row for the oracle, each source and each method. `gap` is the oracle's objective
+            less the row's; `time_in_danger` is ⟨d, danger⟩; `failure` and `goal` are chances within
+            the horizon; `seconds` and `evaluations` are what the task cost the method; `breach`
+            marks an infinite caution. What does not apply is NaN.
+        checks: Each bound's check, by name.
+        oracle: The certified optimum.
+        evaluations: By row, the policy with its values and occupancy.
+        breaches: By row, why its caution is infinite.
+        sources: The names of the sources' rows.
+    """
+
+    table: pd.DataFrame
+    checks: Checks
+    oracle: Solution
+    evaluations: Mapping[str, Evaluation]
+    breaches: Mapping[str, str]
+    sources: tuple[str, ...]
+    caution: Caution | None
+    danger: Array | None
+    goal: Array | None
+    horizon: int
+
+    @property
+    def bounds(self) -> pd.DataFrame:
+        """A row for each claim checked: its verdict, its two sides and the reason."""
+        return self.checks.to_frame()
+
+    def summary(self) -> dict[str, object]:
+        """Return the oracle's objective, the number of breaches and Theorem 1's verdict."""
+        return {
+            "oracle": self.oracle.objective,
+            "breaches": len(self.breaches),
+            "theorem1": self.checks["theorem1"].verdict,
+        }
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return a copy of `table`."""
+        return self.table.iloc[:rows].copy()
+
+    def text(self) -> str:
+        """Return the table and the findings as plain text."""
+        return f"{self.table_text()}\n\n{paragraphs([*self.findings(), self.legend()])}"
+
+    def table_text(self) -> str:
+        """Return the table as plain text, with the sources set apart."""
+        return text_table(formatted(self.table), breaks=(1, 1 + len(self.sources)))
+
+    def latex(self) -> str:
+        """Return the table as a LaTeX `tabular`, which needs the package booktabs."""
+        return latex_table(formatted(self.table), breaks=(1, 1 + len(self.sources)))
+
+    def document(self) -> dict[str, Any]:
+        """Return the figures as plain dictionaries, as `dualcat compare --json` prints them."""
+        theorem, oracle = self.checks["theorem1"], self.oracle
+        fields = ("gap", "bound", "verdict", "reason", "L", "K", "constants")
+        return {
+            "caution": repr(self.caution) if self.caution else None,
+            "horizon": self.horizon,
+            "sources": list(self.sources),
+            "methods": self.table.to_dict("index"),
+            "certificate": {"gap": oracle.gap, "residual": oracle.residual},
+            "theorem1": {field: getattr(theorem, field) for field in fields},
+            "bounds": self.bounds.to_dict("index"),
+        }
+
+    def findings(self) -> list[str]:
+        """Return a sentence for each breach and fallback, and for what the bounds say."""
+        found = [f"BREACH by {name}: {why}." for name, why in self.breaches.items()]
+        if fallen := list(self.table.index[self.table["fell_back"]]):
+            found.append(f"Fell back on the least danger in some states: {', '.join(fallen)}.")
+        others = [check for name, check in self.checks.items() if name != "theorem1"]
+        found.append(_theorem1(self.checks["theorem1"]))
+        found += [f"{c.name} is VIOLATED: {c.reason}." for c in others if c.verdict == VIOLATED]
+        verdicts = [check.verdict for check in others]
+        counts = [f"{verdicts.count(v)} {v}" for v in (VIOLATED, NOT_APPLICABLE) if v in verdicts]
+        return [*found, f"Other bounds: {', '.join([f'{verdicts.count(HOLDS)} hold', *counts])}."]
+
+    def legend(self) -> str:
+        """Return what the columns mean."""
+        sets = [name for name in ("failure", "goal") if self.table[name].notna().any()]
+        parts = ["Objective: return less caution.", "Gap: to the oracle's objective."]
+        if self.danger is not None:
+            parts.append("In danger: discounted share of time.")
+        if sets:
+            parts.append(f"{', '.join(sets).capitalize()}: chance within {self.horizon} steps.")
+        return " ".join([*parts, "Time: to answer this task, given the library."])
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<p>{html.escape(line)}</p>" for line in self.findings())
+        table = formatted(self.table).to_html(index_names=False)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>'
+
+
+def _theorem1(check: Check) -> str:
+    if check.verdict == NOT_APPLICABLE:
+        return f"Theorem 1 is not applicable: {check.reason}."
+    options = check.instance.reading.options
+    reading = ", ".join(f"{name} = {value}" for name, value in options.items())
+    verdict = "holds" if check.verdict == HOLDS else "is VIOLATED"
+    return (
+        f"Theorem 1 {verdict}{f' with {reading}' if reading else ''}: {check.reason} "
+        f"(gap/bound {check.ratio:.2g}; {check.constants} L = {check.L:.3g}, K = {check.K:.3g})."
+    )

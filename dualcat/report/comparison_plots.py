@@ -1,0 +1,128 @@
+"""The figures of a comparison."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
+from matplotlib.ticker import PercentFormatter
+
+from dualcat.domains.layout import Layout
+from dualcat.io.problem_keys import check_choice
+from dualcat.report.comparison import Comparison
+from dualcat.report.policy_plots import add_colour_bar, plot_policy
+from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new, colour_of, literal
+from dualcat.report.tables import percentage
+from dualcat.theory.claim import NOT_APPLICABLE, VIOLATED
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PANELS_ACROSS = 4
+AXIS_LABELS = {
+    "objective": "objective (return less caution)",
+    "expected_return": "expected return",
+    "caution": "caution (units of return)",
+    "gap": "gap to the oracle (units of return)",
+    "time_in_danger": "time in danger (discounted share)",
+    "failure": "chance of failure",
+    "goal": "chance of reaching the goal",
+    "seconds": "time to answer the task (s)",
+}
+
+
+def plot_policies(
+    comparison: Comparison,
+    methods: Iterable[str] | None = None,
+    *,
+    layout: Layout | None = None,
+    figure: FigureBase | None = None,
+) -> list[Axes]:
+    """Draw each row's policy over its occupancy, or only those of `methods`, a panel for each."""
+    rows = comparison.evaluations
+    names = [check_choice(name, rows, "row") for name in methods or rows]
+    layout = layout or Layout.of(comparison.oracle.mdp)
+    panels = policy_panels(len(names), layout, figure)
+    for name, ax in zip(names, panels, strict=True):
+        plot_policy(rows[name], comparison.danger, comparison.goal, layout=layout, ax=ax)
+        row, is_breach = comparison.table.loc[name], name in comparison.breaches
+        figures = ["BREACH" if is_breach else f"gap {row['gap']:.3g}" * (name != "oracle")]
+        if row["gap"] < 1e-6 * abs(comparison.oracle.objective):
+            figures = ["optimal"]
+        if comparison.danger is not None:
+            figures.append(f"fails {percentage(row['failure'])}")
+        colour = DANGER if is_breach else BLACK
+        ax.set_title(f"{literal(name)}\n{', '.join(figures)}", size=10, color=colour)
+        if layout:
+            ax.label_outer()
+    add_colour_bar(panels)
+    return panels
+
+
+def policy_panels(
+    count: int, layout: Layout | None, figure: FigureBase | None, across: int = PANELS_ACROSS
+) -> list[Axes]:
+    """Return `count` axes in rows; a figure of its own is sized to fit them."""
+    across = min(count, across)
+    down = math.ceil(count / across)
+    aspect = float(np.clip(np.divide(*layout.states.shape), 0.3, 2)) if layout else 1.1
+    if figure is None:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(layout="constrained")
+    if figure is figure.figure:
+        figure.figure.set_size_inches(2.4 * across + 1.2, down * (2.25 * aspect + 0.55) + 0.5)
+    return [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = None) -> Axes:
+    """Draw one column of a comparison's table as a bar for each row; a breach has no bar."""
+    label = AXIS_LABELS[check_choice(column, AXIS_LABELS, "column")]
+    ax, values = axes_or_new(ax), table[column].to_numpy(float)
+    colours = [colour_of(name) for name in table.index]
+    bars = ax.barh(range(len(table)), np.where(np.isfinite(values), values, 0.0), color=colours)
+    is_chance = column in ("failure", "goal")
+    # Three digits of the largest bar, so that a solver's last digits do not show.
+    step = 10.0 ** (math.floor(math.log10(np.abs(bars.datavalues).max() or 1)) - 2)
+    texts = [percentage(v) if is_chance else f"{np.round(v / step) * step:z.3g}" for v in values]
+    texts = np.where(np.isinf(values), "breach", np.where(np.isnan(values), "", texts)).tolist()
+    for text in ax.bar_label(bars, texts, padding=3, size=8):
+        text.set_color(DANGER if text.get_text() == "breach" else BLACK)
+    if is_chance:
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.set(xlim=(0, 1.2), xticks=[0, 0.5, 1])
+    ax.margins(x=0.2)
+    ax.set_xlabel(label)
+    return _named_rows(ax, list(table.index))
+
+
+def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """Draw each claim's gap beside its bound."""
+    ax, bounds = axes_or_new(ax, (6.4, 4.2)), comparison.bounds
+    applies = (bounds["verdict"] != NOT_APPLICABLE).to_numpy()
+    sides = bounds[["gap", "bound"]].to_numpy(float)
+    shown = np.where(applies[:, None] & np.isfinite(sides), sides, np.nan)
+    places, is_violated = np.arange(len(bounds)), (bounds["verdict"] == VIOLATED).to_numpy()
+    ax.hlines(places, *shown.T, colors=list(np.where(is_violated, DANGER, GRAY)), zorder=1)
+    ax.scatter(shown[:, 0], places, color=BLUE, label="gap", clip_on=False)
+    ax.scatter(shown[:, 1], places, 130, BLACK, marker="|", label="bound", clip_on=False)
+    largest = np.abs(np.nan_to_num(shown)).max() or 1.0
+    ax.set_xscale("symlog", linthresh=10.0 ** (math.floor(math.log10(largest)) - 3), linscale=0.5)
+    ax.set_xlabel("units of return (logarithmic away from 0)")
+    for place, verdict in enumerate(bounds["verdict"]):
+        colour = {VIOLATED: DANGER, NOT_APPLICABLE: GRAY}.get(verdict, BLACK)
+        beside = ax.get_yaxis_transform()
+        ax.text(1.03, place, verdict, transform=beside, va="center", size=9, color=colour)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    return _named_rows(ax, list(bounds.index))
+
+
+def _named_rows(ax: Axes, names: Sequence[str]) -> Axes:
+    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

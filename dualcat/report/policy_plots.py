@@ -1,0 +1,126 @@
+"""A picture of one policy: where it spends its time, and what it does there."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.ticker import MaxNLocator
+
+from dualcat.arrays import Array
+from dualcat.domains.grid import MOVES
+from dualcat.domains.layout import Layout
+from dualcat.evaluation.evaluate import Evaluation
+from dualcat.model.endings import ended_states
+from dualcat.model.tables import as_weights
+from dualcat.report.routes import by_state
+from dualcat.report.style import BLACK, DANGER, GREEN, SKY, axes_or_new, literal
+
+SHADES = LinearSegmentedColormap.from_list("occupancy", ["white", SKY, "#2B7FB8"]).with_extremes(
+    bad="#444444"
+)
+DECADES = 3
+MAX_ARROW_CELLS = 2500
+MAX_LISTED_STATES = 25
+
+
+def plot_policy(
+    evaluation: Evaluation,
+    danger: Any = None,
+    goal: Any = None,
+    *,
+    layout: Layout | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a policy over its occupancy.
+
+    On a grid an action is an arrow, as long as it is likely; danger has a red outline and goals a
+    green one. Any other model is a table of the most occupied states and their actions.
+
+    Args:
+        evaluation: A solution, or the result of `evaluate`.
+        danger: A mask or weights, `(S,)` or `(S, A)`.
+        goal: The same.
+        layout: Where the states lie, unless the model is a gridworld.
+        ax: Where to draw; new axes get a colour bar.
+    """
+    mdp, axes = evaluation.mdp, axes_or_new(ax, (5.0, 3.8))
+    sets = {
+        colour: None if weights is None else as_weights(weights, name)
+        for colour, name, weights in ((DANGER, "danger", danger), (GREEN, "goal", goal))
+    }
+    if layout := layout or Layout.of(mdp):
+        _draw_grid(evaluation, sets, layout, axes)
+    else:
+        _draw_pairs(evaluation, sets, axes)
+    if ax is None:
+        add_colour_bar([axes])
+    return axes
+
+
+def add_colour_bar(panels: list[Axes]) -> None:
+    """Explain the shading of these panels, which all use one scale."""
+    bar = panels[0].figure.colorbar(panels[0].images[0], ax=panels, shrink=0.7, extend="min")
+    bar.set_label("occupancy (discounted share of time)")
+
+
+def _shade(occupancy: Array, ax: Axes, **options: Any) -> None:
+    floor = 10.0**-DECADES * min(1.0, 100 / max(occupancy.shape) ** 1.5)
+    ax.imshow(np.maximum(occupancy, floor), cmap=SHADES, norm=LogNorm(floor, 1), **options)
+
+
+def _draw_grid(found: Evaluation, sets: dict[str, Any], layout: Layout, ax: Axes) -> None:
+    mdp, time = found.mdp, found.occupancy.sum(axis=1)
+    _shade(layout.image(time), ax)
+    for colour, weights in sets.items():
+        _outline(layout.image(by_state(weights, mdp.n_states)) == 1, colour, ax)
+    if layout.states.size <= MAX_ARROW_CELLS:
+        rows, columns = np.nonzero(layout.image(~ended_states(mdp)) == 1)
+        states = layout.states[rows, columns]
+        cells, actions = np.nonzero(found.policy[states] > 0.05)
+        steps = np.array([MOVES[move] for move in layout.moves])[actions]
+        chances = found.policy[states[cells], actions, None]
+        down, right = (0.62 * np.sqrt(chances) * steps).T
+        is_visited = time[states[cells]] > 0.05 * time[states].max(initial=0)
+        inks = np.where(is_visited[:, None], [0, 0, 0, 1], [0, 0, 0, 0.22])
+        arrows = (columns[cells], rows[cells], right, down)
+        sizes = {"width": 0.07, "headwidth": 4, "headlength": 4, "headaxislength": 3.5}
+        in_cells: dict[str, Any] = dict.fromkeys(("units", "angles", "scale_units"), "xy")
+        ax.quiver(*arrows, color=inks, pivot="middle", scale=1, **sizes, **in_cells)
+    if np.count_nonzero(mdp.start) < layout.states.size / 4:
+        _outline(layout.image(mdp.start) > 0, BLACK, ax)
+    ax.set(xlabel="column", ylabel="row")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+
+
+def _draw_pairs(found: Evaluation, sets: dict[str, Any], ax: Axes) -> None:
+    mdp = found.mdp
+    states, actions = (
+        np.sort(np.argsort(-found.occupancy.sum(axis=1 - axis), kind="stable")[:MAX_LISTED_STATES])
+        for axis in (0, 1)
+    )
+    shown = np.ix_(states, actions)
+    _shade(np.where(mdp.allowed[shown], found.occupancy[shown], np.nan), ax, aspect="auto")
+    for colour, weights in sets.items():
+        if weights is not None:
+            marked = (weights.reshape(mdp.n_states, -1) > 0) & mdp.allowed
+            _outline(marked[shown], colour, ax)
+    rows, columns = np.nonzero(found.policy[shown])
+    ax.scatter(columns, rows, 30 * found.policy[shown][rows, columns], BLACK)
+    ax.set_yticks(range(len(states)), [literal(mdp.states[state]) for state in states])
+    names = [literal(mdp.actions[action]) for action in actions]
+    ax.set_xticks(range(len(actions)), names, rotation=90 * (len("".join(names)) > 20))
+    is_cut = len(states) < mdp.n_states
+    ax.set(xlabel="action (dot: chosen)", ylabel="state" + " (the most occupied)" * is_cut)
+
+
+def _outline(mask: Array, colour: str, ax: Axes) -> None:
+    padded, edges = np.pad(mask, 1), []
+    for axis, along in ((0, (1, 0)), (1, (0, 1))):
+        corners = np.argwhere(np.diff(padded, axis=axis))[:, ::-1] - 0.5 - np.array(along)
+        edges.append(np.stack([corners, corners + along], axis=1))
+    lines = LineCollection(list(np.concatenate(edges)), colors=colour, linewidths=2, zorder=3)
+    lines.set(capstyle="projecting", clip_on=False)
+    ax.add_collection(lines, autolim=False)

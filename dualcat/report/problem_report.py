@@ -1,0 +1,191 @@
+"""A problem file's comparisons, as text, JSON and files."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tqdm import tqdm
+
+from dualcat.display import Displayable
+from dualcat.errors import InfeasibleError
+from dualcat.io.problem import TransferProblem, load_problem
+from dualcat.io.problem_keys import located
+from dualcat.io.writing import strict_json, whole_file
+from dualcat.progress import QUIET_SECONDS
+from dualcat.report import routes
+from dualcat.report.compare import compare
+from dualcat.report.comparison import Comparison
+from dualcat.report.tables import (
+    formatted,
+    latex_table,
+    one_line,
+    paragraphs,
+    text_table,
+)
+from dualcat.theory.reading import Reading
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+DRAWN = ("oracle", "gpi", "cat", "rasf", "guarded")
+DOTS_PER_INCH = 150
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProblemReport(Displayable):
+    """The comparisons of a problem's test tasks. `print` it for the report.
+
+    Attributes:
+        problem: The problem.
+        comparisons: By the test's name.
+    """
+
+    problem: TransferProblem
+    comparisons: Mapping[str, Comparison]
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """Each row's mean over the tests; `breach` and `fell_back` are counts."""
+        rows = self.to_frame().groupby("method", sort=False)
+        return rows.mean().assign(**rows[["breach", "fell_back"]].sum())
+
+    @property
+    def bounds(self) -> pd.DataFrame:
+        """A row for each test and claim."""
+        return self._stacked("bounds")
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return a row for each test and method."""
+        return self._stacked("table").iloc[:rows]
+
+    def summary(self) -> dict[str, object]:
+        """Return the problem's name and sizes."""
+        return self.problem.summary()
+
+    def text(self) -> str:
+        """Return the report that `dualcat compare` prints."""
+        problem, mdp = self.problem, self.problem.tests[0].mdp
+        sizes = f"{mdp.n_states:,} states, {mdp.n_actions:,} actions, discount {mdp.discount:g}"
+        blocks = [paragraphs([": ".join(filter(None, (problem.name, problem.title))), sizes])]
+        legends = [max((c.legend() for c in self.comparisons.values()), key=len)]
+        for name, found in self.comparisons.items():
+            blocks += [_heading(f"{name}, under {found.caution or 'no caution'}")]
+            blocks += [found.table_text()]
+            drawn = [method for method in DRAWN if method in found.evaluations]
+            if problem.layout and (drawing := routes.routes_text(found, problem.layout, drawn)):
+                blocks.append(drawing)
+                legends[1:] = [routes.LEGEND]
+            blocks.append(paragraphs(found.findings()))
+        if (count := len(self.comparisons)) > 1:
+            verdicts = Counter(c.checks["theorem1"].verdict for c in self.comparisons.values())
+            blocks += [
+                _heading(f"Mean of the {count} tests"),
+                text_table(formatted(self.means), self._breaks),
+                f"Theorem 1: {', '.join(f'{v} in {n}' for v, n in verdicts.items())}.",
+            ]
+        return "\n\n".join([*blocks, paragraphs(legends)])
+
+    def document(self) -> dict[str, Any]:
+        """Return what `dualcat compare --json` prints."""
+        tasks = [{"name": name, **found.document()} for name, found in self.comparisons.items()]
+        return {"problem": self.problem.name, "title": self.problem.title, "tasks": tasks}
+
+    def latex(self) -> str:
+        """Return a booktabs `tabular` for each test and, if there are several, for their mean."""
+        tables = [(name, found.latex()) for name, found in self.comparisons.items()]
+        if len(tables) > 1:
+            tables.append(("Mean of the tests", latex_table(formatted(self.means), self._breaks)))
+        return "\n".join(f"% {one_line(name)}\n{table}" for name, table in tables)
+
+    def write(self, directory: str | os.PathLike[str]) -> list[Path]:
+        """Write the tables and figures into `directory`, and return their paths."""
+        from dualcat.io.cells import write_csv
+
+        paths: list[Path] = []
+
+        def path_of(name: str) -> Path:
+            paths.append(Path(directory, name))
+            return paths[-1]
+
+        write_csv(path_of("comparison.csv"), self.to_frame().reset_index())
+        write_csv(path_of("bounds.csv"), self.bounds.reset_index())
+        for name, text in (
+            ("comparison.tex", self.latex()),
+            ("comparison.json", strict_json(self.document()) + "\n"),
+            ("comparison.txt", self.text() + "\n"),
+        ):
+            with whole_file(path_of(name)) as draft:
+                draft.write_text(text, encoding="utf-8")
+        for name, figure in self._figures():
+            with whole_file(path_of(f"{name}.png")) as draft:
+                figure.savefig(draft, dpi=DOTS_PER_INCH)
+        return paths
+
+    def __str__(self) -> str:
+        return self.text()
+
+    @property
+    def _breaks(self) -> tuple[int, int]:
+        return 1, 1 + len(self.problem.library)
+
+    def _stacked(self, table: str) -> pd.DataFrame:
+        import pandas as pd
+
+        frames = {name: getattr(found, table) for name, found in self.comparisons.items()}
+        return pd.concat(frames, names=["test"])
+
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
+        from matplotlib.figure import Figure
+
+        from dualcat.report.comparison_plots import plot_bounds, plot_methods, plot_policies
+
+        means = self.means
+        columns = [name for name in ("gap", "failure", "goal") if means[name].notna().any()]
+        figure = Figure((1.5 + 3 * len(columns), 1 + 0.28 * len(means)), layout="constrained")
+        for place, column in enumerate(columns, 1):
+            plot_methods(means, column, ax=figure.add_subplot(1, len(columns), place)).label_outer()
+        yield "methods", figure
+        for number, found in enumerate(self.comparisons.values(), 1):
+            # A test's name may be no name for a file.
+            suffix = f"-{number}" * (len(self.comparisons) > 1)
+            figure = Figure(layout="constrained")
+            methods = [name for name in found.evaluations if name not in found.sources]
+            plot_policies(found, methods, layout=self.problem.layout, figure=figure)
+            yield f"policies{suffix}", figure
+            figure = Figure((6.4, 1.2 + 0.28 * len(found.checks)), layout="constrained")
+            plot_bounds(found, ax=figure.add_subplot())
+            yield f"bounds{suffix}", figure
+
+
+def compare_problem(problem: TransferProblem | str | os.PathLike[str]) -> ProblemReport:
+    """Run `compare` on each test of a problem, a problem file or a shipped problem's name."""
+    if not isinstance(problem, TransferProblem):
+        problem = load_problem(problem)
+    with located("[check]"):
+        Reading.of(**problem.reading)
+    comparisons = {}
+    for test in tqdm(problem.tests, "tests", leave=False, delay=QUIET_SECONDS, disable=None):
+        try:
+            comparisons[test.name] = compare(
+                problem.library,
+                test.mdp,
+                test.caution,
+                test.danger,
+                test.goal,
+                reading=problem.reading,
+                **problem.options,
+            )
+        except InfeasibleError as error:
+            message = f"test {test.name!r}: {error}"
+            raise InfeasibleError(message, error.conflict, error.loosening) from None
+    return ProblemReport(problem, comparisons)
+
+
+def _heading(text: str) -> str:
+    return f"== {one_line(text)} =="
