@@ -9,7 +9,7 @@ import numpy as np
 from dualcat.arrays import Array, as_number
 from dualcat.errors import ModelError
 from dualcat.io.problem_keys import Table, as_list
-from dualcat.model.endings import absorbing_states, ended_states
+from dualcat.model.endings import ended_states
 from dualcat.model.labels import TERMINAL, Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy
@@ -45,15 +45,13 @@ class Labelled:
         return mask
 
     def entry_rewards(self, rewards: Table) -> Array:
-        """Return a reward for each outcome; a state that ends the episode pays only once."""
+        """Return `(S,)` rewards from a table by label, unless one of them can never be paid."""
         paid = np.zeros(self.mdp.n_states)
         for label, reward in rewards.items():
             if not self._entered[state := self._state[label]]:
                 raise self._never_entered(state)
             paid[state] += as_number(reward, f"the reward of {label!r}")
-        dynamics = self.mdp.dynamics
-        is_over = absorbing_states(self.mdp)[dynamics.pairs // dynamics.n_actions]
-        return np.where(is_over, 0.0, paid[dynamics.successors])
+        return paid
 
     def policy(self, given: Any) -> Array:
         """Return `(S, A)` probabilities from one action, one for each state, or probabilities."""

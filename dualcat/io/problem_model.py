@@ -17,6 +17,7 @@ from dualcat.errors import ModelError
 from dualcat.io.problem_keys import Table, as_list, at_most_one, check_keys, located, typed
 from dualcat.io.problem_labels import Labelled
 from dualcat.model.dynamics import Dynamics
+from dualcat.model.endings import absorbing_states
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal, as_features
 from dualcat.model.tables import as_weights, on_pairs
@@ -30,7 +31,7 @@ KEYS_BY_KIND = {
     "transitions": ("rewards", "allowed", "states", "actions"),
 }
 COMMON_KEYS = ("discount", "start", "danger", "goal", "features", "layout")
-REWARD_KEYS = ("grid", "cells", "column", "rewards", "on_entry")
+REWARD_KEYS = ("grid", "cells", "column", "rewards", "on_entry", "per_step")
 SET_KEYS = ("states", "pairs", "weights", "column")
 
 
@@ -74,10 +75,8 @@ class FileModel:
             task = task.with_rewards(self._weighted_columns(table["column"]))
         if "rewards" in table:
             task = task.with_rewards(_rewards(table["rewards"], task.n_states))
-        if entered := typed(table, "on_entry", dict):
-            with located("on_entry"):
-                extra = self.labelled.entry_rewards(entered)
-            paid = task.reward_signal.on_outcomes(task.dynamics) + extra
+        if "on_entry" in table or "per_step" in table:
+            paid = task.reward_signal.on_outcomes(task.dynamics) + self._added(table)
             is_allowed = task.allowed.ravel()[task.dynamics.pairs]
             task = task.with_rewards(Signal(np.where(is_allowed, paid, -np.inf), "outcome"))
         return task, grid
@@ -110,6 +109,17 @@ class FileModel:
             raise ModelError(f"expected the names of columns, not {names!r}")
         tables = [self.columns(name).on_outcomes(self.mdp.dynamics) for name in names]
         return Signal(np.stack(tables, axis=1), "outcome")
+
+    def _added(self, table: Table) -> Array:
+        """Return what `on_entry` and `per_step` add to each outcome, until the episode is over."""
+        dynamics, by_label = self.mdp.dynamics, typed(table, "on_entry", dict, {})
+        with located("on_entry"):
+            paid = self.labelled.entry_rewards(by_label)[dynamics.successors]
+        is_over = absorbing_states(self.mdp) | (
+            self.grid.mask(self.grid.ends) if self.grid else False
+        )
+        per_step = as_number(table.get("per_step", 0), "per_step")
+        return np.where(is_over[dynamics.pairs // dynamics.n_actions], 0.0, paid + per_step)
 
     def _weighted_columns(self, given: Any) -> Signal:
         if not isinstance(given, Mapping):

@@ -11,6 +11,7 @@ from dualcat.cautions.caution import Caution
 from dualcat.display import label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
+from dualcat.model.endings import ended_states
 from dualcat.model.tables import as_policy
 from dualcat.programs.occupancy import solve
 from dualcat.report.comparison import COLUMNS, METHODS, Comparison
@@ -88,7 +89,9 @@ def compare(
     for name, call in calls.items():
         found, seconds = timed(call, mdp)
         costs = {"seconds": seconds, "evaluations": found.evaluations}
-        add(name, found.policy, None, fell_back=found.fell_back, **costs)
+        # Once the episode is over, it does not matter how an action was chosen.
+        fell_back = found.fell_back and bool((found.fallback_states & ~ended_states(mdp)).any())
+        add(name, found.policy, None, fell_back=fell_back, **costs)
     for name, policy in own.items():
         add(name, policy, None)
     return Comparison(

@@ -142,7 +142,6 @@ def _theorem1(check: Check) -> str:
     options = check.instance.reading.options
     reading = ", ".join(f"{name} = {value}" for name, value in options.items())
     verdict = "holds" if check.verdict == HOLDS else "is VIOLATED"
-    return (
-        f"Theorem 1 {verdict}{f' with {reading}' if reading else ''}: {check.reason} "
-        f"(gap/bound {check.ratio:.2g}; {check.constants} L = {check.L:.3g}, K = {check.K:.3g})."
-    )
+    sides = f"gap {check.gap:.4g}, bound {check.bound:.4g} (ratio {check.ratio:.2g})"
+    constants = f"{check.constants} L = {check.L:.3g} and K = {check.K:.3g}"
+    return f"Theorem 1 {verdict}{f' for {reading}' if reading else ''}: {sides}, with {constants}."

@@ -35,7 +35,9 @@ class Yardstick:
         self.goal = self._checked(goal, "goal")
         self._measured: list[tuple[Evaluation, Measures]] = []
 
-    def measure(self, policy: Array, known: Evaluation | None = None) -> tuple[Evaluation, Measures]:
+    def measure(
+        self, policy: Array, known: Evaluation | None = None
+    ) -> tuple[Evaluation, Measures]:
         """Return a policy's evaluation, which may be `known` already, and its figures."""
         for found, measures in self._measured:
             if np.array_equal(found.policy, policy):

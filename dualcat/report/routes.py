@@ -13,7 +13,7 @@ from dualcat.report.comparison import Comparison
 from dualcat.report.tables import WIDTH
 
 ARROWS = {"up": "^", "right": ">", "down": "v", "left": "<"}
-LEGEND = "Arrows: the likeliest action where a policy spends most of its time; X: so, in danger."
+LEGEND = "Maps: the likeliest action where a policy spends most of its time, or X if in danger (x)."
 MAX_ROWS, MAX_COLUMNS = 20, 40
 COVERED = 0.8
 """The share of a policy's time, before its episode ends, that the cells with arrows hold."""
