@@ -24,7 +24,6 @@ Record = dict[str, Any]
 
 _DYNAMICS = {"offsets": np.int32, "successors": np.int32, "probabilities": float}
 _SPARSE = {"data": float, "indices": np.int64, "indptr": np.int64}
-_LEARNED = {"successor_features": float, "covariances": float, "policies": float, "allowed": bool}
 
 
 def write_archive(path: Path, saved: MDP | Library) -> None:
@@ -84,17 +83,22 @@ def _model(record: Record, arrays: Unpacker) -> MDP:
 
 
 def _library_record(library: Library, packer: Packer) -> Record:
+    from dualcat.transfer.learned import LearnedLibrary
     from dualcat.transfer.library import Library
 
+    if isinstance(library, LearnedLibrary):
+        given = library.arguments
+        tables = {key: value for key, value in given.items() if isinstance(value, np.ndarray)}
+        return {
+            "kind": "learned",
+            "names": given["names"],
+            "discount": given["discount"],
+            "states": _labels_record(given["states"]),
+            "arrays": {key: packer.add(key, table) for key, table in tables.items()},
+        }
     if not isinstance(library, Library):
         raise ModelError(f"only an MDP or a Library can be saved, not {type(library).__name__}")
-    if library.mdp is None:
-        known = {}
-        for key in _LEARNED:
-            if (key != "policies" or library.has_policies) and getattr(library, key) is not None:
-                known[key] = packer.add(key, getattr(library, key))
-        return {"kind": "learned", "names": library.names, **known}
-    model = _model_record(library.mdp, packer, "mdp")
+    model = _model_record(library.model, packer, "mdp")
     features = library.features
     return {
         "kind": "library",
@@ -135,8 +139,12 @@ def _library(header: Record, arrays: Unpacker) -> Library:
 def _learned(header: Record, arrays: Unpacker) -> Library:
     from dualcat.transfer.library import Library
 
-    known = {key: arrays.array(header[key], _LEARNED[key]) for key in _LEARNED if key in header}
-    return Library.learned(**known, names=header["names"])
+    return Library.learned(
+        **{key: arrays.array(name, float) for key, name in header["arrays"].items()},
+        discount=header["discount"],
+        states=_labels(header["states"]),
+        names=header["names"],
+    )
 
 
 def _signal_record(signal: Signal, packer: Packer, name: str) -> Record:

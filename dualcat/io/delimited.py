@@ -25,6 +25,8 @@ SAMPLE_CHARACTERS = 100_000
 ID_BYTES = (8, 16)
 """Shorter ids are read as plain bytes, which spares a Python string for every cell."""
 
+SURPLUS = "the row has more cells than the header; put a cell that holds the separator in quotes"
+
 
 class CsvSheet(Sheet):
     """The rows below a CSV file's header. Its ids are read as text, so that 007 is not 7."""
@@ -52,11 +54,7 @@ class CsvSheet(Sheet):
         super().__init__(frame, names, str(path), self.mark)
         for place in range(max(p for p, name in enumerate(names) if name) + 1, self._width):
             if not (empty := is_empty(self.frame[place])).all():
-                raise self.error(
-                    empty.argmin(),
-                    "the row has more cells than the header has names; put a cell that holds "
-                    f"{self._header.separator!r} in double quotes",
-                )
+                raise self.error(empty.argmin(), SURPLUS)
 
     def place(self, row: int | np.integer) -> str:
         """Name the line on which a row begins; a quoted cell may span several."""
@@ -78,8 +76,8 @@ class CsvSheet(Sheet):
                 f"{self._path} is not {self._encoding.removesuffix('-sig')} text; save it as "
                 "CSV UTF-8, or name its encoding with encoding= (--encoding)"
             ) from None
-        except (csv.Error, pd.errors.ParserError, pd.errors.ParserWarning, LookupError) as error:
-            raise ModelError(f"{self._path} cannot be read as CSV: {str(error).strip()}") from None
+        except (csv.Error, LookupError) as error:
+            raise ModelError(f"{self._path} cannot be read as CSV: {error}") from None
 
     def _records(self, lines: Any) -> Any:
         return csv.reader(lines, delimiter=self._header.separator, skipinitialspace=True)
@@ -87,19 +85,36 @@ class CsvSheet(Sheet):
     def _parsed(self, dtypes: dict[int, Any]) -> pd.DataFrame:
         with self._opened(self._header.lines) as text, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            return pd.read_csv(
-                text,
-                sep=self._header.separator,
-                decimal=self.mark or ".",
-                names=range(self._width),
-                index_col=False,
-                dtype={self._width - 1: "S1", **dtypes},
-                keep_default_na=False,
-                na_values=[""],
-                skipinitialspace=True,
-                skip_blank_lines=False,
-            )
+            try:
+                return pd.read_csv(
+                    text,
+                    sep=self._header.separator,
+                    decimal=self.mark or ".",
+                    names=range(self._width),
+                    index_col=False,
+                    dtype={self._width - 1: "S1", **dtypes},
+                    keep_default_na=False,
+                    na_values=[""],
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                )
+            except pd.errors.ParserError:
+                raise self._broken_row() from None
+
+    def _broken_row(self) -> ModelError:
+        """Find the row at which pandas gave up: one too long, or else one that never ends."""
+        fault, begins, read = "a quotation mark is never closed", 0, 0
+        with self._opened(self._header.lines) as text:
+            records = self._records(text)
+            try:
+                for record in records:
+                    begins, read = read, records.line_num
+                    if len(record) > self._width:
+                        fault = SURPLUS
+                        break
+            except csv.Error:
+                begins = read
+        return ModelError(f"{self._path}, line {self._header.lines + begins + 1}: {fault}")
 
     def _with_whole_ids(self, ids: list[int], longest: int) -> pd.DataFrame:
         """Parse the file with the narrowest type that cuts no id short."""

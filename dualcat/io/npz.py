@@ -24,11 +24,11 @@ class Packer:
 
     def __init__(self) -> None:
         self._arrays: dict[str, Array] = {}
-        self._names: dict[int, str] = {}
+        self._names: dict[str, str] = {}
 
     def add(self, name: str, array: Array) -> str:
-        """Return the name that `array` is stored under, which is its first if it comes twice."""
-        stored = self._names.setdefault(id(array), name)
+        """Return the name that `array` is stored under, which views of one memory share."""
+        stored = self._names.setdefault(str(array.__array_interface__), name)
         self._arrays[stored] = array
         return stored
 

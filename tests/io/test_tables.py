@@ -153,7 +153,7 @@ def test_rounded_probabilities_are_renormalised_only_on_request(load):
 FAULTS = [
     (RIVER + "sea,swim,sea,1,\n", "line 6: the cell for reward is empty"),
     ("Title\n\n" + RIVER + "\n,swim,sea,1,0\n", "line 9: the cell for state is empty"),
-    (FORMS["notes"] + "sea,swim\n", "line 7: the cell for next_state is empty"),
+    (FORMS["notes"] + "sea,swim\n", "line 8: the cell for next_state is empty"),
     (RIVER + "sea,swim,sea,1,NaN\n", "line 6: reward is 'NaN', which is not a number"),
     (RIVER + "sea,swim,sea,1,1_0\n", "line 6: reward is '1_0'"),
     (RIVER + "sea,swim,sea,1,inf\n", r"line 6: the reward is \+inf"),
@@ -164,7 +164,7 @@ FAULTS = [
     (RIVER + "sea,swim,sea,-1,0\n", "line 6: the probability is -1"),
     (RIVER + "sea,swim,sea,0,0\n", "line 6: .* sum to 0, not 1"),
     (RIVER + ROWS, "line 2: .* sum to 2, not 1"),
-    (RIVER + 'sea,"swim,sea,1,0\n', "line 6"),
+    (RIVER + 'sea,"swim,sea,1,0\n', "line 6: a quotation mark"),
     (RIVER.replace("swim,bank", "swim,Bank"), "line 4: next_state 'Bank' has no rows"),
     (RIVER.replace("\nmid river", "\nmid\xa0river"), "line 3: .* may or may not be .* line 5"),
     (HEADER + "1,x,1.0,1,0\n", "1.0 may or may not be 1 "),
@@ -235,12 +235,15 @@ def test_a_shuffled_frame_gives_the_model_that_it_lists(seed):
     transitions, rewards = rng.dirichlet(np.ones(3), (3, 2)), rng.normal(size=(3, 2, 3))
     ids = np.sort(rng.choice([5, 40, 10**12][seed % 3], 3, replace=False))
     rows = [
-        (ids[s], a, ids[t], transitions[s, a, t], rewards[s, a, t]) for s, a, t in np.ndindex(3, 2, 3)
+        (ids[s], a, ids[t], transitions[s, a, t], rewards[s, a, t])
+        for s, a, t in np.ndindex(3, 2, 3)
     ]
     frame = pd.DataFrame(rows, columns=HEADER.strip().split(",")).sample(frac=1, random_state=seed)
     mdp = dc.load(frame, 0.9)
     assert list(mdp.states) == ids.tolist()
-    np.testing.assert_allclose(optimal_values(mdp), optimal_values(dc.MDP(transitions, rewards, 0.9)))
+    np.testing.assert_allclose(
+        optimal_values(mdp), optimal_values(dc.MDP(transitions, rewards, 0.9))
+    )
 
 
 def test_frames_of_every_kind():
