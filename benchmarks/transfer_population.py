@@ -73,13 +73,16 @@ def measure(family, seed):
         return oracle - dc.evaluate(task, policy, caution).objective
 
     cats = [gap(dc.cat(library, task, caution, s).policy) for s in ("policy", "state", "action")]
-    best = min(*cats, gap(dc.gpi(library, task).policy), *map(gap, library.policies))
+    source = min(map(gap, library.policies))
+    best = min(*cats, gap(dc.gpi(library, task).policy), source)
     results = {rounds: dc.guarded_transfer(library, task, caution, rounds) for rounds in ROUNDS}
     gaps = {rounds: gap(result.policy) for rounds, result in results.items()}
     return {
         "family": family,
         "cat": cats[0],
+        "cat loses": cats[0] > source + 1e-8,
         **{f"rounds {rounds}": value for rounds, value in gaps.items()},
+        "short": gap(dc.guarded_transfer(library, task, caution, lookahead=1).policy),
         "breach": not np.isfinite(list(gaps.values())).all(),
         "below": max(gaps.values()) > best + 1e-8,
         "unproved": any(gaps[rounds] > result.gap for rounds, result in results.items()),
@@ -94,9 +97,11 @@ def summarise(tasks):
     feasible = tasks[np.isfinite(tasks["cat"])].groupby("family", sort=False)
     table = feasible[["cat", *(f"rounds {rounds}" for rounds in ROUNDS)]].mean()
     table = table.reindex(tasks["family"].unique())
+    table.insert(0, "cat below a source", groups["cat loses"].sum())
     table.insert(0, "cat breaches", groups["cat"].agg(lambda gaps: np.isinf(gaps).sum()))
     for rounds in ROUNDS[1:]:
         table[f"closed {rounds}"] = 1 - table[f"rounds {rounds}"] / table["cat"]
+    table["closed 1, lookahead 1"] = 1 - feasible["short"].mean() / table["cat"]
     table["worst 1"] = groups["rounds 1"].max()
     table[["bound", "evaluations"]] = groups[["bound", "evaluations"]].median()
     return table.join(groups[["breach", "below", "unproved"]].sum())
