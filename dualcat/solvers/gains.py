@@ -1,0 +1,97 @@
+"""The best average reward within each end component."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualcat.arrays import EPSILON, Array, frozen
+from dualcat.kernels.undiscounted import best_advantages
+from dualcat.model.dynamics import Dynamics
+from dualcat.model.tables import one_hot, under
+from dualcat.progress import tick
+from dualcat.solvers.components import Components, graph
+from dualcat.solvers.transient import Resolvent
+
+MAX_ROUNDS = 300
+SWEEPS = 25
+DAMPING = 0.8
+"""A full step would circle for ever on a periodic chain."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gains:
+    """Bounds on each state's best gain within its component; 0 outside the components.
+
+    For any h, no policy gains more than max(T·h − h) over a component, and the greedy one gains at
+    least the minimum.
+
+    Attributes:
+        actions: The greedy policy, which stays in each component and gains at least `lower`.
+        potential: The h of the proof.
+        scale: The size of the terms in that proof, by which its rounding goes.
+    """
+
+    lower: Array
+    upper: Array
+    actions: Array
+    potential: Array
+    scale: Array
+
+    @property
+    def middle(self) -> Array:
+        """The best estimate of the gain."""
+        return (self.lower + self.upper) / 2
+
+
+def best_gains(
+    dynamics: Dynamics,
+    rewards: Array,
+    components: Components,
+    relative: float = 0.0,
+    guess: Array | None = None,
+) -> Gains:
+    """Enclose each component's gain to a `relative` error, or to rounding.
+
+    Sweeps of relative value iteration serve while they converge quickly. Otherwise a step of policy
+    iteration follows, with a slight discount: a policy on the way may have several recurrent
+    classes, or take 10¹⁰⁰ steps to cross between two wells.
+    """
+    rewards = frozen(np.where(components.pairs, rewards, -np.inf))
+    inside, digits = components.states, (4 + dynamics.widest) * EPSILON
+
+    def bounds(potential: Array) -> tuple[Gains, Array, float]:
+        best, actions = best_advantages(dynamics.rows, rewards, frozen(potential))
+        best[~inside] = 0.0
+        scale = components.highest(np.abs(under(actions, rewards)) + 2 * np.abs(potential))
+        lower, upper = -components.highest(-best), components.highest(best)
+        excess = upper - lower - 2 * digits * scale - relative * np.abs(upper)
+        gains = Gains(lower - digits * scale, upper + digits * scale, actions, potential, scale)
+        return gains, best - upper, float(excess.max())
+
+    def evaluated(potential: Array, actions: Array, shortfall: Array, leak: float) -> Array:
+        step = graph(dynamics, one_hot(actions, dynamics.n_actions) * components.pairs)
+        potential = potential + Resolvent(step, leak)(shortfall)
+        return potential - components.highest(potential)
+
+    gains, shortfall, error = bounds(np.zeros(dynamics.n_states))
+    if guess is not None and error > 0:
+        actions = np.where(under(guess, components.pairs), guess, gains.actions)
+        paid = np.where(inside, under(actions, rewards), 0.0)
+        gains, shortfall, error = bounds(evaluated(gains.potential, actions, paid, 1e-6))
+    leak, evaluated_last = 1e-8, np.empty(0)
+    for _ in range(MAX_ROUNDS):
+        if error <= 0:
+            break
+        tick("gains", error)
+        potential, before = gains.potential, error
+        for _ in range(SWEEPS):
+            best = best_advantages(dynamics.rows, rewards, frozen(potential))[0]
+            potential = potential + DAMPING * np.where(inside, best - gains.upper, 0.0)
+        gains, shortfall, error = bounds(potential - components.highest(potential))
+        if error > before / 4:
+            if np.array_equal(gains.actions, evaluated_last):
+                leak = max(leak / 30, 1e-14)
+            evaluated_last = gains.actions
+            potential = evaluated(gains.potential, gains.actions, shortfall, leak)
+            gains, shortfall, error = bounds(potential)
+    return gains

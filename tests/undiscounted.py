@@ -1,0 +1,82 @@
+"""Models full of cycles, and their exact gains and totals by rational arithmetic."""
+
+from fractions import Fraction
+
+import numpy as np
+from reference import dense, deterministic_policies
+
+import dualcat as dc
+
+LEAK = Fraction(1, 10**30)
+
+
+def cyclic_mdp(seed, scale=1.0):
+    """A model with absorbing states, periodic classes, and cycles whose rewards cancel exactly."""
+    rng = np.random.default_rng(seed)
+    n_states, n_actions = int(rng.integers(2, 6)), int(rng.integers(1, 4))
+    shape, eye = (n_states, n_actions), np.eye(n_states)
+    shares = rng.choice([1.0, 1.0, 0.5, 0.25], size=shape)[..., None]
+    transitions = shares * eye[rng.integers(n_states, size=shape)]
+    transitions += (1 - shares) * eye[rng.integers(n_states, size=shape)]
+    rewards = rng.choice([[0, 0, 0, 0], [-2, -1, 0, 0], [-3, -2, 0, 1], [-1, 0, 1, 2]])
+    rewards = rng.choice(rewards, size=shape).astype(float)
+    if rng.random() < 0.6:
+        potential = rng.integers(-3, 4, n_states)
+        rewards += potential[:, None] - transitions @ potential
+    for state in range(rng.integers(3)):
+        transitions[state], rewards[state] = eye[state], rng.choice([0, 0, 0, -1])
+    allowed = rng.random(shape) > 0.3
+    allowed[np.arange(n_states), rng.integers(n_actions, size=n_states)] = True
+    return dc.MDP(transitions, scale * rewards, 1.0, allowed=allowed)
+
+
+def nearly_undiscounted(mdp, policy):
+    """A policy's exact values at a discount of 1 − 10⁻³⁰: its gain × 10³⁰, plus its bias."""
+    step, n = np.einsum("sa,sat->st", policy, dense(mdp)), mdp.n_states
+    paid = (policy * mdp.rewards).sum(axis=1)
+    rows = [
+        [(s == t) - (1 - LEAK) * Fraction(step[s, t]) for t in range(n)] + [Fraction(paid[s])]
+        for s in range(n)
+    ]
+    for pivot in range(n):
+        rows[pivot] = [entry / rows[pivot][pivot] for entry in rows[pivot]]
+        for s in range(n):
+            if s != pivot and (factor := rows[s][pivot]):
+                rows[s] = [a - factor * b for a, b in zip(rows[s], rows[pivot], strict=True)]
+    return np.array([row[-1] for row in rows])
+
+
+def best_nearly_undiscounted(mdp):
+    return np.max([nearly_undiscounted(mdp, p) for p in deterministic_policies(mdp)], axis=0)
+
+
+def as_gain(values):
+    return (values * LEAK).astype(float)
+
+
+def as_total(values):
+    totals = values.astype(float)
+    return np.where(np.abs(totals) > 1e15, np.copysign(np.inf, totals), totals)
+
+
+def assert_optimality_conditions(problem, tolerance=1e-8):
+    """The variables and multipliers shown in an LP prove each other optimal."""
+    for constraint in problem.constraints:
+        assert np.max(constraint.violation()) <= tolerance
+    slopes = {v: _slope(problem.objective.expr, v)[:, 0] for v in problem.variables()}
+    for constraint in problem.constraints:
+        dual = np.ravel(constraint.dual_value)
+        assert abs(dual @ constraint.expr.value) <= tolerance
+        assert type(constraint).__name__ == "Equality" or dual.min() >= 0
+        for variable in constraint.variables():
+            slopes[variable] = slopes[variable] - _slope(constraint.expr, variable) @ dual
+    for slope in slopes.values():
+        assert np.abs(slope).max() <= tolerance
+
+
+def _slope(expression, variable):
+    if variable.id not in [other.id for other in expression.variables()]:
+        return np.zeros((variable.size, 1))
+    gradient = expression.grad[variable]
+    gradient = gradient.toarray() if hasattr(gradient, "toarray") else gradient
+    return np.reshape(gradient, (variable.size, -1))
