@@ -9,5 +9,8 @@ from .instance import Instance as Instance
 from .policies import NotApplicable as NotApplicable
 from .reading import Reading as Reading
 from .scenario import Scenario as Scenario
+from .searches import Find as Find
+from .searches import search as search
+from .shrinking import shrink as shrink
 from .sweeps import Sweep as Sweep
 from .sweeps import sweep as sweep

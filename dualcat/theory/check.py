@@ -11,7 +11,7 @@ from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.solvers.solution import Solution
-from dualcat.theory import paper, tighter
+from dualcat.theory import paper, rasf_claims, tighter
 from dualcat.theory.claim import COLUMNS, VERDICTS, Check, Claim
 from dualcat.theory.instance import Instance
 from dualcat.transfer.library import Library
@@ -19,7 +19,7 @@ from dualcat.transfer.library import Library
 if TYPE_CHECKING:
     import pandas as pd
 
-CLAIMS: tuple[Claim, ...] = (*paper.CLAIMS, *tighter.CLAIMS)
+CLAIMS: tuple[Claim, ...] = (*paper.CLAIMS, *tighter.CLAIMS, *rasf_claims.CLAIMS)
 """Every shipped claim."""
 
 Claims = Claim | str | Iterable[Claim | str]

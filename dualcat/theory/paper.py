@@ -7,6 +7,7 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.evaluation.evaluate import action_values
 from dualcat.model.tables import under
+from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.certificate import occupancy_error
 from dualcat.theory.claim import Claim
 from dualcat.theory.instance import Instance
@@ -29,6 +30,11 @@ def per_source(numbers: Array) -> Array:
 
 def _eq8_bound(x: Instance, distances: Array) -> float:
     return 2 * distances.min() / x.leak + 4 * x.constants.lipschitz + x.constants.bound
+
+
+def _lemma3_slack(x: Instance) -> float:
+    errors = [occupancy_error(x.task, each.occupancy) for each in (x.oracle, *x.sources)]
+    return sum(errors) + 4 * rounding(x.task, 1.0)
 
 
 def _lemma7_gap(x: Instance) -> Array:
@@ -91,7 +97,7 @@ CLAIMS = (
         bound=lambda x: 2.0,
         statement="‖d° − d_j‖₁ ≤ 2",
         proved=True,
-        slack=lambda x: sum(occupancy_error(x.task, p.occupancy) for p in (x.oracle, *x.sources)),
+        slack=_lemma3_slack,
     ),
     Claim(
         "lemma4",

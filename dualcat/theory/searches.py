@@ -1,0 +1,180 @@
+"""The search for a counterexample: maximise gap/bound, shrink the find, and check it again."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import time
+import tomllib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import differential_evolution
+
+from dualcat.arrays import Array, as_count, as_number
+from dualcat.display import Displayable
+from dualcat.errors import ModelError, SolverError
+from dualcat.io.problem import read_problem
+from dualcat.theory.check import as_claims
+from dualcat.theory.claim import VIOLATED, Check, Claim
+from dualcat.theory.instance import Instance
+from dualcat.theory.reading import Reading
+from dualcat.theory.scenario import Scenario
+from dualcat.theory.shrinking import shrink
+from dualcat.theory.space import Space
+from dualcat.theory.sweeps import progress_bar
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SPACES = (
+    Space(2, 2, 1),
+    Space(2, 2, 2),
+    Space(3, 2, 2),
+    Space(3, 3, 3),
+    Space(2, 2, 2, "variance"),
+    Space(2, 2, 2, "kl"),
+    Space(2, 2, 2, is_rich=True),
+)
+POPULATION = 30
+GENERATIONS = 30
+CLEAR = 2.0
+"""A violation by this factor ends the search, since it leaves room to round the numbers."""
+KEPT = 1.1
+"""Shrinking keeps gap/bound above this, if it was."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Find(Displayable):
+    """The scenario with the largest gap/bound that a search met; shrunk, if it is a violation.
+
+    Attributes:
+        scenario: Its numbers.
+        check: The claim, checked again on the problem file that `save` writes.
+        evaluations: The scenarios tried, apart from shrinking.
+    """
+
+    scenario: Scenario
+    check: Check
+    evaluations: int
+
+    @property
+    def violated(self) -> bool:
+        """Whether this is a counterexample."""
+        return self.check.verdict == VIOLATED
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a problem file that `dualcat compare` runs, and return its path."""
+        return self.scenario.save(path)
+
+    def summary(self) -> dict[str, object]:
+        """Return the verdict, the two sides and the scenario's size."""
+        n_tasks, n_states, n_actions = self.scenario.rewards.shape[:3]
+        sizes = {"states": n_states, "actions": n_actions, "sources": n_tasks - 1}
+        return {**self.check.summary(), **sizes, "evaluations": self.evaluations}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return the transition table, with the task's and the sources' rewards."""
+        task, library = self.check.instance.task, self.check.instance.library
+        sources = zip(library.names, library.tasks or (), strict=True)
+        return task.to_frame(rows).assign(**{n: own.to_frame(rows)["reward"] for n, own in sources})
+
+
+def search(
+    claim: Claim | str = "theorem1",
+    seed: int = 0,
+    *,
+    evaluations: int = 8000,
+    time_limit: float | None = None,
+    progress: bool = True,
+    **reading: Any,
+) -> Find:
+    """Maximise a claim's gap/bound over small MDPs, by differential evolution from random starts.
+
+    It tries two and three states and actions, up to three sources and each caution, and stops
+    early at a clear violation. Finding none is evidence, not proof.
+
+    Args:
+        claim: A `Claim`, or the name of a shipped one.
+        seed: Fixes the result, unless the time runs out.
+        evaluations: The most scenarios to try.
+        time_limit: Seconds after which to try no more.
+        progress: Whether to show a bar in a terminal or a notebook.
+        **reading: As for `check_theorem1`.
+    """
+    if time_limit is not None and as_number(time_limit, "time_limit") <= 0:
+        raise ModelError(f"time_limit must be positive, not {time_limit:g}")
+    (claim,), rng = as_claims([claim]), np.random.default_rng(as_count(seed, "seed", 0))
+    with progress_bar(as_count(evaluations, "evaluations"), "scenarios", progress) as bar:
+        climb = _Climb(claim, Reading.of(**reading), evaluations, time_limit, bar)
+        climb.run(rng)
+    assert climb.best is not None
+    scenario, least = climb.best, min(climb.ratio, KEPT)
+    if climb.ratio > 1:
+        scenario = shrink(scenario, lambda candidate: _ratio(claim, candidate) >= least)
+    scenario = replace(scenario, title=f"The search's worst case for {claim.name}, seed {seed}")
+    return Find(scenario, claim.check(_read_back(scenario)), climb.count)
+
+
+class _Finished(Exception):
+    """Ends the optimiser in the middle of a generation."""
+
+
+class _Climb:
+    def __init__(
+        self, claim: Claim, reading: Reading, budget: int, seconds: float | None, bar: Any
+    ) -> None:
+        self.claim, self.reading, self.budget, self.bar = claim, reading, budget, bar
+        self.deadline = time.monotonic() + (seconds or math.inf)
+        self.best: Scenario | None = None
+        self.ratio, self.count = -math.inf, 0
+
+    def run(self, rng: np.random.Generator) -> None:
+        try:
+            for space in itertools.cycle(SPACES):
+                self._evolve(space, rng.random((POPULATION, space.size)), GENERATIONS, rng)
+        except _Finished:
+            return
+
+    def _evolve(self, space: Space, points: Array, generations: int, rng: Any) -> Any:
+        return differential_evolution(
+            self._loss,
+            [(0, 1)] * space.size,
+            args=(space,),
+            maxiter=generations,
+            tol=1e-4,
+            rng=rng,
+            polish=False,
+            init=points,
+        )
+
+    def _loss(self, point: Array, space: Space) -> float:
+        scenario = space.scenario(point, self.reading)
+        if (ratio := _ratio(self.claim, scenario)) > self.ratio:
+            self.best, self.ratio = scenario, ratio
+            self.bar.set_postfix_str(f"gap/bound {ratio:.3g}", refresh=False)
+        self.count += 1
+        self.bar.update()
+        if self.ratio >= CLEAR or self.count >= self.budget or time.monotonic() > self.deadline:
+            raise _Finished
+        return -ratio
+
+
+def _ratio(claim: Claim, scenario: Scenario) -> float:
+    """Return gap/bound, or −1 where there is none."""
+    try:
+        ratio = claim.check(scenario.instance()).ratio
+    except SolverError:
+        return -1.0
+    return -1.0 if math.isnan(ratio) else ratio
+
+
+def _read_back(scenario: Scenario) -> Instance:
+    """Return the instance that a reader of the saved file gets."""
+    problem = read_problem(tomllib.loads(scenario.to_toml()), Path("find.toml"))
+    return Instance(
+        problem.library, problem.tests[0].mdp, problem.tests[0].caution, **problem.reading
+    )
