@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,14 @@ if TYPE_CHECKING:
     from dualcat.model.mdp import MDP
 
 SHOWN_ROWS = 40
+BOUNDS = ("gap", "residual")
 TABLE_OPTIONS = ("renormalise", "log", "encoding", "decimal")
+FLAGS = {
+    "total_reward_program": "--criterion total",
+    "average_reward_program": "--criterion average",
+    "finite_horizon_program": "--horizon N",
+}
+"""What to type where an error advises a program."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -66,28 +74,39 @@ def run(args: argparse.Namespace) -> int:
     from dualcat.io.writing import strict_json
 
     mdp, facts = _read(args, _discount(args))
-    if args.horizon is not None:
-        criterion, program = "finite horizon", dc.finite_horizon_program(mdp, args.horizon)
-    elif args.criterion == "average":
-        criterion, program = "average", dc.average_reward_program(mdp)
-    elif mdp.discount == 1 and args.criterion != "discounted":
-        criterion, program = "total", dc.total_reward_program(mdp)
-    else:
-        criterion, program = "discounted", dc.occupancy_program(mdp)
-    solution = program.solve(args.solver, args.tolerance)
-    values, policy = solution.gain if criterion == "average" else solution.values, solution.policy
+    criterion, solution = _solved(mdp, args)
+    values = solution.gain if criterion == "average" else solution.values
     figures = {"criterion": criterion, **solution.summary()}
-    if args.horizon is not None:
-        values, policy, figures["horizon"] = values[0], policy[0], args.horizon
-    for constant in ("expected_return", "caution"):
-        figures.pop(constant, None)
-    actions = [mdp.actions[action] for action in policy.argmax(axis=1).tolist()]
+    if args.horizon is None:
+        chosen = solution.policy.argmax(axis=1)
+    else:
+        values, chosen, figures["horizon"] = values[0], solution.actions[0], args.horizon
+    for redundant in ("expected_return", "caution"):
+        figures.pop(redundant, None)
+    actions = [mdp.actions[action] for action in chosen.tolist()]
     if args.json:
         by_state = {"states": mdp.states, "values": values, "policy": actions}
         print(strict_json({**by_state, **figures, "model": facts}))
     else:
         print(_line(facts), _line(figures), "", _table(mdp, values, actions, criterion), sep="\n")
     return 0
+
+
+def _solved(mdp: MDP, args: argparse.Namespace) -> tuple[str, Any]:
+    """Return the criterion that the arguments ask for, and its solution."""
+    program: Any
+    try:
+        if args.horizon is not None:
+            criterion, program = "finite horizon", dc.finite_horizon_program(mdp, args.horizon)
+        elif args.criterion == "average":
+            criterion, program = "average", dc.average_reward_program(mdp)
+        elif mdp.discount == 1 and args.criterion != "discounted":
+            criterion, program = "total", dc.total_reward_program(mdp)
+        else:
+            criterion, program = "discounted", dc.occupancy_program(mdp)
+        return criterion, program.solve(args.solver, args.tolerance)
+    except ModelError as error:
+        raise ModelError(re.sub("|".join(FLAGS), lambda m: FLAGS[m[0]], str(error))) from None
 
 
 def _keyword(text: str) -> tuple[str, Any]:
@@ -151,7 +170,8 @@ def _read_table(args: argparse.Namespace, discount: float) -> tuple[MDP, dict[st
 
 def _line(figures: dict[str, object]) -> str:
     return ", ".join(
-        f"{name.replace('_', ' ')} {f'{value:.9g}' if isinstance(value, float) else value}"
+        f"{name.replace('_', ' ')} "
+        + (f"{value:.{2 if name in BOUNDS else 9}g}" if isinstance(value, float) else str(value))
         for name, value in figures.items()
     )
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import closing
 from typing import Any
@@ -63,7 +64,9 @@ def _made(name: str, options: dict[str, Any]) -> gymnasium.Env:
     if name.startswith("dualcat/"):
         importlib.import_module("dualcat.domains.environment")
     try:
-        env = gymnasium.make(name, **options)
+        # An outdated id warns, and then raises an error that says the same.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            env = gymnasium.make(name, **options)
     except (gymnasium.error.Error, AssertionError, LookupError, TypeError, ValueError) as error:
         given = f" with {options}" if options else ""
         raise ModelError(f"Gymnasium cannot make {name!r}{given}: {error}") from None

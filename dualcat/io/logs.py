@@ -122,10 +122,11 @@ def read_log(sheet: Sheet, discount: float, start: Any) -> Log:
     goes_on[successors[~ended]] = True
     goes_on[origins[(successors != origins) | (rewards != 0)]] = True
     if (diverted := ended & goes_on[successors]).any():
-        states = states if TERMINAL in states else (*states, TERMINAL)
-        if goes_on[(terminal := states.index(TERMINAL)) :][:1].any():
+        if TERMINAL not in states:
+            states = (*states, TERMINAL)
+        elif goes_on[states.index(TERMINAL)]:
             raise ModelError(f"{sheet.source}: episodes go on from {TERMINAL!r}; rename that state")
-        successors = np.where(diverted, terminal, successors)
+        successors = np.where(diverted, states.index(TERMINAL), successors)
 
     known = _with_a_future(len(states), origins, successors, successors[ended])
     if not known[firsts].any() and (start is None or not known.any()):

@@ -88,6 +88,10 @@ def test_a_table_with_repeats_that_ends_on_a_live_state():
     np.testing.assert_allclose(dc.solve(mdp).values, [-455 / 121, 90 / 11, 0], atol=1e-9)
 
 
+def test_our_own_environment_needs_no_import():
+    assert dc.from_gymnasium("dualcat/Gridworld-v0", discount=0.9).n_actions == 4
+
+
 def test_labels_missing_actions_and_empty_states():
     table = {"b": {"go": [(1.0, "end", 2, True)]}, "a": {"wait": [(1.0, "b", 0, False)]}, "end": {}}
     mdp = dc.from_gymnasium(TableEnv(table), discount=0.5, start=[0, 1, 0])
@@ -104,6 +108,7 @@ def test_labels_missing_actions_and_empty_states():
         ("FrozenLak-v1", {}, "FrozenLake"),
         ("FrozenLake-v1", {"map_name": "9x9"}, "9x9"),
         ("FrozenLake-v1", {"slippery": True}, "slippery"),
+        ("FrozenLake-v1", {"is_slippery": "no"}, "true or false"),
         ("this:FrozenLake-v1", {}, "names a module"),
         (TableEnv([[[(1.0, 0, 0, False)]]]), {"size": 3}, "only with an id"),
         (TableEnv([[[(1.0, 7, 0, False)]]]), {}, "state 0, action 0"),
