@@ -73,8 +73,9 @@ class TotalRewardProgram(CriterionProgram[TotalSolution]):
 
     def _solve(self, solver: str, tolerance: float) -> TotalSolution:
         if self.added and (lost := (self.mdp.start > 0) & ~self._is_finite).any():
+            state = self.mdp.states[int(lost.argmax())]
             raise ModelError(
-                f"every policy may lose for ever from state {self.mdp.states[int(lost.argmax())]!r}, so "
+                f"every policy may lose for ever from state {state!r}, so "
                 "the objective is -inf under any constraint; start elsewhere with mdp.with_start"
             )
         return super()._solve(solver, tolerance)

@@ -157,9 +157,10 @@ def _havens(mdp: MDP, rewards: Array) -> tuple[Components, Array, Array]:
             taken = (one_hot(gains.actions, mdp.n_actions) > 0) & earns[:, None]
             raise _unbounded(mdp, int((Components(dynamics, taken).pairs * rewards).argmax()))
         if (unsure := gains.upper > 2 * slack).any():
+            state = mdp.states[int(unsure.argmax())]
             raise SolverError(
-                f"could not tell whether a cycle through state {mdp.states[int(unsure.argmax())]!r} "
-                "earns reward; use a discount, or finite_horizon_program"
+                f"could not tell whether a cycle through state {state!r} earns reward; "
+                "use a discount, or finite_horizon_program"
             )
         shaped = rewards + dynamics.mean(potential[dynamics.successors] - potential[origins])
         level = candidates.pairs & (shaped >= -2 * slack[:, None])

@@ -16,7 +16,7 @@ MAX_RELAXATIONS = 40
 
 
 class Resolvent:
-    """Solves (1 + leak)·x = b + P·x to about ten digits; callers refine on their own residual.
+    """Solves (1 + leak)·x = b + P·x to about twelve digits; callers refine on their own residual.
 
     The factors of a grid stay sparse while those of a random graph do not, and Krylov's method is
     slow on a grid and quick on a random graph. The bandwidth tells them apart.
@@ -45,7 +45,7 @@ class Resolvent:
             start = 1e-3 * np.sin(np.arange(1, len(right) + 1))
             with np.errstate(all="ignore"):
                 x, _ = linalg.bicgstab(
-                    self.system, right / size, start, rtol=1e-10, maxiter=KRYLOV_STEPS
+                    self.system, right / size, start, rtol=1e-12, maxiter=KRYLOV_STEPS
                 )
                 if largest(self.system @ x - right / size) <= 1e-3:
                     return size * x
@@ -80,22 +80,15 @@ class LongRun:
         self._solve = Resolvent(self.step, self._leak)
 
     def limit(self, start: Array) -> Array:
-        """Return P*·`start`, where P* is the mean of all powers of P."""
-        return self._relax(start, np.zeros(len(start)))
+        """Return P*·`start`, where P* is the mean of all powers of P.
 
-    def deviation(self, source: Array) -> Array:
-        """Return Σₜ (Pᵗ − P*)·`source`, summed as a discount tends to 1."""
-        total = self._relax(np.zeros(len(source)), source - self.limit(source))
-        return total - self.limit(total)
-
-    def _relax(self, x: Array, source: Array) -> Array:
-        """Solve x = source + P·x by implicit steps, each of which leaves P*·x as it is."""
-        last = math.inf
+        It takes implicit steps of the chain, each as long as 1/leak plain ones.
+        """
+        x, last, noise = start, math.inf, EPSILON * largest(start)
         for _ in range(MAX_RELAXATIONS):
-            residual = source + self.step @ x - x
-            error, noise = largest(residual), EPSILON * (largest(x) + largest(source))
-            is_slow = error > last / 4
-            if error <= 4 * noise or (is_slow and error <= 1e3 * noise):
+            error = largest(residual := self.step @ x - x)
+            is_slow, noise = error > last / 4, max(noise, EPSILON * largest(x))
+            if error <= (1e3 if is_slow else 4) * noise:
                 break
             tick("the long run", error)
             # A step magnifies rounding by 1/leak, so the leak falls only as far as it must.
@@ -104,3 +97,14 @@ class LongRun:
                 self._solve = Resolvent(self.step, self._leak)
             x, last = x + self._solve(residual), error
         return x
+
+    def deviation(self, source: Array) -> Array:
+        """Return Σₜ (Pᵗ − P*)·`source`, summed as a discount tends to 1."""
+        source = source - self.limit(source)
+        x, last = np.zeros(len(source)), math.inf
+        for _ in range(MAX_RELAXATIONS):
+            error = largest(residual := source + self.step @ x - x)
+            if error >= 0.7 * last:
+                break
+            x, last = x + self._solve(residual), error
+        return x - self.limit(x)
