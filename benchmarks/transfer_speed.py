@@ -43,9 +43,10 @@ def reacher():
 
 
 def family(mdp, features, danger, generator):
-    """Draw four sources and a test task, in which the first feature is the danger and pays best."""
-    *sources, weights = generator.random((5, features.table.shape[1]))
-    weights[0] = 1.2
+    """Draw four sources and a test task, which pay ever more for the first feature, the danger."""
+    drawn = generator.random((5, features.table.shape[1]))
+    drawn[:, 0] = -1.0, -0.5, 0.0, 0.5, 1.2
+    *sources, weights = drawn
     library = dc.Library.from_tasks([mdp.with_rewards(features @ w) for w in sources], features)
     return library, weights, 5 * dc.Barrier(danger, 0.3)
 

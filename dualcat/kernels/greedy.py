@@ -1,43 +1,82 @@
-"""The choice of an action, and of the source that backs it."""
+"""The choice of an action, and of the source that backs it.
+
+A pool is the best score that any source gives each pair, `(S, A)`, with the source that gives it.
+"""
 
 import numpy as np
 
 from dualcat.arrays import Array
+from dualcat.kernels.bellman import Rows
 from dualcat.kernels.compile import kernel
 
 OWN_TIE = 1e-11
-"""Scores this close, as a share of their state's best, differ only by rounding."""
+"""Scores this close, as a share of their size, differ only by rounding."""
 SHARED_TIE = 1e-13
-"""The same as a share of the largest best score, whose rounding reaches every state."""
+"""The same as a share of the largest state's best score, whose rounding reaches every state."""
 
 
 @kernel
-def best_of_sources(scores: Array) -> tuple[Array, Array]:
-    """Return each state's lowest action of the best `(n, S, A)` score, and its lowest source.
+def _better(best: float, owner: int, score: float, source: int) -> tuple[float, int]:
+    """Return the larger score and its source, which in a tie is the earlier one."""
+    return max(best, score), source if score - OWN_TIE * abs(score) > best else owner
 
-    The source is -1 where every score is -inf.
-    """
+
+@kernel
+def pool(scores: Array) -> tuple[Array, Array]:
+    """Pool `(n, S, A)` scores."""
     n_sources, n_states, n_actions = scores.shape
-    pooled, flat = np.full(n_states * n_actions, -np.inf), scores.reshape(n_sources, -1)
+    flat, size = scores.reshape(n_sources, -1), n_states * n_actions
+    best, owners = np.full(size, -np.inf), np.full(size, -1, np.int32)
     for source in range(n_sources):
-        for pair in range(len(pooled)):
-            pooled[pair] = max(pooled[pair], flat[source, pair])
+        for pair in range(size):
+            best[pair], owners[pair] = _better(best[pair], owners[pair], flat[source, pair], source)
+    return best.reshape(n_states, n_actions), owners.reshape(n_states, n_actions)
+
+
+@kernel
+def pool_backups(
+    rows: Rows, rewards: Array, discount: float, values: Array, penalties: Array
+) -> tuple[Array, Array]:
+    """Pool the scores r + γ·P·Vⱼ − bⱼ without storing them, for V `(n, S)` and b `(n,)`."""
+    offsets, successors, probabilities = rows
+    paid, last = rewards.ravel(), len(values) - 1
+    best, owners = np.empty(len(paid)), np.empty(len(paid), np.int32)
+    # Four sources share each pass over the model, whose reading is most of the cost.
+    for i in range(0, len(values), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        first, second, third, fourth = values[i], values[j], values[k], values[m]
+        for pair in range(len(paid)):
+            a = b = c = d = 0.0
+            for outcome in range(offsets[pair], offsets[pair + 1]):
+                chance, successor = probabilities[outcome], successors[outcome]
+                a += chance * first[successor]
+                b += chance * second[successor]
+                c += chance * third[successor]
+                d += chance * fourth[successor]
+            top, owner = (best[pair], owners[pair]) if i else (-np.inf, np.int32(-1))
+            top, owner = _better(top, owner, paid[pair] + discount * a - penalties[i], i)
+            top, owner = _better(top, owner, paid[pair] + discount * b - penalties[j], j)
+            top, owner = _better(top, owner, paid[pair] + discount * c - penalties[k], k)
+            top, owner = _better(top, owner, paid[pair] + discount * d - penalties[m], m)
+            best[pair], owners[pair] = top, owner
+    return best.reshape(rewards.shape), owners.reshape(rewards.shape)
+
+
+@kernel
+def choose(scores: Array, owners: Array) -> tuple[Array, Array]:
+    """Return each state's lowest best action in a pool, and its source: -1 if all are -inf."""
+    n_states, n_actions = scores.shape
     best, size = np.empty(n_states), 0.0
     for state in range(n_states):
         top = -np.inf
         for action in range(n_actions):
-            top = max(top, pooled[state * n_actions + action])
+            top = max(top, scores[state, action])
         best[state] = top
-        if top > -np.inf:
-            size = max(size, abs(top))
-    actions, sources = np.zeros(n_states, np.int64), np.full(n_states, -1, np.int64)
+        size = max(size, abs(top) if top > -np.inf else 0.0)
+    actions, sources = np.empty(n_states, np.int32), np.empty(n_states, np.int32)
     for state in range(n_states):
-        if best[state] > -np.inf:
-            enough = best[state] - OWN_TIE * abs(best[state]) - SHARED_TIE * size
-            action = source = 0
-            while pooled[state * n_actions + action] < enough:
-                action += 1
-            while scores[source, state, action] < enough:
-                source += 1
-            actions[state], sources[state] = action, source
+        enough, chosen = best[state] - OWN_TIE * abs(best[state]) - SHARED_TIE * size, 0
+        for action in range(n_actions - 1, -1, -1):
+            chosen = action if scores[state, action] >= enough else chosen
+        actions[state], sources[state] = chosen, owners[state, chosen]
     return actions, sources

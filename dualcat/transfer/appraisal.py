@@ -13,6 +13,7 @@ from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.kl import KL
 from dualcat.cautions.terms import BoundCaution, Term
 from dualcat.errors import ModelError
+from dualcat.kernels.greedy import choose, pool, pool_backups
 from dualcat.model.mdp import MDP
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.tangents import Curve
@@ -87,13 +88,15 @@ class Appraisal:
             total = total + self.caution.of_statistics(self.statistics(scope))
         return total
 
-    def scores(self, scope: Scope) -> Array:
-        """Return Q − c·ρ, `(n, S, A)`, up to a constant: what CAT is greedy for."""
-        penalties = self.penalties(scope)
-        if scope == "policy" and np.isfinite(least := penalties.min()):
-            # A large penalty that all sources share would round away the differences in Q.
-            penalties = penalties - least
-        return frozen(self.q - penalties)
+    def pool(self, penalties: Array) -> tuple[Array, Array]:
+        """Return the best Q − penalty of any source, `(S, A)`, and the source that has it."""
+        if penalties.size == len(penalties):
+            return self._pool_backups(self.rewards, self.values, penalties.ravel())
+        return pool(frozen(self.q - penalties))
+
+    def safest(self, scope: Scope) -> tuple[Array, Array]:
+        """Return the actions that are greedy for `safety`, and the sources that decided."""
+        return choose(*self._pool_backups(*self._safety(scope), np.zeros(len(self.library))))
 
     def safety(self, scope: Scope) -> Array:
         """Return the sources' action values for the reward −danger: what CAT falls back on.
@@ -101,16 +104,31 @@ class Appraisal:
         Of several cautions, those count that drop some source in this scope; if none does, every
         barrier counts.
         """
-        library, divergence = self.library, self.caution.divergence
+        rewards, values = self._safety(scope)
+        return self.library.backed_up(self.library.model.restrict(rewards), values)
+
+    def _safety(self, scope: Scope) -> tuple[Array, Array]:
+        """Return the reward −danger, `(S, A)`, and the sources' values for it."""
+        prices, divergence = -self._dangers(scope), self.caution.divergence
+        rewards = np.tensordot(prices, self.caution.statistics, 1)
+        values = np.tensordot(prices, self.sums, 1)
+        if divergence and (outside := self.library.allowed & (divergence.reference == 0)).any():
+            return rewards - outside, values - self._sums(1.0 * outside)
+        return rewards, values
+
+    def _dangers(self, scope: Scope) -> Array:
+        """Return how much each statistic counts as danger, `(K,)`."""
         x = self.statistics(scope)
-        prices, barriers = np.zeros(len(x)), np.zeros(len(x))
+        breached, barriers = np.zeros(len(x)), np.zeros(len(x))
         for term, span in self.caution.spans():
-            prices[span] = _way_out(self.carrier, term, x[span])
+            breached[span] = _way_out(self.carrier, term, x[span])
             barriers[span] = 1 / term.delta if isinstance(term, BarrierTerm) else 0.0
-        scores = -np.tensordot(prices if prices.any() else barriers, self._pair_sums, 1)
-        if divergence and (outside := 1.0 * (library.allowed & (divergence.reference == 0))).any():
-            scores -= library.backed_up(outside, self._sums(outside))
-        return frozen(np.where(library.allowed, scores, -np.inf))
+        return breached if breached.any() else barriers
+
+    def _pool_backups(self, rewards: Array, values: Array, penalties: Array) -> tuple[Array, Array]:
+        mdp = self.library.model
+        rewards, values = frozen(mdp.restrict(rewards)), frozen(values)
+        return pool_backups(mdp.dynamics.rows, rewards, mdp.discount, values, frozen(penalties))
 
     @cached_property
     def _pair_sums(self) -> Array:

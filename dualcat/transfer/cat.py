@@ -11,7 +11,7 @@ from dualcat.arrays import Array, as_floats, as_number, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
-from dualcat.kernels.greedy import best_of_sources
+from dualcat.kernels.greedy import choose, pool
 from dualcat.model.tables import one_hot
 from dualcat.transfer.appraisal import Appraisal, Scope, check_library, check_scope
 from dualcat.transfer.learned import LearnedAppraisal, LearnedLibrary
@@ -89,7 +89,7 @@ def greedy_over(library: Library, scores: Any) -> Transfer:
     table = frozen(table if allowed.all() else np.where(allowed, table, -np.inf))
     if not table.max() < np.inf:
         raise ModelError("scores must not hold NaN or +inf on an allowed action")
-    actions, sources = best_of_sources(table)
+    actions, sources = choose(*pool(table))
     if sources.min() < 0:
         label = library.labels[0][int(sources.argmin())]
         raise ModelError(f"state {label!r}: every allowed action has a score of -inf")
@@ -151,13 +151,21 @@ def appraise(library: Library, task: Any, caution: Caution | None = None) -> App
     return Appraisal(library, task, caution)
 
 
-def cautious_choice(appraisal: Appraisal, scope: Scope) -> tuple[Array, Array, Array]:
-    """Return CAT's `(S,)` actions, the sources that decided, and where it fell back."""
-    actions, sources = best_of_sources(
-        appraisal.scores(scope) if appraisal.caution else appraisal.q
-    )
-    if (dropped := sources < 0).any():
-        safest, guides = best_of_sources(appraisal.safety(scope))
+def cautious_choice(appraisal: Appraisal, scope: Scope | None) -> tuple[Array, Array, Array]:
+    """Return CAT's `(S,)` actions, the sources that decided, and where it fell back.
+
+    Without a scope, the caution is left out: that is GPI.
+    """
+    penalties = np.zeros((len(appraisal.library), 1, 1))
+    if scope and appraisal.caution:
+        penalties = appraisal.penalties(scope)
+    if scope == "policy" and np.isfinite(least := penalties.min()):
+        # A large penalty that all sources share would round away the differences in Q.
+        penalties = penalties - least
+    actions, sources = choose(*appraisal.pool(penalties))
+    dropped = sources < 0
+    if scope and dropped.any():
+        safest, guides = appraisal.safest(scope)
         actions[dropped], sources[dropped] = safest[dropped], guides[dropped]
     return actions, sources, dropped
 

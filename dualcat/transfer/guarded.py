@@ -15,7 +15,6 @@ from dualcat.cautions.caution import Caution
 from dualcat.cautions.variance import VarianceTerm
 from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
-from dualcat.kernels.greedy import best_of_sources
 from dualcat.progress import tick, watched
 from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.certificate import occupancy_error, value_error
@@ -144,13 +143,13 @@ def _add_candidates(appraisal: Appraisal, mixer: Mixer) -> Array:
     library, caution, problem = appraisal.library, appraisal.caution, mixer.problem
     for source in zip(library.names, library.compact_policies, library.occupancies, strict=True):
         mixer.add(*source)
-    filler = best_of_sources(appraisal.q)[0]
+    filler = cautious_choice(appraisal, None)[0]
     mixer.add("gpi", filler)
     for scope in _cheap_scopes(appraisal):
         filler = cautious_choice(appraisal, scope)[0]
         mixer.add(NAMES[scope], filler)
     if caution.divergence or any(not isinstance(term, VarianceTerm) for term in caution.terms):
-        mixer.add(SAFEST, best_of_sources(appraisal.safety("policy"))[0])
+        mixer.add(SAFEST, appraisal.safest("policy")[0])
     if problem.divergence:
         anyhow = problem.usable / problem.usable.sum(axis=1, keepdims=True)
         filler = policy_of(problem.divergence.reference, anyhow)
@@ -159,7 +158,8 @@ def _add_candidates(appraisal: Appraisal, mixer: Mixer) -> Array:
 
 
 def _cheap_scopes(appraisal: Appraisal) -> tuple[Scope, ...]:
-    caution, (count, n_states, n_actions) = appraisal.caution, appraisal.q.shape
+    caution, count = appraisal.caution, len(appraisal.library)
+    n_states, n_actions = caution.shape
     is_own = any(not isinstance(term, BarrierTerm | VarianceTerm) for term in caution.terms)
     is_dear = caution.divergence is not None and n_states**2 * n_actions > CHEAP_DENSE
     is_dear |= is_own and count * n_states * n_actions > CHEAP_POINTS

@@ -10,6 +10,7 @@ from scipy import sparse
 from dualcat.arrays import Array, as_floats, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
+from dualcat.kernels.greedy import choose, pool
 from dualcat.model.labels import Labels, as_labels
 from dualcat.model.mdp import MDP
 from dualcat.model.validation import (
@@ -186,6 +187,16 @@ class LearnedAppraisal(Appraisal):
         if start is None:
             raise ModelError("the scope 'policy' needs the start; pass start= to Library.learned")
         return (start @ x)[..., None]
+
+    def safest(self, scope: Scope) -> tuple[Array, Array]:
+        return choose(*pool(self.safety(scope)))
+
+    def safety(self, scope: Scope) -> Array:
+        dangers = np.tensordot(self._dangers(scope), self._pair_sums, 1)
+        return frozen(np.where(self.library.allowed, -dangers, -np.inf))
+
+    def pool(self, penalties: Array) -> tuple[Array, Array]:
+        return pool(frozen(self.q - penalties))
 
     @cached_property
     def _pair_sums(self) -> Array:

@@ -162,7 +162,10 @@ class Library(Displayable):
     @cached_property
     def compact_policies(self) -> list[Array]:
         """Each source as `(S,)` actions if it is deterministic, and else as probabilities."""
-        return [p.argmax(axis=1) if np.count_nonzero(p) == len(p) else p for p in self.policies]
+        return [
+            p.argmax(axis=1).astype(np.int32) if np.count_nonzero(p) == len(p) else p
+            for p in self.policies
+        ]
 
     @property
     def known_tasks(self) -> tuple[MDP | None, ...]:

@@ -100,6 +100,14 @@ def test_ties_within_rounding_go_to_the_lowest_action(scale):
     assert dc.gpi(dc.Library(mdp, [[0], [2]]), mdp).actions.tolist() == [1]
 
 
+@given(seeds, st.integers(1, 9))
+def test_any_number_of_sources_is_searched(seed, count):
+    mdp = random_mdp(seed)
+    library = dc.Library(mdp, [random_policy(mdp, seed + k) for k in range(count)])
+    expected = greedy_over(library, [q_of(mdp, policy) for policy in library.policies])
+    assert dc.gpi(library, mdp).to_frame().equals(expected.to_frame())
+
+
 def test_a_huge_penalty_in_one_state_does_not_blur_another():
     stay = np.eye(2)[:, None].repeat(2, axis=1)
     mdp = dc.MDP(stay, [[-1e9, -1e9], [1.0, 1.01]], 0.5)
