@@ -121,11 +121,13 @@ def _keyword(text: str) -> tuple[str, Any]:
 
 def _discount(args: argparse.Namespace) -> float | None:
     """Return the discount to read the model with, or None for an archive's own."""
+    from dualcat.io.npz import is_archive
+
     if args.criterion in ("total", "average"):
         if args.discount not in (None, 1):
             raise ModelError(f"--criterion {args.criterion} is undiscounted; leave out --discount")
         return 1.0
-    if args.discount is not None or Path(args.model).suffix.lower() == ".npz":
+    if args.discount is not None or is_archive(args.model):
         return args.discount
     if args.horizon is None:
         raise ModelError(
@@ -137,9 +139,11 @@ def _discount(args: argparse.Namespace) -> float | None:
 
 def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, object]]:
     """Return the model, and the figures that show how it was understood."""
+    from dualcat.io.npz import is_archive
+
     path = Path(args.model)
     is_file = path.is_file() or bool(path.suffix)
-    is_table = is_file and path.suffix.lower() != ".npz"
+    is_table = is_file and not is_archive(path)
     if args.option and is_file:
         raise ModelError(f"--option is for Gymnasium ids, but {path} is a file")
     if not is_table and (given := [name for name in TABLE_OPTIONS if getattr(args, name)]):

@@ -38,8 +38,9 @@ def write_archive(path: Path, saved: MDP | Library) -> None:
 def read_archive(path: Path) -> MDP | Library:
     """Read a model or a library, and check it as if a user had built it."""
     with unpacked(path) as (header, arrays):
-        read = {"mdp": _lone_model, "library": _library, "learned": _learned}[header["kind"]]
-        return read(header, arrays)
+        if header["kind"] == "mdp":
+            return _model(header["mdp"], arrays)
+        return {"library": _library, "learned": _learned}[header["kind"]](header, arrays)
 
 
 def _model_record(mdp: MDP, packer: Packer, name: str) -> Record:
@@ -52,10 +53,6 @@ def _model_record(mdp: MDP, packer: Packer, name: str) -> Record:
         "rewards": _signal_record(mdp.reward_signal, packer, f"{name}.rewards"),
         **{key: packer.add(f"{name}.{key}", array) for key, array in arrays.items()},
     }
-
-
-def _lone_model(header: Record, arrays: Unpacker) -> MDP:
-    return _model(header["mdp"], arrays)
 
 
 def _model(record: Record, arrays: Unpacker) -> MDP:
@@ -120,7 +117,7 @@ def _changes(task: Record, model: Record) -> Record:
 def _library(header: Record, arrays: Unpacker) -> Library:
     from dualcat.transfer.library import Library
 
-    model = _lone_model(header, arrays)
+    model = _model(header["mdp"], arrays)
 
     def task(changes: Record) -> MDP:
         if set(changes) == {"rewards"}:

@@ -12,6 +12,7 @@ from dualcat.errors import ModelError
 from dualcat.io.archive import read_archive, write_archive
 from dualcat.io.assembly import start_over
 from dualcat.io.delimited import ENCODING, read_sheet
+from dualcat.io.npz import is_archive
 from dualcat.io.transitions import Table, read_table, table_of
 from dualcat.io.writing import whole_file
 from dualcat.model.mdp import MDP
@@ -92,8 +93,3 @@ def save(path: str | os.PathLike[str], saved: MDP | Library) -> None:
         table = table_of(saved)
         with whole_file(path) as draft:
             table.to_csv(draft, index=False)
-
-
-def is_archive(source: object) -> bool:
-    """Say whether `source` is the path of an archive."""
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"

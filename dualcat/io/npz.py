@@ -1,6 +1,7 @@
 """The container of an archive: a versioned JSON header, and the arrays that it names."""
 
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -17,6 +18,11 @@ from dualcat.io.writing import whole_file
 FORMAT, VERSION = "dualcat", 1
 BYTES_ALWAYS_UNPACKED = 2**28
 MAX_EXPANSION = 50
+
+
+def is_archive(source: object) -> bool:
+    """Say whether `source` is the path of an archive."""
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
 
 
 class Packer:
