@@ -70,8 +70,8 @@ class Estimates:
             self.memory = memory._replace(**grown)
         return steps
 
-    def library(self, states: Array, start: Array) -> Library:
-        """Return the sources on these states, given the `(S,)` distribution of starts."""
+    def library(self, states: Array, starts: Array) -> Library:
+        """Return the sources on these states, given `(S,)` weights on where episodes start."""
         memory, used = self.memory, self.n_blocks
         rows, actions = read_sources(memory, self.rates.beta, states)
         return Library.learned(
@@ -79,6 +79,8 @@ class Estimates:
             memory.covariances[:used] if self.rates.covariance else None,
             rows=rows,
             policies=actions,
+            discount=self.rates.discount,
+            start=starts[states] / starts[states].sum(),
             allowed=memory.allowed[states],
             states=states,
         )

@@ -137,8 +137,7 @@ class Learner:
             tally = _tally(np.concatenate(rewards), np.concatenate(endings), rates.discount)
             records.append((*tally, np.sum(totals, axis=0)))
         columns = (frozen(np.array(column)) for column in zip(*records, strict=True))
-        start = world.starts / world.starts.sum()
-        return Learning(self, *columns, _estimates=estimates, _start=start)
+        return Learning(self, *columns, _estimates=estimates, _starts=world.starts)
 
     def _rates(self, discount: float) -> Rates:
         covariance = self.covariance_rate if self.transfer or self.beta else 0
@@ -165,7 +164,7 @@ class Learning(Displayable):
     episodes: Array
     feature_totals: Array
     _estimates: Estimates = field(kw_only=True)
-    _start: Array = field(kw_only=True)
+    _starts: Array = field(kw_only=True)
 
     @property
     def weights(self) -> Array:
@@ -182,7 +181,7 @@ class Learning(Displayable):
     @cached_property
     def library(self) -> Library:
         """The sources, on `states`. Without transfer: the last task's Q, as one feature."""
-        return self._estimates.library(self.states, self._start)
+        return self._estimates.library(self.states, self._starts)
 
     def on_all_states(self, policy: Any) -> Array:
         """Extend an `(len(states), A)` policy to `(S, A)`, acting uniformly where it is silent."""
