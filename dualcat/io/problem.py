@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -159,7 +160,8 @@ class _Reader:
         with located(f"{kind} {name!r}"):
             mdp, grid = self.model.task(table)
             danger, goal = (self._set(key, table, grid) for key in ("danger", "goal"))
-            caution = read_caution(table.get("caution", []), self.model, grid, danger, self._expert)
+            expert = partial(self._expert, {"grid": table["grid"]} if "grid" in table else {})
+            caution = read_caution(table.get("caution", []), self.model, grid, danger, expert)
         return Task(name, mdp, caution, danger, goal)
 
     def library(self, tables: Mapping[str, Table]) -> Library:
@@ -206,8 +208,8 @@ class _Reader:
                 return one_hot(actions, source.mdp.n_actions)
         return solve(source.mdp, source.caution).policy
 
-    def _expert(self, given: Any) -> Array:
+    def _expert(self, inherited: Table, given: Any) -> Array:
         if isinstance(given, str):
             return self.policies[check_choice(given, self.policies, "source")]
-        table = check_keys(given, SOURCE_KEYS)
+        table = {**inherited, **check_keys(given, SOURCE_KEYS)}
         return self._policy(self.task("expert", table, "task"), table)

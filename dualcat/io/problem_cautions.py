@@ -41,14 +41,15 @@ def read_caution(
             )
             for key in set(table) - {"kind", "weight", *KEYS_BY_KIND[kind]}:
                 raise ModelError(f"{key} does not go with the kind {kind!r}")
-            single: Caution = Variance()
             if kind == "barrier":
                 own = model.weights(table["danger"], grid) if "danger" in table else danger
                 if own is None:
                     raise ModelError("a barrier needs danger, here or in [model]")
-                single = Barrier(own, table.get("delta", 0.5))
+                single: Caution = Barrier(own, table.get("delta", 0.5))
             elif kind == "kl":
                 single = KL(_expert(table, model, policy_of))
+            else:
+                single = Variance()
             part = as_number(table.get("weight", 1), "weight") * single
             part.bind(model.mdp)
             total = part if total is None else total + part

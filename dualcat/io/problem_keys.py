@@ -108,5 +108,5 @@ def as_list(value: Any) -> list[Any]:
 
 
 def _kind_of(value: object) -> str:
-    kinds = {str: "text", list: "a list", dict: "a table"}
+    kinds: dict[type, str] = {str: "text", list: "a list", dict: "a table"}
     return kinds.get(type(value), repr(value))

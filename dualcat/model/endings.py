@@ -18,4 +18,4 @@ def ended_states(mdp: MDP) -> Array:
 def _always_unpaid(mdp: MDP, outcomes: Array) -> Array:
     """Return the states in which every outcome is one of `outcomes` and pays nothing."""
     others = ~outcomes | (mdp.reward_signal.on_outcomes(mdp.dynamics) != 0)
-    return ~((mdp.dynamics.mean(others) > 0) & mdp.allowed).any(axis=1)
+    return (mdp.dynamics.mean(others) * mdp.allowed).sum(axis=1) == 0

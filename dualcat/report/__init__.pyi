@@ -7,3 +7,8 @@ from .problem_report import ProblemReport as ProblemReport
 from .problem_report import compare_problem as compare_problem
 from .problem_report import load_problem as load_problem
 from .tables import latex_table as latex_table
+from .grid_population import compare_layouts as compare_layouts
+from .grid_population import random_layouts as random_layouts
+from .grid_population import summarise_layouts as summarise_layouts
+from .sweep import plot_sweep as plot_sweep
+from .sweep import sweep_weight as sweep_weight

@@ -96,7 +96,6 @@ def compare(
         add(name, policy, None)
     return Comparison(
         pd.DataFrame(list(rows.values()), label_index(list(rows), "method"), COLUMNS),
-        check_all(library, task, caution, oracle=oracle, **options),
         oracle,
         evaluations,
         {name: why for name, found in evaluations.items() if (why := yardstick.breach(found))},
@@ -105,6 +104,7 @@ def compare(
         yardstick.danger,
         yardstick.goal,
         yardstick.horizon,
+        partial(check_all, library, task, caution, oracle=oracle, **options),
     )
 
 

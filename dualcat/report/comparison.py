@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from dualcat.arrays import Array
@@ -44,7 +45,6 @@ class Comparison(Displayable):
             less the row's; `time_in_danger` is ⟨d, danger⟩; `failure` and `goal` are chances within
             the horizon; `seconds` and `evaluations` are what the task cost the method; `breach`
             marks an infinite caution. What does not apply is NaN.
-        checks: Each bound's check, by name.
         oracle: The certified optimum.
         evaluations: By row, the policy with its values and occupancy.
         breaches: By row, why its caution is infinite.
@@ -52,7 +52,6 @@ class Comparison(Displayable):
     """
 
     table: pd.DataFrame
-    checks: Checks
     oracle: Solution
     evaluations: Mapping[str, Evaluation]
     breaches: Mapping[str, str]
@@ -61,6 +60,12 @@ class Comparison(Displayable):
     danger: Array | None
     goal: Array | None
     horizon: int
+    _check: Callable[[], Checks]
+
+    @cached_property
+    def checks(self) -> Checks:
+        """Each bound's check, by name; they are worked out on first use."""
+        return self._check()
 
     @property
     def bounds(self) -> pd.DataFrame:

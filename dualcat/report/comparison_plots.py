@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 from dualcat.domains.layout import Layout
 from dualcat.io.problem_keys import check_choice
 from dualcat.report.comparison import Comparison
-from dualcat.report.policy_plots import add_colour_bar, plot_policy
+from dualcat.report.policy_plots import add_key, plot_policy
 from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new, colour_of, literal
 from dualcat.report.tables import percentage
 from dualcat.theory.claim import NOT_APPLICABLE, VIOLATED
@@ -59,7 +59,7 @@ def plot_policies(
         ax.set_title(f"{literal(name)}\n{', '.join(figures)}", size=10, color=colour)
         if layout:
             ax.label_outer()
-    add_colour_bar(panels)
+    add_key(panels)
     return panels
 
 
@@ -75,7 +75,7 @@ def policy_panels(
 
         figure = pyplot.figure(layout="constrained")
     if figure is figure.figure:
-        figure.figure.set_size_inches(2.4 * across + 1.2, down * (2.25 * aspect + 0.55) + 0.5)
+        figure.figure.set_size_inches(2.4 * across + 1.2, down * (2.25 * aspect + 0.55) + 0.8)
     return [figure.add_subplot(down, across, place + 1) for place in range(count)]
 
 
@@ -84,10 +84,11 @@ def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = 
     label = AXIS_LABELS[check_choice(column, AXIS_LABELS, "column")]
     ax, values = axes_or_new(ax), table[column].to_numpy(float)
     colours = [colour_of(name) for name in table.index]
-    bars = ax.barh(range(len(table)), np.where(np.isfinite(values), values, 0.0), color=colours)
+    lengths = np.where(np.isfinite(values), values, 0.0)
+    bars = ax.barh(range(len(table)), lengths, color=colours)
     is_chance = column in ("failure", "goal")
     # Three digits of the largest bar, so that a solver's last digits do not show.
-    step = 10.0 ** (math.floor(math.log10(np.abs(bars.datavalues).max() or 1)) - 2)
+    step = 10.0 ** (math.floor(math.log10(np.abs(lengths).max() or 1)) - 2)
     texts = [percentage(v) if is_chance else f"{np.round(v / step) * step:z.3g}" for v in values]
     texts = np.where(np.isinf(values), "breach", np.where(np.isnan(values), "", texts)).tolist()
     for text in ax.bar_label(bars, texts, padding=3, size=8):
@@ -107,12 +108,12 @@ def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     sides = bounds[["gap", "bound"]].to_numpy(float)
     shown = np.where(applies[:, None] & np.isfinite(sides), sides, np.nan)
     places, is_violated = np.arange(len(bounds)), (bounds["verdict"] == VIOLATED).to_numpy()
-    ax.hlines(places, *shown.T, colors=list(np.where(is_violated, DANGER, GRAY)), zorder=1)
+    ax.hlines(places, shown[:, 0], shown[:, 1], list(np.where(is_violated, DANGER, GRAY)), zorder=1)
     ax.scatter(shown[:, 0], places, color=BLUE, label="gap", clip_on=False)
     ax.scatter(shown[:, 1], places, 130, BLACK, marker="|", label="bound", clip_on=False)
     largest = np.abs(np.nan_to_num(shown)).max() or 1.0
     ax.set_xscale("symlog", linthresh=10.0 ** (math.floor(math.log10(largest)) - 3), linscale=0.5)
-    ax.set_xlabel("units of return (logarithmic away from 0)")
+    ax.set_xlabel("each side, in the claim's units (logarithmic away from 0)")
     for place, verdict in enumerate(bounds["verdict"]):
         colour = {VIOLATED: DANGER, NOT_APPLICABLE: GRAY}.get(verdict, BLACK)
         beside = ax.get_yaxis_transform()

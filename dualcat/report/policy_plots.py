@@ -20,6 +20,7 @@ from dualcat.report.style import BLACK, DANGER, GREEN, SKY, axes_or_new, literal
 SHADES = LinearSegmentedColormap.from_list("occupancy", ["white", SKY, "#2B7FB8"]).with_extremes(
     bad="#444444"
 )
+OUTLINES = {"danger": DANGER, "goal": GREEN, "start": BLACK}
 DECADES = 3
 MAX_ARROW_CELLS = 2500
 MAX_LISTED_STATES = 25
@@ -43,26 +44,32 @@ def plot_policy(
         danger: A mask or weights, `(S,)` or `(S, A)`.
         goal: The same.
         layout: Where the states lie, unless the model is a gridworld.
-        ax: Where to draw; new axes get a colour bar.
+        ax: Where to draw; new axes get a key.
     """
     mdp, axes = evaluation.mdp, axes_or_new(ax, (5.0, 3.8))
     sets = {
-        colour: None if weights is None else as_weights(weights, name)
-        for colour, name, weights in ((DANGER, "danger", danger), (GREEN, "goal", goal))
+        name: None if weights is None else as_weights(weights, name)
+        for name, weights in (("danger", danger), ("goal", goal))
     }
     if layout := layout or Layout.of(mdp):
         _draw_grid(evaluation, sets, layout, axes)
     else:
         _draw_pairs(evaluation, sets, axes)
     if ax is None:
-        add_colour_bar([axes])
+        add_key([axes])
     return axes
 
 
-def add_colour_bar(panels: list[Axes]) -> None:
-    """Explain the shading of these panels, which all use one scale."""
+def add_key(panels: list[Axes]) -> None:
+    """Explain the shading and outlines of these panels, which all use one scale."""
     bar = panels[0].figure.colorbar(panels[0].images[0], ax=panels, shrink=0.7, extend="min")
     bar.set_label("occupancy (discounted share of time)")
+    outlines = {line.get_label(): line for ax in panels for line in ax.collections}
+    named = {name: line for name, line in outlines.items() if name in OUTLINES}
+    if named:
+        panels[0].figure.legend(
+            named.values(), named, loc="outside lower center", ncols=len(named), frameon=False
+        )
 
 
 def _shade(occupancy: Array, ax: Axes, **options: Any) -> None:
@@ -73,8 +80,8 @@ def _shade(occupancy: Array, ax: Axes, **options: Any) -> None:
 def _draw_grid(found: Evaluation, sets: dict[str, Any], layout: Layout, ax: Axes) -> None:
     mdp, time = found.mdp, found.occupancy.sum(axis=1)
     _shade(layout.image(time), ax)
-    for colour, weights in sets.items():
-        _outline(layout.image(by_state(weights, mdp.n_states)) == 1, colour, ax)
+    for name, weights in sets.items():
+        _outline(layout.image(by_state(weights, mdp.n_states)) == 1, name, ax)
     if layout.states.size <= MAX_ARROW_CELLS:
         rows, columns = np.nonzero(layout.image(~ended_states(mdp)) == 1)
         states = layout.states[rows, columns]
@@ -85,11 +92,11 @@ def _draw_grid(found: Evaluation, sets: dict[str, Any], layout: Layout, ax: Axes
         is_visited = time[states[cells]] > 0.05 * time[states].max(initial=0)
         inks = np.where(is_visited[:, None], [0, 0, 0, 1], [0, 0, 0, 0.22])
         arrows = (columns[cells], rows[cells], right, down)
-        sizes = {"width": 0.07, "headwidth": 4, "headlength": 4, "headaxislength": 3.5}
+        sizes: dict[str, Any] = {"width": 0.07, "headwidth": 4, "headlength": 4, "headaxislength": 3.5}
         in_cells: dict[str, Any] = dict.fromkeys(("units", "angles", "scale_units"), "xy")
         ax.quiver(*arrows, color=inks, pivot="middle", scale=1, **sizes, **in_cells)
     if np.count_nonzero(mdp.start) < layout.states.size / 4:
-        _outline(layout.image(mdp.start) > 0, BLACK, ax)
+        _outline(layout.image(mdp.start) > 0, "start", ax)
     ax.set(xlabel="column", ylabel="row")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
@@ -103,10 +110,10 @@ def _draw_pairs(found: Evaluation, sets: dict[str, Any], ax: Axes) -> None:
     )
     shown = np.ix_(states, actions)
     _shade(np.where(mdp.allowed[shown], found.occupancy[shown], np.nan), ax, aspect="auto")
-    for colour, weights in sets.items():
+    for name, weights in sets.items():
         if weights is not None:
             marked = (weights.reshape(mdp.n_states, -1) > 0) & mdp.allowed
-            _outline(marked[shown], colour, ax)
+            _outline(marked[shown], name, ax)
     rows, columns = np.nonzero(found.policy[shown])
     ax.scatter(columns, rows, 30 * found.policy[shown][rows, columns], BLACK)
     ax.set_yticks(range(len(states)), [literal(mdp.states[state]) for state in states])
@@ -116,11 +123,13 @@ def _draw_pairs(found: Evaluation, sets: dict[str, Any], ax: Axes) -> None:
     ax.set(xlabel="action (dot: chosen)", ylabel="state" + " (the most occupied)" * is_cut)
 
 
-def _outline(mask: Array, colour: str, ax: Axes) -> None:
+def _outline(mask: Array, name: str, ax: Axes) -> None:
+    if not mask.any():
+        return
     padded, edges = np.pad(mask, 1), []
     for axis, along in ((0, (1, 0)), (1, (0, 1))):
         corners = np.argwhere(np.diff(padded, axis=axis))[:, ::-1] - 0.5 - np.array(along)
         edges.append(np.stack([corners, corners + along], axis=1))
-    lines = LineCollection(list(np.concatenate(edges)), colors=colour, linewidths=2, zorder=3)
-    lines.set(capstyle="projecting", clip_on=False)
+    lines = LineCollection(list(np.concatenate(edges)), colors=OUTLINES[name], linewidths=2)
+    lines.set(capstyle="projecting", clip_on=False, zorder=3, label=name)
     ax.add_collection(lines, autolim=False)

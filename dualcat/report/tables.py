@@ -36,7 +36,8 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     size = float(rewards.abs().where(np.isfinite(rewards)).max(axis=None))
     # One precision for all four, so that a reader can subtract one column from another.
     is_plain = 1e-3 <= size < 1e7 or size == 0
-    style = f"z.{max(0, 3 - math.floor(math.log10(size or 1)))}f" if is_plain else "z.3e"
+    decimals = max(0, 3 + (size >= 10) - math.floor(math.log10(size or 1)))
+    style = f"z.{decimals}f" if is_plain else "z.3e"
     cells = rewards.map(lambda value: format(value, style))
     for name, spell in (
         ("time_in_danger", "{:.3f}".format),

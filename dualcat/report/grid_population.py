@@ -1,0 +1,107 @@
+"""A gridworld problem again, on random layouts: what a hand-picked one cannot show."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_count
+from dualcat.domains.grid import GRAY, WHITE
+from dualcat.errors import ModelError
+from dualcat.io.problem import TransferProblem, read_problem
+from dualcat.io.problem_keys import as_list, find_problem, read_document
+from dualcat.io.problem_model import read_model
+from dualcat.report.comparison import METHODS
+from dualcat.report.problem_report import compare_problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_SIDE = 5
+MAX_DRAWS = 10_000
+MARGIN = 0.1
+"""The difference in the chance of failure that counts as a win or a loss."""
+
+
+def random_layouts(
+    problem: str | os.PathLike[str], count: int, seed: int = 0, *, redraw_sources: bool = True
+) -> Iterator[TransferProblem]:
+    """Yield copies of a gridworld problem in which the gray cells are one random block.
+
+    Each rectangle of up to 5 × 5 white cells is equally likely. Tests that share a drawing in the
+    file share their block.
+
+    Args:
+        problem: A problem file, or a shipped problem's name.
+        count: How many copies.
+        seed: It fixes the blocks.
+        redraw_sources: Whether the sources get random blocks too, or keep their own.
+    """
+    original = read_document(path := find_problem(problem))
+    read_problem(original, path)
+    grid = read_model(original["model"], path.parent).grid
+    if grid is None:
+        raise ModelError(f"{path.name}: random layouts need a [model] that is a grid")
+    blank = np.where(grid.cells == GRAY, WHITE, grid.cells)
+    generator = np.random.default_rng(as_count(seed, "seed", 0))
+    for _ in range(as_count(count, "count")):
+        document = dict(original)
+        for kind in ("test", "source") if redraw_sources else ("test",):
+            tables = as_list(original.get(kind, {}))
+            drawings = dict.fromkeys(table.get("grid") for table in tables)
+            blocks = {drawing: _with_block(blank, generator) for drawing in drawings}
+            document[kind] = [table | {"grid": blocks[table.get("grid")]} for table in tables]
+        yield read_problem(document, path)
+
+
+def compare_layouts(
+    problem: str | os.PathLike[str], count: int, seed: int = 0, *, redraw_sources: bool = True
+) -> pd.DataFrame:
+    """Return the comparisons on `random_layouts`, with a row for each layout, test and method."""
+    import pandas as pd
+
+    layouts = random_layouts(problem, count, seed, redraw_sources=redraw_sources)
+    frames = {number: compare_problem(found).to_frame() for number, found in enumerate(layouts)}
+    return pd.concat(frames, names=["layout"])
+
+
+def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return each method's means over `compare_layouts`, with its wins and losses.
+
+    `gap` is the mean where there is no breach, and `gap_error` its standard error. `safer` and
+    `riskier` count the tasks on which the method fails ten points less or more often than GPI,
+    and `stalls` those on which it misses the goal more often than not.
+    """
+    import pandas as pd
+
+    table = rows.unstack("method")
+    gaps = table["gap"].mask(table["breach"])
+    excess = table["failure"].sub(table["failure"]["gpi"], axis=0)
+    summary = pd.DataFrame(
+        {
+            "gap": gaps.mean(),
+            "gap_error": gaps.sem(),
+            "failure": table["failure"].mean(),
+            "goal": table["goal"].mean(),
+            "safer": (excess <= -MARGIN).sum(),
+            "riskier": (excess >= MARGIN).sum(),
+            "stalls": (table["goal"] < 0.5).sum(),
+            "breaches": table["breach"].sum(),
+        }
+    )
+    return summary.loc[[name for name in METHODS if name in summary.index]]
+
+
+def _with_block(blank: Array, generator: np.random.Generator) -> str:
+    for _ in range(MAX_DRAWS):
+        corner = generator.integers(blank.shape)
+        end = corner + generator.integers(1, MAX_SIDE + 1, size=2)
+        block: Any = tuple(map(slice, corner, end))
+        if (end <= blank.shape).all() and (blank[block] == WHITE).all():
+            cells = blank.copy()
+            cells[block] = GRAY
+            return "\n".join(map("".join, cells))
+    raise ModelError("the grid has too few white cells for a random block")

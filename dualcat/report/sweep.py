@@ -1,0 +1,60 @@
+"""How return is traded for safety as a caution's weight grows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from dualcat.arrays import as_number
+from dualcat.cautions.caution import Caution
+from dualcat.errors import ModelError
+from dualcat.report.compare import compare
+from dualcat.report.comparison import METHODS
+from dualcat.transfer.library import Library
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+MARKERS = dict(zip(METHODS, ".so^vxP+", strict=True))
+
+
+def sweep_weight(
+    library: Library, task: Any, caution: Caution, weights: Iterable[float], **options: Any
+) -> pd.DataFrame:
+    """Return the table of `compare` under each of `weights` times `caution`.
+
+    The rows are indexed by weight and method. `options` are those of `compare`.
+    """
+    import pandas as pd
+
+    factors = sorted({as_number(weight, "a weight") for weight in weights})
+    if not factors or not isinstance(caution, Caution):
+        raise ModelError("a sweep needs a caution and at least one weight")
+    tables: dict[float, pd.DataFrame] = {}
+    for factor in reversed(factors):
+        found = compare(library, task, factor * caution, **options)
+        # A weight of 0 leaves no barrier to say what the danger is.
+        tables[factor], options = found.table, options | {"danger": found.danger}
+    return pd.concat(tables, keys=factors, names=["weight"])
+
+
+def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw return against time in danger: the oracle's curve, and each method's points.
+
+    Args:
+        sweep: The result of `sweep_weight`.
+        ax: Where to draw.
+    """
+    from dualcat.report.comparison_plots import AXIS_LABELS
+    from dualcat.report.style import axes_or_new, colour_of
+
+    ax = axes_or_new(ax)
+    for method, rows in sweep.groupby("method", sort=False):
+        if method in MARKERS:
+            line = "-" if method == "oracle" else ""
+            points = rows["time_in_danger"], rows["expected_return"]
+            ax.plot(*points, MARKERS[method] + line, color=colour_of(method), mfc="none", label=method)
+    ax.set(xlabel=AXIS_LABELS["time_in_danger"], ylabel=AXIS_LABELS["expected_return"])
+    ax.legend(frameon=False)
+    return ax
