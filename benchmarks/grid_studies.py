@@ -33,7 +33,11 @@ def sweep(problem):
     test = problem.tests[0]
     barrier = dc.Barrier(test.danger, 0.5)
     return dc.report.sweep_weight(
-        problem.library, test.mdp, barrier, CAUTION_WEIGHTS, methods=["cat", "cat_action", "guarded"]
+        problem.library,
+        test.mdp,
+        barrier,
+        CAUTION_WEIGHTS,
+        methods=["cat", "cat_action", "guarded"],
     )
 
 
@@ -44,6 +48,9 @@ def main():
     for redraw, title in ((False, "the same sources"), (True, "random sources")):
         rows = compare_layouts("ten_tasks", 30, redraw_sources=redraw)
         show(f"300 random tasks, {title}", summarise_layouts(rows))
+        layouts = dc.report.random_layouts("ten_tasks", 30, redraw_sources=redraw)
+        by_weight = pd.concat(map(baseline_by_weight, layouts)).groupby("method", sort=False)
+        show("The baseline on these, at each weight", by_weight.mean())
     show("Deterministic, 200 layouts", summarise_layouts(compare_layouts("deterministic", 200)))
     for name, rows in compare_layouts("three_cautions", 100).groupby("test", sort=False):
         show(f"Caution: {name}, 100 layouts", summarise_layouts(rows))

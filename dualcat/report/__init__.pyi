@@ -2,13 +2,13 @@ from .comparison import Comparison as Comparison
 from .comparison_plots import plot_bounds as plot_bounds
 from .comparison_plots import plot_methods as plot_methods
 from .comparison_plots import plot_policies as plot_policies
+from .grid_population import compare_layouts as compare_layouts
+from .grid_population import random_layouts as random_layouts
+from .grid_population import summarise_layouts as summarise_layouts
 from .policy_plots import plot_policy as plot_policy
 from .problem_report import ProblemReport as ProblemReport
 from .problem_report import compare_problem as compare_problem
 from .problem_report import load_problem as load_problem
-from .tables import latex_table as latex_table
-from .grid_population import compare_layouts as compare_layouts
-from .grid_population import random_layouts as random_layouts
-from .grid_population import summarise_layouts as summarise_layouts
 from .sweep import plot_sweep as plot_sweep
 from .sweep import sweep_weight as sweep_weight
+from .tables import latex_table as latex_table

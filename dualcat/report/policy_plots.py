@@ -92,7 +92,12 @@ def _draw_grid(found: Evaluation, sets: dict[str, Any], layout: Layout, ax: Axes
         is_visited = time[states[cells]] > 0.05 * time[states].max(initial=0)
         inks = np.where(is_visited[:, None], [0, 0, 0, 1], [0, 0, 0, 0.22])
         arrows = (columns[cells], rows[cells], right, down)
-        sizes: dict[str, Any] = {"width": 0.07, "headwidth": 4, "headlength": 4, "headaxislength": 3.5}
+        sizes: dict[str, Any] = {
+            "width": 0.07,
+            "headwidth": 4,
+            "headlength": 4,
+            "headaxislength": 3.5,
+        }
         in_cells: dict[str, Any] = dict.fromkeys(("units", "angles", "scale_units"), "xy")
         ax.quiver(*arrows, color=inks, pivot="middle", scale=1, **sizes, **in_cells)
     if np.count_nonzero(mdp.start) < layout.states.size / 4:

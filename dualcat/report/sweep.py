@@ -54,7 +54,9 @@ def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         if method in MARKERS:
             line = "-" if method == "oracle" else ""
             points = rows["time_in_danger"], rows["expected_return"]
-            ax.plot(*points, MARKERS[method] + line, color=colour_of(method), mfc="none", label=method)
+            ax.plot(
+                *points, MARKERS[method] + line, color=colour_of(method), mfc="none", label=method
+            )
     ax.set(xlabel=AXIS_LABELS["time_in_danger"], ylabel=AXIS_LABELS["expected_return"])
     ax.legend(frameon=False)
     return ax
