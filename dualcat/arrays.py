@@ -50,4 +50,4 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
 
 def largest(array: Array) -> float:
     """Return the largest magnitude in `array`, or 0 if it is empty."""
-    return float(np.abs(array).max(initial=0.0))
+    return float(max(array.max(), -array.min())) if array.size else 0.0

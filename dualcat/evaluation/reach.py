@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, as_floats, frozen
+from dualcat.arrays import as_count, as_floats, frozen
 from dualcat.errors import ModelError
-from dualcat.kernels.bellman import inflow
+from dualcat.kernels.chain import blend, carry
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, as_weights, on_pairs
 
@@ -28,16 +28,13 @@ def reach_probability(mdp: MDP, policy: Any, target: Any, horizon: int = 100) ->
     if table.ndim == 3 and len(table) < horizon:
         raise ModelError(f"the policy covers {len(table)} steps, but the horizon is {horizon}")
 
-    def split(step: Array) -> tuple[Array, Array]:
+    mass, reached = np.array(mdp.start), 0.0
+    for step in table[:horizon] if table.ndim == 3 else [table]:
         checked = as_policy(mdp, step)
-        return np.einsum("sa,sa->s", checked, hits), checked * (1 - hits)
-
-    mass, reached = mdp.start, 0.0
-    for step in range(horizon):
-        if step == 0 or table.ndim == 3:
-            hitting, missing = split(table[step] if table.ndim == 3 else table)
-        reached += float(mass @ hitting)
-        mass = inflow(mdp.dynamics.rows, frozen(mass[:, None] * missing))
+        missing = blend(mdp.dynamics.rows, frozen(checked * (1 - hits)), 1.0)
+        hitting = np.einsum("sa,sa->s", checked, hits)
+        mass, hit = carry(missing, hitting, mass, 1 if table.ndim == 3 else horizon)
+        reached += hit
     if weights.ndim == 1:
         reached += float(mass @ weights)
     return min(reached, 1.0)

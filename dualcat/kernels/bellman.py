@@ -23,7 +23,7 @@ def back_up(rows: Rows, rewards: Array, discount: float, values: Array) -> tuple
                 future += probabilities[outcome] * values[successors[outcome]]
             value = rewards[state, action] + discount * future
             q[state, action] = value
-            top = max(top, value)
+            top = value if value > top else top
         best[state] = top
     return q, best
 
@@ -39,6 +39,18 @@ def first_best(q: Array, tie: float) -> Array:
         while q[state, actions[state]] < top - tie:
             actions[state] += 1
     return actions
+
+
+@kernel
+def row_maxima(table: Array) -> Array:
+    """Return each row's largest entry; NumPy is several times slower on short rows."""
+    maxima = np.empty(len(table))
+    for row in range(len(table)):
+        top = -np.inf
+        for column in range(table.shape[1]):
+            top = table[row, column] if table[row, column] > top else top
+        maxima[row] = top
+    return maxima
 
 
 @kernel

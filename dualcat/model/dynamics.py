@@ -11,9 +11,12 @@ from scipy import sparse
 
 from dualcat.arrays import Array, as_floats, frozen
 from dualcat.errors import ModelError
+from dualcat.kernels.graph import longest_jump, renumbered
 
 MAX_SIZE = 2**31 - 1
 """The most pairs, and the most outcomes, that 32-bit indices can number."""
+SMALL = 100
+NARROW = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +109,25 @@ class Dynamics:
             for array in (matrix.data, matrix.indices, matrix.indptr):
                 array.setflags(write=False)
         return matrix
+
+    @cached_property
+    def bandwidth(self) -> int | None:
+        """The furthest in number that a step leads, if a banded factorisation is then cheap."""
+        if self.n_states <= SMALL:
+            return self.n_states - 1
+        jump = longest_jump(self.rows, self.n_actions, NARROW)
+        return jump if jump < NARROW else None
+
+    @cached_property
+    def gathered(self) -> tuple[Array, Dynamics] | None:
+        """An order that puts neighbours close and the dynamics in it, if they are now scattered."""
+        sample = np.linspace(0, self.n_outcomes - 1, 200).astype(np.int32)
+        states = (self.offsets.searchsorted(sample, side="right") - 1) // self.n_actions
+        if np.quantile(np.abs(self.successors[sample] - states), 0.75) < self.n_states / 8:
+            return None
+        order, (offsets, successors, probabilities) = renumbered(self.rows, self.n_actions)
+        signed = offsets.view(np.int32), successors.view(np.int32)
+        return order.astype(np.intp), Dynamics.build(self.shape, *signed, probabilities)
 
     def total(self, per_outcome: Array) -> Array:
         """Add up a number per outcome within each pair, giving `(S, A)`."""

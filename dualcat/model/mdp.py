@@ -121,9 +121,9 @@ class MDP(Displayable):
             ends = as_floats(terminated, "terminated") != 0
             if ends.shape != outcomes.pairs.shape:
                 raise ModelError(f"terminated has shape {ends.shape}, not one flag per outcome")
-            outcomes, appended = end_episodes(outcomes, ends, shape)
+            states = labels = as_labels(states, shape[0], "states")
+            outcomes, appended = end_episodes(outcomes, ends, shape, labels)
             if appended:
-                labels = as_labels(states, shape[0], "states")
                 start = np.append(validation.checked_start(start, labels), 0.0)
                 states, shape = (*labels, TERMINAL), (shape[0] + 1, shape[1])
         dynamics, paid = grouped(outcomes, shape)

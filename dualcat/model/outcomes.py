@@ -7,6 +7,7 @@ import numpy as np
 from dualcat.arrays import Array, as_floats
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics, check_size
+from dualcat.model.labels import TERMINAL, Labels
 
 
 class Outcomes(NamedTuple):
@@ -35,7 +36,7 @@ def as_outcomes(
 
 
 def end_episodes(
-    outcomes: Outcomes, terminated: Array, shape: tuple[int, int]
+    outcomes: Outcomes, terminated: Array, shape: tuple[int, int], states: Labels
 ) -> tuple[Outcomes, bool]:
     """Make each terminating outcome lead to an absorbing state that pays nothing.
 
@@ -49,6 +50,13 @@ def end_episodes(
     diverted = terminated & possible & live[successors]
     if not diverted.any():
         return outcomes, False
+    if TERMINAL in states:
+        if live[terminal := states.index(TERMINAL)]:
+            raise ModelError(
+                f"state {TERMINAL!r} moves or pays, but that label is needed for the end of an "
+                "episode; rename it"
+            )
+        return outcomes._replace(successors=np.where(diverted, terminal, successors)), False
     return Outcomes(
         np.append(pairs, n_states * n_actions + np.arange(n_actions)),
         np.append(np.where(diverted, n_states, successors), np.full(n_actions, n_states)),
@@ -59,10 +67,19 @@ def end_episodes(
 
 def grouped(outcomes: Outcomes, shape: tuple[int, int]) -> tuple[Dynamics, Array]:
     """Return the possible outcomes, sorted stably by pair, and their rewards."""
-    kept = np.flatnonzero(outcomes.probabilities)
-    if (outcomes.pairs[1:] < outcomes.pairs[:-1]).any():
-        kept = kept[np.argsort(outcomes.pairs[kept], kind="stable")]
-    pairs, successors, probabilities, rewards = (column[kept] for column in outcomes)
+    if not outcomes.probabilities.all():
+        outcomes = Outcomes(*(column[outcomes.probabilities != 0] for column in outcomes))
+    pairs, *columns = outcomes
+    if (pairs[1:] < pairs[:-1]).any():
+        # Sorting each pair with its position attached is far faster than a stable argsort.
+        order = np.sort(pairs.astype(np.int64) << 32 | np.arange(len(pairs))) & 0xFFFFFFFF
+        successors, probabilities, rewards = (column[order] for column in columns)
+    else:
+        successors, probabilities, rewards = (
+            columns[0].astype(np.int32),
+            columns[1].copy(),
+            columns[2],
+        )
     offsets = np.append(0, np.bincount(pairs, minlength=shape[0] * shape[1]).cumsum())
     return Dynamics.build(shape, offsets, successors, probabilities), rewards
 

@@ -61,7 +61,9 @@ class Mixer:
         weight, convex = split_variance(caution)
         spreads = [term for term in caution.terms if isinstance(term, VarianceTerm)]
         self.caution, self.problem = caution, Problem(task, convex)
-        self.variance = BoundCaution(task.shape, tuple(replace(term, weight=weight) for term in spreads[:1]))
+        self.variance = BoundCaution(
+            task.shape, tuple(replace(term, weight=weight) for term in spreads[:1])
+        )
         self.master = Master(self.problem)
         self.columns: list[Column] = []
         self.moments: list[Array] = []

@@ -1,0 +1,72 @@
+"""The solver for chains that mix slowly."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import Array
+from dualcat.kernels.chain import Matrix, arrange, downstream_first
+from dualcat.kernels.sweeps import correct
+
+REORDER_SHARE = 0.01
+"""Once this share of the rows has changed, a new order is worth its cost."""
+
+
+class Sweeper:
+    """Runs BiCGSTAB over sweeps that follow the chain's flow, and factorises if that stalls.
+
+    It works on its own reordered copy of `matrix`, which `update` brings up to date.
+    """
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.n_states = matrix, len(matrix[0])
+        self.patched, self.end = self.n_states, 0
+        self.arranged: Matrix | None = None
+        self.factors: Any = None
+
+    def update(self, stale: Array) -> None:
+        """Take in the rows of the states in the mask `stale`, and clear it."""
+        n, (*_, columns, _, likeliest) = self.n_states, self.matrix
+        if self.arranged is None:
+            # Twice the room lets changed rows be appended; unwritten pages cost nothing.
+            room = len(columns)
+            bounds = np.empty((2, n), np.uint32)
+            entries = np.empty(2 * room, np.uint32), np.empty(2 * room)
+            self.arranged = bounds[0], bounds[1], *entries, likeliest
+            self.relaxations, self.work = np.empty(n), np.empty((7, n))
+        if not (count := int(np.count_nonzero(stale))):
+            return
+        self.patched += count
+        if self.patched > REORDER_SHARE * n or 2 * self.end > len(self.arranged[2]):
+            self.order, self.place = downstream_first(likeliest)
+            stale[:], self.patched, self.end = True, 0, 0
+        else:
+            # A pivot depends on the row of the likeliest successor too.
+            stale |= stale.take(likeliest.view(np.int32))
+        self.end = arrange(
+            self.matrix, self.order, self.place, stale, self.arranged, self.relaxations, self.end
+        )
+        stale[:], self.factors = False, None
+
+    def improve(self, right: Array, x: Array, factor: float, transposed: bool = False) -> None:
+        """Cut the residual of x = right + γ·P·x by about `factor`, in place; 0 factorises."""
+        assert self.arranged
+        if self.factors is None and factor > 0:
+            # Enough steps to converge, yet few enough to come up for Ctrl-C every few seconds.
+            steps = min(max(300_000_000 // self.end, 50), self.n_states // 2)
+            system = self.arranged, self.relaxations, self.order, transposed
+            if correct(*system, right, x, factor, steps, self.work):
+                return
+        if self.factors is None:
+            self.factors = self._factorise()
+        x[:] = self.factors.solve(right, "T" if transposed else "N")
+
+    def _factorise(self) -> Any:
+        from scipy.sparse.linalg import splu
+
+        starts, ends, columns, weights, _ = self.matrix
+        offsets = np.append(0, np.cumsum(ends - starts, dtype=np.intp))
+        entries = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], ends - starts)
+        step = sparse.csr_array((weights[entries], columns[entries], offsets), (self.n_states,) * 2)
+        return splu(sparse.csc_array(sparse.eye_array(self.n_states) - step))

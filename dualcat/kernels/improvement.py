@@ -1,0 +1,92 @@
+"""The greedy step of policy iteration, which also keeps the policy's matrix up to date."""
+
+import numpy as np
+
+from dualcat.arrays import EPSILON, Array
+from dualcat.kernels.bellman import Rows
+from dualcat.kernels.chain import ONE, Matrix
+from dualcat.kernels.compile import kernel
+
+TIE = 8 * EPSILON
+"""Actions this close, relative to their value, tie; the lowest is taken."""
+
+
+@kernel
+def empty_matrix(offsets: Array, n_actions: int, width: int) -> Matrix:
+    """Return a matrix in which each state has room for any action's row, and for `width`."""
+    n_states = (len(offsets) - 1) // n_actions
+    starts, end = np.empty(n_states, np.uint32), 0
+    for state in range(n_states):
+        starts[state], room = end, width
+        for pair in range(state * n_actions, (state + (width == 0)) * n_actions):
+            room = max(room, np.int64(offsets[pair + 1] - offsets[pair]))
+        end += room
+    ends, likeliest = np.empty(n_states, np.uint32), np.empty(n_states, np.uint32)
+    return starts, ends, np.empty(end, np.uint32), np.empty(end), likeliest
+
+
+@kernel
+def improve(
+    rows: Rows,
+    rewards: Array,
+    discount: float,
+    values: Array,
+    out: Array,
+    backward: bool,
+    drift: float,
+    policy: tuple[Array, Array, Array, Array],
+    matrix: Matrix,
+    width: int,
+) -> tuple[float, float, int]:
+    """Back up `values` into `out`, which may be the same array, and update `policy` and `matrix`.
+
+    `policy` holds each state's action, its reward, its lead over the next best, and a flag that is
+    set when it changes. A state whose lead outlasts the `drift` of the values keeps its action
+    unexamined. Rows are padded to `width`.
+    Returns the least and the largest change in a value, and the number of actions changed.
+    """
+    offsets, successors, probabilities = rows
+    starts, ends, columns, weights, likeliest = matrix
+    actions, earned, leads, stale = policy
+    n_states, n_actions = rewards.shape
+    low, high, changed = np.inf, -np.inf, 0
+    for k in range(n_states):
+        state = np.uint32(n_states - 1 - k if backward else k)
+        leads[state] -= drift
+        if leads[state] > 0:
+            top = earned[state]
+            for entry in range(starts[state], ends[state]):
+                top += weights[entry] * values[columns[entry]]
+        else:
+            top, runner_up, choice = -np.inf, -np.inf, 0
+            for action in range(n_actions):
+                pair, future = np.uint32(state * n_actions + action), 0.0
+                for outcome in range(offsets[pair], offsets[pair + ONE]):
+                    future += probabilities[outcome] * values[successors[outcome]]
+                value = rewards[state, action] + discount * future
+                choice += (action - choice) * (value > top + TIE * abs(value))
+                lesser = value if value < top else top
+                runner_up = lesser if lesser > runner_up else runner_up
+                top = value if value > top else top
+            leads[state] = min(top - runner_up - 2 * TIE * abs(top), 1e300)
+            if choice != actions[state]:
+                changed += 1
+                stale[state] = True
+                actions[state], earned[state] = choice, rewards[state, choice]
+                pair, end = np.uint32(state * n_actions + choice), starts[state]
+                heaviest, likeliest[state] = 0.0, state
+                for outcome in range(offsets[pair], offsets[pair + ONE]):
+                    successor, weight = successors[outcome], discount * probabilities[outcome]
+                    columns[end], weights[end] = successor, weight
+                    end += ONE
+                    if weight > heaviest and successor != state:
+                        heaviest, likeliest[state] = weight, successor
+                # Rows of one length spare the processor a misprediction at the end of each.
+                while end < starts[state] + width:
+                    columns[end], weights[end] = state, 0.0
+                    end += ONE
+                ends[state] = end
+        change = top - values[state]
+        low, high = change if change < low else low, change if change > high else high
+        out[state] = top
+    return low, high, changed
