@@ -53,7 +53,7 @@ def pool_backups(
                 b += chance * second[successor]
                 c += chance * third[successor]
                 d += chance * fourth[successor]
-            top, owner = (best[pair], owners[pair]) if i else (-np.inf, np.int32(-1))
+            top, owner = (best[pair], owners[pair]) if i else (-np.inf, -1)
             top, owner = _better(top, owner, paid[pair] + discount * a - penalties[i], i)
             top, owner = _better(top, owner, paid[pair] + discount * b - penalties[j], j)
             top, owner = _better(top, owner, paid[pair] + discount * c - penalties[k], k)

@@ -92,7 +92,7 @@ def guarded_transfer(
         library: The sources.
         task: An MDP that differs from the library's only in reward, or weights on its features.
         caution: c·ρ.
-        rounds: The most rounds to run; it stops early once it has proved itself optimal.
+        rounds: The most rounds to run; it stops early once another could not help.
         lookahead: The Bellman backups in each round. One is a step of GPI; more carry the
             improvement to goals that no source heads for, and tighten `gap`.
 
@@ -111,10 +111,12 @@ def guarded_transfer(
             blend = mixer.best(blend)
             history.append(blend.objective)
             outlook = survey(appraisal, mixer, blend, filler, lookahead, number)
+            is_stuck = number > 1 and np.array_equal(filler, outlook.proposals[0])
             ceiling, filler = min(ceiling, outlook.ceiling), outlook.proposals[0]
             gap = ceiling - blend.objective
             tick("guarded transfer", gap)
-            if number > rounds or gap <= ACCURACY * (abs(ceiling) + appraisal.caution.weight):
+            is_proved = gap <= ACCURACY * (abs(ceiling) + appraisal.caution.weight)
+            if number > rounds or is_proved or is_stuck:
                 break
             for proposal in outlook.proposals:
                 mixer.add(f"round {number}", proposal)
