@@ -1,0 +1,152 @@
+import json
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from matplotlib import pyplot
+from reference import dense, occupancy_of, random_mdp, random_policy, seeds, values_of
+
+import dualcat as dc
+from dualcat.io.writing import strict_json
+from dualcat.report.tables import latex_text, percentage
+
+CAUTIONS = {
+    "none": lambda mdp, danger: None,
+    "barrier": lambda mdp, danger: 2 * dc.Barrier(danger, 1.1),
+    "variance": lambda mdp, danger: dc.Variance(),
+    "kl": lambda mdp, danger: dc.KL(occupancy_of(mdp, random_policy(mdp, 0)).clip(0)),
+    "own": lambda mdp, danger: dc.Caution([danger], lambda x: cp.square(x[0])),
+    "sum": lambda mdp, danger: dc.Barrier(danger, 1.1) + 0.5 * dc.Variance(),
+}
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+def unsafe_instance(name="home"):
+    """The only source never enters the danger, yet CAT goes there and stays."""
+    source = dc.MDP([np.eye(2), np.eye(2)], [[1, 0], [0, -1]], 0.9, [1, 0], states=["$a^$", "b"])
+    library = dc.Library.from_tasks([source], names=[name])
+    return library, source.with_rewards([[0, 1], [0, 1]]), dc.Barrier([0, 1], 0.5)
+
+
+def chance_of_hitting(mdp, policy, target, horizon):
+    step = np.einsum("sa,sat->st", policy, dense(mdp)) * ~target
+    return 1 - (mdp.start * ~target) @ np.linalg.matrix_power(step, horizon).sum(axis=1)
+
+
+@pytest.mark.parametrize("kind", CAUTIONS)
+@settings(max_examples=5)
+@given(seed=seeds)
+def test_every_row_equals_dense_algebra_and_none_beats_the_oracle(kind, seed):
+    mdp = random_mdp(seed, discount=0.9, outcome_rewards=True)
+    danger, goal = np.eye(mdp.n_states, dtype=bool)[[-1, 0]]
+    library = dc.Library(mdp, [random_policy(mdp, seed + k) for k in range(2)])
+    report = dc.compare(library, mdp, CAUTIONS[kind](mdp, danger), danger, goal, 3, beta=-1)
+    assert {"oracle", "gpi", "cat", "cat_action", "rasf", "guarded"} < set(report.table.index)
+    for name, row in report.table.iterrows():
+        policy = report.evaluations[name].policy
+        expected = {
+            "expected_return": mdp.start @ values_of(mdp, policy),
+            "time_in_danger": occupancy_of(mdp, policy)[danger].sum(),
+            "failure": chance_of_hitting(mdp, policy, danger, 3),
+            "goal": chance_of_hitting(mdp, policy, goal, 3),
+            "gap": report.oracle.objective - row["expected_return"] + row["caution"],
+        }
+        assert row[list(expected)].to_dict() == pytest.approx(expected, abs=1e-4)
+        assert row["gap"] >= 0
+    assert report.checks["theorem1"].verdict == "not applicable"
+    assert json.loads(strict_json(report.document()))["methods"]["oracle"]["gap"] == 0
+    assert "guarded" in report.text()
+
+
+def test_each_row_is_its_own_method():
+    problem = dc.report.load_problem("gridworld")
+    library, task, caution = problem.library, problem.tests[0].mdp, problem.tests[0].caution
+    report = dc.compare(library, task, caution, beta=-1, rounds=0, baseline=3)
+    expected = {
+        "gpi": dc.gpi(library, task),
+        "cat": dc.cat(library, task, caution),
+        "cat_state": dc.cat(library, task, caution, "state"),
+        "cat_action": dc.cat(library, task, caution, "action"),
+        "baseline": dc.rasf(library, task, -6),
+        "rasf": dc.rasf(library, task, -1),
+        "guarded": dc.guarded_transfer(library, task, caution, rounds=0),
+    }
+    for name, transfer in expected.items():
+        np.testing.assert_allclose(report.evaluations[name].policy, transfer.policy, err_msg=name)
+
+
+def test_a_breach_is_shown_plainly_and_guarded_transfer_has_none():
+    report = dc.compare(*unsafe_instance())
+    assert report.table.loc["cat", ["objective", "breach"]].tolist() == [-np.inf, True]
+    assert not report.table.loc[["oracle", "home", "guarded"], "breach"].any()
+    assert "BREACH by cat: its time in danger is 0.9, and the barrier is at 0.5" in str(report)
+    assert "Theorem 1 is not applicable" in str(report)
+    assert r"cat & $-\infty$" in report.latex()
+    assert json.loads(strict_json(report.document()))["methods"]["cat"]["gap"] is None
+
+
+def test_leaving_an_experts_support_is_explained():
+    library, task, _ = unsafe_instance()
+    report = dc.compare(library, task, dc.KL([[1, 0], [0, 0]]))
+    assert "the expert never takes" in report.breaches["gpi"]
+    assert report.table["failure"].isna().all()
+
+
+def test_a_task_may_be_weights_and_a_row_may_be_your_own():
+    grid = dc.domains.Grid("S.G", slip=0)
+    library = dc.Library.from_tasks([grid.mdp], grid.features, names=["oracle"])
+    report = dc.compare(library, 2 * grid.weights, None, methods="gpi", policies={"up": [0] * 4})
+    returns = {"oracle": 18.6, "source oracle": 18.6, "gpi": 18.6, "up": 6}
+    assert report.table["expected_return"].to_dict() == pytest.approx(returns)
+
+
+def test_danger_is_by_default_that_of_every_barrier():
+    library, task, barrier = unsafe_instance()
+    report = dc.compare(library, task, barrier + dc.Barrier([[0.5, 0], [0, 0]], 1), methods=[])
+    assert report.danger.tolist() == [[0.5, 0], [1, 1]]
+
+
+def test_a_users_name_stays_text():
+    report = dc.compare(*unsafe_instance("<b>$\\x_%$"))
+    assert "<b>$" not in report._repr_html_()
+    assert r"\textless{}b\textgreater{}\$\textbackslash{}x\_\%\$ &" in report.latex()
+    assert latex_text("[1]\n*") == "{[}1] {*}"
+    dc.report.plot_policies(report, ["oracle", *report.sources])[0].figure.canvas.draw()
+    dc.report.plot_methods(report.table).figure.canvas.draw()
+
+
+def test_only_a_certainty_prints_as_one():
+    chances = [0, 1e-5, 0.5, 1 - 1e-5, 1]
+    assert list(map(percentage, chances)) == ["0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%"]
+
+
+def test_arrows_point_the_way_of_the_policy():
+    ax = dc.report.plot_policy(dc.solve(dc.domains.gridworld("S#\n.G", slip=0)))
+    (arrows,) = [item for item in ax.collections if hasattr(item, "U")]
+    drawn = np.c_[arrows.Y, arrows.X, np.sign(arrows.V), np.sign(arrows.U)]
+    assert drawn.tolist() == [[0, 0, 1, 0], [1, 0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"danger": [0, 5]}, "danger must be a mask"),
+        ({"goal": [0, 1, 0]}, "goal has shape"),
+        ({"horizon": 0}, "horizon"),
+        ({"methods": ["gaurded"]}, "did you mean 'guarded'"),
+        ({"methods": ["rasf"]}, "needs beta"),
+        ({"beta": np.nan}, "beta"),
+        ({"baseline": -1}, "baseline"),
+        ({"policies": {"cat": [0, 0]}}, "two rows would be named 'cat'"),
+        ({"reading": {"scop": "state"}}, "did you mean 'scope'"),
+    ],
+)
+def test_bad_input_names_the_cause(options, message):
+    with pytest.raises(dc.ModelError, match=message):
+        dc.compare(*unsafe_instance(), **options)
