@@ -31,7 +31,7 @@ class TabularEnv(gymnasium.Env):
     """An environment that samples any model. Observations and actions are indices.
 
     An episode terminates on entering a state that is absorbing and pays nothing, or that leads
-    only to such states and pays nothing. `info["action_mask"]` marks the allowed actions; any other
+    only to `"terminal"` and pays nothing. `info["action_mask"]` marks the allowed actions; any other
     raises `ModelError`.
 
     Args:

@@ -202,7 +202,7 @@ class _Reader:
         match at_most_one(table, POLICY_KEYS):
             case "policy":
                 with located("policy"):
-                    return self.model.labelled.policy(table["policy"])
+                    return self.model.labelled.policy(table["policy"], source.mdp)
             case "beta":
                 actions = optimise_stationary(source.mdp, as_number(table["beta"], "beta"))
                 return one_hot(actions, source.mdp.n_actions)

@@ -53,20 +53,21 @@ class Labelled:
             paid[state] += as_number(reward, f"the reward of {label!r}")
         return paid
 
-    def policy(self, given: Any) -> Array:
+    def policy(self, given: Any, task: MDP) -> Array:
         """Return `(S, A)` probabilities from one action, one for each state, or probabilities."""
         mdp = self.mdp
         if isinstance(given, list) and given and all(isinstance(row, list) for row in given):
             return as_policy(mdp, given)
         if isinstance(given, list):
             return as_policy(mdp, [self._action[action] for action in given])
-        has_choice = (mdp.allowed.sum(axis=1) > 1) & ~ended_states(mdp)
+        has_choice = (mdp.allowed.sum(axis=1) > 1) & ~ended_states(task)
         actions = np.where(has_choice, -1, mdp.allowed.argmax(axis=1))
         if isinstance(given, Mapping):
             for state, action in given.items():
                 actions[self._state[state]] = self._action[action]
         else:
-            actions[has_choice] = self._action[given]
+            action = self._action[given]
+            actions[has_choice | mdp.allowed[:, action]] = action
         if actions.min() < 0:
             raise ModelError(f"state {mdp.states[int(actions.argmin())]!r} is given no action")
         return as_policy(mdp, actions)

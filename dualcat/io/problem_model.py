@@ -115,9 +115,9 @@ class FileModel:
         dynamics, by_label = self.mdp.dynamics, typed(table, "on_entry", dict, {})
         with located("on_entry"):
             paid = self.labelled.entry_rewards(by_label)[dynamics.successors]
-        is_over = absorbing_states(self.mdp) | (
-            self.grid.mask(self.grid.ends) if self.grid else False
-        )
+        is_over = absorbing_states(self.mdp)
+        if self.grid:
+            is_over |= self.grid.mask(self.grid.ends)
         per_step = as_number(table.get("per_step", 0), "per_step")
         return np.where(is_over[dynamics.pairs // dynamics.n_actions], 0.0, paid + per_step)
 

@@ -1,6 +1,7 @@
 """The states of a model in which an episode is over."""
 
 from dualcat.arrays import Array
+from dualcat.model.labels import TERMINAL
 from dualcat.model.mdp import MDP
 
 
@@ -11,8 +12,11 @@ def absorbing_states(mdp: MDP) -> Array:
 
 
 def ended_states(mdp: MDP) -> Array:
-    """Return the mask of the states that pay nothing and lead only to absorbing ones."""
-    return _always_unpaid(mdp, absorbing_states(mdp)[mdp.dynamics.successors])
+    """Return the absorbing states, and those that pay nothing and lead only to `"terminal"`."""
+    absorbing = absorbing_states(mdp)
+    if not (mdp.states[-1] == TERMINAL and absorbing[-1]):
+        return absorbing
+    return absorbing | _always_unpaid(mdp, mdp.dynamics.successors == mdp.n_states - 1)
 
 
 def _always_unpaid(mdp: MDP, outcomes: Array) -> Array:

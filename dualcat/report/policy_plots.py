@@ -123,9 +123,9 @@ def _draw_pairs(found: Evaluation, sets: dict[str, Any], ax: Axes) -> None:
     ax.scatter(columns, rows, 30 * found.policy[shown][rows, columns], BLACK)
     ax.set_yticks(range(len(states)), [literal(mdp.states[state]) for state in states])
     names = [literal(mdp.actions[action]) for action in actions]
-    ax.set_xticks(range(len(actions)), names, rotation=90 * (len("".join(names)) > 20))
+    ax.set_xticks(range(len(actions)), names, rotation=90 * (len("".join(names)) > 14))
     is_cut = len(states) < mdp.n_states
-    ax.set(xlabel="action (dot: chosen)", ylabel="state" + " (the most occupied)" * is_cut)
+    ax.set(xlabel="action\n(dot: chosen; dark: forbidden)", ylabel="state" + " (the most occupied)" * is_cut)
 
 
 def _outline(mask: Array, name: str, ax: Axes) -> None:

@@ -171,7 +171,7 @@ CLIFF = '[model]\ngymnasium = "CliffWalking-v1"\ndiscount = 0.9\n'
         (GRID, r"no \[\[source\]\]"),
         (CSV + SOURCE + "[caution]\nkind = 'barrier'", "a barrier needs danger"),
         (CSV + SOURCE + "column = 'feul'", "fuel"),
-        (CSV + SOURCE + "policy = 'swim'", "'bridge'|forbidden"),
+        (CSV + SOURCE + "policy = 'fly'", "no action is labelled 'fly'"),
         (CSV + "danger = { column = 'fuel' }\n" + SOURCE, r"\[0, 1\]"),
         (CSV + "options = { renormalize = true }\n" + SOURCE, "did you mean 'renormalise'"),
         (CSV.replace("data/", "") + SOURCE, "relative to the problem file"),
