@@ -94,15 +94,15 @@ def check_all(
     return Checks(tuple(claim.check(instance) for claim in as_claims(claims)))
 
 
-def as_claims(claims: Claims) -> tuple[Claim, ...]:
-    """Return one or more claims, each given as a `Claim` or as the name of a shipped one."""
-    shipped = {claim.name: claim for claim in CLAIMS}
+def as_claims(claims: Claims, known: Iterable[Claim] = CLAIMS) -> tuple[Claim, ...]:
+    """Return one or more claims, each given as a `Claim` or as the name of a `known` one."""
+    named = {claim.name: claim for claim in known}
     is_one = isinstance(claims, str) or not isinstance(claims, Iterable)
     found: dict[str, Claim] = {}
     for given in [claims] if is_one else claims:  # type: ignore[union-attr]
-        claim = shipped.get(given) if isinstance(given, str) else given
+        claim = named.get(given) if isinstance(given, str) else given
         if not isinstance(claim, Claim):
-            raise ModelError(f"{given!r} is neither a Claim nor one of {', '.join(shipped)}")
+            raise ModelError(f"{given!r} is neither a Claim nor one of {', '.join(named)}")
         if found.setdefault(claim.name, claim) is not claim:
             raise ModelError(f"two claims are named {claim.name!r}; rename one")
     if not found:

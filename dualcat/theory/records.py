@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.errors import ModelError, SolverError
+from dualcat.errors import ModelError
 from dualcat.io.writing import strict_json, whole_file
 from dualcat.theory.claim import NOT_APPLICABLE, VERDICTS, Claim
 from dualcat.theory.families import draw, family_of
@@ -62,16 +62,9 @@ class Plan:
         return json.loads(strict_json({"version": version("dualcat"), **settings}))
 
     def _record(self, index: int) -> tuple[object, ...]:
-        scenario, outcomes = draw(self.seed, index, **self.reading), []
-        try:
-            instance = scenario.instance()
-            for claim in self.claims:
-                check = claim.check(instance)
-                outcomes.append(
-                    (VERDICTS.index(check.verdict), check.gap, check.bound, check.ratio)
-                )
-        except SolverError:
-            pass
+        scenario = draw(self.seed, index, **self.reading)
+        checks = scenario.checks(self.claims)
+        outcomes = [(VERDICTS.index(c.verdict), c.gap, c.bound, c.ratio) for c in checks]
         missing = len(self.claims) - len(outcomes)
         outcomes += [(VERDICTS.index(NOT_APPLICABLE), math.nan, math.nan, math.nan)] * missing
         changes = scenario.rewards[1:] - scenario.rewards[0]

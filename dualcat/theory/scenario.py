@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,10 @@ from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.kl import KL
 from dualcat.cautions.variance import Variance
+from dualcat.errors import DualcatError, ModelError, SolverError
 from dualcat.io.writing import whole_file
 from dualcat.model.mdp import MDP
+from dualcat.theory.claim import Check, Claim
 from dualcat.theory.instance import Instance
 from dualcat.theory.reading import Reading
 from dualcat.transfer.library import Library
@@ -65,6 +68,22 @@ class Scenario:
         task = MDP(self.transitions, self.rewards[0], self.discount, self.start)
         library = Library.from_tasks(list(map(task.with_rewards, self.rewards[1:])), self.features)
         return Instance(library, task, self.caution, **self.reading.options)
+
+    def checks(self, claims: Iterable[Claim]) -> list[Check]:
+        """Check these claims in order, and stop early if a solve fails."""
+        checks = []
+        with suppress(SolverError):
+            instance = self.instance()
+            for claim in claims:
+                try:
+                    checks.append(claim.check(instance))
+                except DualcatError:
+                    raise
+                except Exception as error:
+                    raise ModelError(
+                        f"claim {claim.name!r} raised {error!r} on {self.title or self!r}"
+                    ) from error
+        return checks
 
     def to_toml(self) -> str:
         """Return the text of a problem file, which holds every number exactly."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 import time
@@ -16,7 +15,7 @@ from scipy.optimize import differential_evolution
 
 from dualcat.arrays import Array, as_count, as_number
 from dualcat.display import Displayable
-from dualcat.errors import ModelError, SolverError
+from dualcat.errors import ModelError
 from dualcat.io.problem import read_problem
 from dualcat.theory.check import as_claims
 from dualcat.theory.claim import VIOLATED, Check, Claim
@@ -40,7 +39,7 @@ SPACES = (
     Space(2, 2, 2, is_rich=True),
 )
 POPULATION = 30
-GENERATIONS = 30
+GENERATIONS = 60
 CLEAR = 2.0
 """A violation by this factor ends the search, since it leaves room to round the numbers."""
 KEPT = 1.1
@@ -87,7 +86,7 @@ def search(
     claim: Claim | str = "theorem1",
     seed: int = 0,
     *,
-    evaluations: int = 8000,
+    evaluations: int = 5000,
     time_limit: float | None = None,
     progress: bool = True,
     **reading: Any,
@@ -120,7 +119,7 @@ def search(
 
 
 class _Finished(Exception):
-    """Ends the optimiser in the middle of a generation."""
+    """Ends the optimiser in the middle of a generation, with the error that it would hide."""
 
 
 class _Climb:
@@ -133,11 +132,19 @@ class _Climb:
         self.ratio, self.count = -math.inf, 0
 
     def run(self, rng: np.random.Generator) -> None:
+        """Survey every space, pursue the most promising, and start afresh while budget remains."""
+        brief = min(max(self.budget // (2 * len(SPACES) * POPULATION), 1), GENERATIONS // 4)
         try:
-            for space in itertools.cycle(SPACES):
-                self._evolve(space, rng.random((POPULATION, space.size)), GENERATIONS, rng)
-        except _Finished:
-            return
+            while True:
+                found = {
+                    space: self._evolve(space, rng.random((POPULATION, space.size)), brief, rng)
+                    for space in SPACES
+                }
+                space, result = min(found.items(), key=lambda item: item[1].fun)
+                self._evolve(space, result.population, GENERATIONS, rng)
+        except _Finished as finished:
+            if finished.args:
+                raise finished.args[0] from finished.args[0].__cause__
 
     def _evolve(self, space: Space, points: Array, generations: int, rng: Any) -> Any:
         return differential_evolution(
@@ -153,7 +160,11 @@ class _Climb:
 
     def _loss(self, point: Array, space: Space) -> float:
         scenario = space.scenario(point, self.reading)
-        if (ratio := _ratio(self.claim, scenario)) > self.ratio:
+        try:
+            ratio = _ratio(self.claim, scenario)
+        except ModelError as error:
+            raise _Finished(error) from None
+        if ratio > self.ratio:
             self.best, self.ratio = scenario, ratio
             self.bar.set_postfix_str(f"gap/bound {ratio:.3g}", refresh=False)
         self.count += 1
@@ -165,11 +176,8 @@ class _Climb:
 
 def _ratio(claim: Claim, scenario: Scenario) -> float:
     """Return gap/bound, or −1 where there is none."""
-    try:
-        ratio = claim.check(scenario.instance()).ratio
-    except SolverError:
-        return -1.0
-    return -1.0 if math.isnan(ratio) else ratio
+    checks = scenario.checks([claim])
+    return -1.0 if not checks or math.isnan(checks[0].ratio) else checks[0].ratio
 
 
 def _read_back(scenario: Scenario) -> Instance:

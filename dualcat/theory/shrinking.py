@@ -38,7 +38,11 @@ def _smaller(s: Scenario) -> Iterator[Scenario]:
         yield replace(s, rewards=(s.rewards * s.transitions).sum(axis=3))
     for kind in s.cautions:
         rest = {other: weight for other, weight in s.cautions.items() if other != kind}
-        yield replace(s, cautions=rest, danger=s.danger if "barrier" in rest else None)
+        yield replace(s, cautions=rest)
+    if s.danger is not None and "barrier" not in s.cautions:
+        yield replace(s, danger=None)
+    if s.expert is not None and "kl" not in s.cautions:
+        yield replace(s, expert=None)
     for source in range(1, n_tasks * (n_tasks > 2)):
         yield replace(s, rewards=np.delete(s.rewards, source, axis=0))
     for state, heir in np.argwhere(~np.eye(n_states, dtype=bool)):

@@ -65,6 +65,10 @@ class Sweep(Displayable):
         found = self.records[self.records["verdict"][:, place] == VERDICTS.index(VIOLATED)]
         return found["instance"][np.argsort(-found["ratio"][:, place], kind="stable")].tolist()
 
+    def ratios(self, claim: str) -> Array:
+        """Return a claim's gap/bound on each instance; NaN where it is not applicable."""
+        return self.records["ratio"][:, self._place(claim)]
+
     def scenario(self, index: int) -> Scenario:
         """Rebuild one instance's numbers from the seed."""
         return draw(self.plan.seed, index, **self.plan.reading)
@@ -118,7 +122,7 @@ class Sweep(Displayable):
         is_conventional, rows = Reading.of(**self.plan.reading).is_conventional, {}
         for place, claim in enumerate(self.plan.claims):
             counts = np.bincount(self.records["verdict"][:, place], minlength=len(VERDICTS))
-            ratios = self.records["ratio"][:, place]
+            ratios = self.ratios(claim.name)
             known = ratios[~np.isnan(ratios)] if counts[:-1].any() else np.array([np.nan])
             # Interpolating would turn an infinite ratio into NaN.
             quantiles = np.quantile(known, list(QUANTILES.values()), method="nearest")
