@@ -27,7 +27,9 @@ def plot_distribution(
     atoms, probabilities = distribution.atoms, distribution.probabilities
     if atoms[0] == atoms[-1]:
         atoms, probabilities = atoms[:1], np.ones(1)
-    legend = f"{literal(label)}: mean {mean:.3g} (dashed), CVaR {level * 100:g}% {cvar:.3g} (dotted)"
+    legend = (
+        f"{literal(label)}: mean {mean:.3g} (dashed), CVaR {level * 100:g}% {cvar:.3g} (dotted)"
+    )
     ax.vlines(atoms, 0, probabilities, colors=colour, linewidth=2, alpha=0.7, label=legend)
     ax.axvline(mean, color=colour, linestyle="--", linewidth=1)
     ax.axvline(cvar, color=colour, linestyle=":", linewidth=1)

@@ -189,3 +189,20 @@ def test_bad_runs(monkeypatch):
     monkeypatch.setattr(estimates, "MAX_BYTES", 1000)
     with pytest.raises(dc.ModelError, match="covariance_rate=0"):
         Learner().on_model(mdp, features, TASKS, 50)
+
+
+@pytest.mark.parametrize("scope", ["policy", "state", "action"])
+def test_gpi_and_cat_decide_on_a_learned_library_as_on_the_exact_one(scope):
+    mdp, _ = certain_world()
+    rng = np.random.default_rng(3)
+    danger = rng.random(mdp.shape) < 0.4
+    features = np.dstack([rng.normal(size=mdp.shape), danger])
+    learner = Learner(exploration=1, learning_rate=1)
+    learned = learner.on_model(
+        mdp.with_start(None), features, TASKS, 3_000, episode_steps=2
+    ).library
+    exact, task = dc.Library(mdp.with_start(None), learned.policies, features), [0.5, 2.0]
+    assert (dc.gpi(learned, task).policy == dc.gpi(exact, task).policy).all()
+    expected = dc.cat(exact, task, 9 * dc.Barrier(danger, 0.6), scope).policy
+    assert (dc.cat(learned, task, 9 * dc.Barrier([0, 1], 0.6), scope).policy == expected).all()
+    assert (expected != dc.gpi(exact, task).policy).any()
