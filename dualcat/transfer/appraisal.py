@@ -22,6 +22,7 @@ from dualcat.transfer.library import Library
 
 Scope = Literal["policy", "state", "action"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
+CACHED = 100_000
 
 
 class Appraisal:
@@ -68,10 +69,10 @@ class Appraisal:
     def statistics(self, scope: Scope) -> Array:
         """Return the K statistics ⟨d, m⟩ of each source's occupancy, along a first axis."""
         if check_scope(scope) == "policy":
-            x = [self.caution.measure(occupancy) for occupancy in self.library.occupancies]
-            return np.array(x).T[..., None, None]
-        sums = self.sums[..., None] if scope == "state" else self._pair_sums
-        return self.library.model.leak * sums
+            return self._start_statistics
+        if scope == "action":
+            return self._pair_statistics
+        return self.carrier.leak * self.sums[..., None]
 
     def penalties(self, scope: Scope) -> Array:
         """Return c·ρ of each source's occupancy; it is infinite where the source is dropped."""
@@ -85,7 +86,13 @@ class Appraisal:
             total = np.array([divergences(mdp, p, divergence, of_pairs) for p in library.policies])
             self.evaluations += len(library)
         if self.caution.terms:
-            total = total + self.caution.of_statistics(self.statistics(scope))
+            x = self.statistics(scope)
+            if x.size <= CACHED:
+                return total + self.caution.of_statistics(x)
+            # One source at a time keeps the intermediate tables in the processor's cache.
+            return np.array(
+                [own + self.caution.of_statistics(x[:, j]) for j, own in enumerate(total)]
+            )
         return total
 
     def pool(self, penalties: Array) -> tuple[Array, Array]:
@@ -131,10 +138,15 @@ class Appraisal:
         return pool_backups(mdp.dynamics.rows, rewards, mdp.discount, values, frozen(penalties))
 
     @cached_property
-    def _pair_sums(self) -> Array:
-        tables = zip(self.caution.statistics, self.sums, strict=True)
-        sums = [self.library.backed_up(table, own) for table, own in tables]
-        return np.array(sums).reshape(-1, len(self.library), *self.caution.shape)
+    def _start_statistics(self) -> Array:
+        x = [self.caution.measure(occupancy) for occupancy in self.library.occupancies]
+        return frozen(np.array(x).T[..., None, None])
+
+    @cached_property
+    def _pair_statistics(self) -> Array:
+        leak, tables = self.carrier.leak, zip(self.caution.statistics, self.sums, strict=True)
+        x = [self.library.backed_up(leak * table, leak * own) for table, own in tables]
+        return x[0][None] if len(x) == 1 else np.reshape(x, (-1, *self.q.shape))
 
     def _sums(self, table: Array) -> Array:
         sums, cost = self.library.sums(table)

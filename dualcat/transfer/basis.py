@@ -107,24 +107,21 @@ class Basis:
         errors = (self.features @ weights).on_outcomes(dynamics) - paid
         return Fit(weights, largest(errors[chances > 0]))
 
-    def spanning(self, table: Array) -> Array | None:
-        """Return weights that pay an `(S, A)` table to rounding, or None if there are none."""
-        weights = self._by_pair.solve(table.ravel())
-        return weights if self._matches(self.rewards(weights), table) else None
+    def spanning(self, table: Array) -> tuple[Array, Array | None] | None:
+        """Return weights that pay an `(S, A)` table to rounding, or None if there are none.
 
-    def spanning_states(self, table: Array) -> tuple[Array, Array] | None:
-        """Return an `(S, A)` table as `(S,)`, with the weights that give it from state features.
-
-        It is None unless the features are of states, current or entered, and span the table.
+        Features of the state entered can pay a table of the current state only one step late.
+        Then that table `(S,)` comes with the weights, and otherwise None.
         """
-        if self.features.per not in ("state", "entry"):
-            return None
-        of_states = table.ravel()[self._first_pairs]
-        if not np.array_equal(of_states[:, None] * self.mdp.allowed, table):
-            return None
-        weights = self._by_state.solve(of_states)
-        spans = self._matches((self.features.table @ weights)[:, None], of_states[:, None])
-        return (of_states, weights) if spans else None
+        own = table.ravel()[self._first_pairs]
+        is_of_states = self.features.per in ("state", "entry")
+        if is_of_states and np.array_equal(own[:, None] * self.mdp.allowed, table):
+            weights = self._by_state.solve(own)
+            if not self._matches(self.features.table @ weights, own):
+                return None
+            return weights, own if self.features.per == "entry" else None
+        weights = self._by_pair.solve(table.ravel())
+        return (weights, None) if self._matches(self.rewards(weights), table) else None
 
     @cached_property
     def _first_pairs(self) -> Array:

@@ -14,7 +14,8 @@ from dualcat.cautions.barrier import BarrierTerm
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.variance import VarianceTerm
 from dualcat.errors import SolverError
-from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
+from dualcat.evaluation.evaluate import Evaluation, action_values, chain_of, occupancy_of
+from dualcat.model.tables import under
 from dualcat.progress import tick, watched
 from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.certificate import occupancy_error, value_error
@@ -110,7 +111,9 @@ def guarded_transfer(
         for number in range(1, rounds + 2):
             blend = mixer.best(blend)
             history.append(blend.objective)
-            outlook = survey(appraisal, mixer, blend, filler, lookahead, number)
+            # The last survey serves only the bound and the unvisited states.
+            sweeps = lookahead if number <= rounds else 1 + lookahead // 4
+            outlook = survey(appraisal, mixer, blend, filler, sweeps, number)
             is_stuck = number > 1 and np.array_equal(filler, outlook.proposals[0])
             ceiling, filler = min(ceiling, outlook.ceiling), outlook.proposals[0]
             gap = ceiling - blend.objective
@@ -172,16 +175,20 @@ def _settle(
     appraisal: Appraisal, mixer: Mixer, blend: Blend, filler: Array
 ) -> tuple[Array, Evaluation]:
     """Evaluate the mixture's policy afresh; retreat from a limit if rounding put it over."""
-    task = appraisal.task
+    task, caution, tolerance = appraisal.task, appraisal.caution, mixer.tolerance
     for retreat in RETREATS:
         shares = blend.shares + retreat * (mixer.safest() - blend.shares if retreat else 0.0)
         mixed = mixer.occupancy(shares)
-        policy, occupancy = policy_of(mixed, filler), None
-        if appraisal.caution:
-            occupancy = occupancy_of(task, policy, guess=mixed @ np.ones(task.n_actions))
-        guess = appraisal.values.max(axis=0)
-        found = evaluate_bound(task, policy, appraisal.caution, guess=guess, occupancy=occupancy)
-        mixer.evaluations += 1 + bool(appraisal.caution)
+        policy = policy_of(mixed, filler)
+        chain, occupancy, paid = chain_of(task, policy), None, 0.0
+        if caution:
+            guess = mixed @ np.ones(task.n_actions)
+            occupancy = occupancy_of(task, policy, chain, guess=guess, tolerance=tolerance)
+            paid = caution.value(occupancy)
+        values = chain.values(under(policy, task.rewards), appraisal.values.max(axis=0), tolerance)
+        q = action_values(task, task.rewards, values)
+        found = Evaluation(task, policy, values, q, paid, _occupancy=occupancy)
+        mixer.evaluations += 1 + bool(caution)
         if math.isfinite(found.objective):
             return shares, found
     raise SolverError("the caution's limits can be met only to within rounding; loosen them")

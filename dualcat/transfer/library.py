@@ -250,14 +250,11 @@ class Library(Displayable):
         """
         basis = self._basis
         if basis and basis.is_narrow:
-            if weights is None and (found := basis.spanning_states(table)):
-                own, weights = found
-                if basis.features.per == "entry":
-                    # The state entered by one step is the current state of the next.
-                    return own + self.model.discount * self._combined(weights), 0
-            weights = basis.spanning(table) if weights is None else weights
-            if weights is not None:
-                return self._combined(self._weights(weights)), 0
+            found = basis.spanning(table) if weights is None else (self._weights(weights), None)
+            if found:
+                weights, first = found
+                sums = np.array([source.successors @ weights for source in self._sources])
+                return sums if first is None else first + self.model.discount * sums, 0
         return np.array([source.values(table) for source in self._sources]), len(self)
 
     def backed_up(self, table: Array, sums: Array) -> Array:
@@ -299,9 +296,6 @@ class Library(Displayable):
 
     def _weights(self, task: Any) -> Array:
         return as_task_weights(task, self.n_features or self._needed_basis.size)
-
-    def _combined(self, weights: Array) -> Array:
-        return np.array([source.successors @ weights for source in self._sources])
 
     def _source_task(self, task: Any, place: int) -> MDP:
         if isinstance(task, MDP):

@@ -10,9 +10,11 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.cautions.terms import BoundCaution
 from dualcat.cautions.variance import VarianceTerm
+from dualcat.evaluation.chain import EXACT
 from dualcat.evaluation.evaluate import visitable_states
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
+from dualcat.solvers.accuracy import SMALL_MODEL
 from dualcat.solvers.feasibility import make_feasible
 from dualcat.solvers.master import Master
 from dualcat.solvers.pool import Column, column_of, tabulate
@@ -21,7 +23,7 @@ from dualcat.solvers.variance import split_variance
 from dualcat.transfer.divergences import least_divergent
 
 ACCURACY = 1e-10
-"""How closely candidates are evaluated and mixed, relative to the size of the objective."""
+"""Relative changes in the objective below this are not worth another step."""
 MAX_CENTRINGS = 8
 RESCUE = "rescue"
 
@@ -55,6 +57,7 @@ class Mixer:
         objectives: Each candidate's J.
         owners: For each column, the first candidate that had its policy.
         evaluations: The policy evaluations spent.
+        tolerance: The ℓ₁ error allowed in a candidate's occupancy.
     """
 
     def __init__(self, task: MDP, caution: BoundCaution) -> None:
@@ -71,6 +74,7 @@ class Mixer:
         self.names: list[str] = []
         self.objectives: list[float] = []
         self.evaluations = 0
+        self.tolerance = EXACT if task.n_states <= SMALL_MODEL else 1e-8
         self._known: dict[bytes, float] = {}
 
     def add(self, name: str, policy: Array, occupancy: Array | None = None) -> None:
@@ -176,10 +180,17 @@ class Mixer:
                 return None
         if occupancy is None:
             self.evaluations += 1
-            return column_of(problem, policy, ACCURACY, None)
+            return column_of(problem, policy, self.tolerance, self._nearest(policy))
         gain = float(np.vdot(occupancy, mdp.rewards)) / mdp.leak
         gain -= divergence.value(occupancy) if divergence else 0.0
         return Column(policy, occupancy @ np.ones(mdp.n_actions), gain, problem.measure(occupancy))
+
+    def _nearest(self, policy: Array) -> Column | None:
+        """Return the column that spends least time where it differs from `policy`."""
+        alike = [c for c in self.columns if c.policy.ndim == 1 == policy.ndim]
+        if not alike or self.problem.mdp.dynamics.bandwidth is not None:
+            return None
+        return min(alike, key=lambda column: column.visits @ (column.policy != policy))
 
     def _keep(self, column: Column) -> float:
         moments = [column.visits @ under(column.policy, m) for m in self.variance.statistics]
