@@ -61,8 +61,9 @@ class GuardedTransfer(Transfer):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The names that `source` indexes: the library's sources, then the other candidates."""
-        return tuple(self.candidates)
+        """The names that `source` indexes: the library's sources, the other candidates, and last
+        `"lookahead"`, which acts in the states that the mixture does not visit."""
+        return (*self.candidates, "lookahead")
 
     @property
     def objective(self) -> float:
@@ -126,7 +127,7 @@ def guarded_transfer(
     assert blend
     shares, evaluation = _settle(appraisal, mixer, blend, filler)
     names, source = _distinct(mixer.names), frozen(_deciders(mixer, shares))
-    is_safety = np.array([name in (SAFEST, RESCUE) for name in mixer.names])
+    is_safety = np.array([name in (SAFEST, RESCUE) for name in mixer.names] + [False])
     is_safety[: len(library)] = False
     return GuardedTransfer(
         library,
@@ -207,10 +208,11 @@ def _doubt(appraisal: Appraisal, evaluation: Evaluation, prices: Array) -> float
 
 
 def _deciders(mixer: Mixer, shares: Array) -> Array:
-    """Return the candidate with the most occupancy in each state, or else the first in use."""
+    """Return the candidate with the most occupancy in each state, or one past the last."""
     used = np.flatnonzero(shares)
     masses = np.array([shares[k] * mixer.columns[k].visits for k in used])
-    return np.array(mixer.owners)[used][masses.argmax(axis=0)]
+    deciders = np.array(mixer.owners)[used][masses.argmax(axis=0)]
+    return np.where(masses.any(axis=0), deciders, len(mixer.names))
 
 
 def _distinct(names: list[str]) -> list[str]:

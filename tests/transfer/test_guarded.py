@@ -79,6 +79,26 @@ def test_enough_rounds_reach_the_oracle_and_prove_it(kind, seed):
     assert result.gap < 1e-3
 
 
+@pytest.mark.parametrize("kind", ["barrier", "variance", "kl"])
+def test_the_promises_hold_where_evaluation_is_iterative(kind):
+    mdp, rng = dc.domains.garnet(2600, 3), np.random.default_rng(0)
+    task = mdp.with_start(np.arange(2600) == 0)
+    caution = {
+        "barrier": dc.Barrier(rng.random(2600) < 0.2, 0.1),
+        "variance": 10 * dc.Variance(),
+        "kl": dc.KL(dc.evaluate(task, np.full(task.shape, 1 / 3)).occupancy),
+    }[kind]
+    library = dc.Library.from_tasks([task.with_rewards(rng.random(task.shape)), task])
+    result = dc.guarded_transfer(library, task, caution)
+    objective = dc.evaluate(task, result.policy, caution).objective
+    published = dc.evaluate(task, dc.cat(library, task, caution).policy, caution).objective
+    later = dc.guarded_transfer(library, task, caution, rounds=3)
+    assert result.candidates["cat"] == pytest.approx(published, abs=1e-6)
+    assert result.objective == pytest.approx(objective, abs=1e-6)
+    assert max(result.candidates.values()) - 1e-6 <= objective < later.objective
+    assert later.objective <= objective + result.gap
+
+
 def test_cat_breaches_a_barrier_that_its_source_respects_and_guarded_transfer_does_not():
     source = dc.MDP(GO_TO, [[1, 0], [0, -1]], 0.9, [1, 0])
     library, task = dc.Library.from_tasks([source]), source.with_rewards([[0, 1], [0, 1]])
@@ -131,6 +151,13 @@ def test_the_reported_cost_is_the_number_of_linear_solves(kind, monkeypatch):
     dense_inverses = 2 * len(library) * (kind == "kl")
     assert result.rescues == 0
     assert result.evaluations == len(solves) + dense_inverses
+
+
+def test_an_unvisited_state_gets_a_sensible_action_and_says_whose():
+    task = dc.MDP(GO_TO, [[1, 0], [1, 0]], 0.9, [1, 0])
+    result = dc.guarded_transfer(dc.Library(task, [[0, 1]]), task, None, rounds=0)
+    assert result.actions.tolist() == [0, 0]
+    assert result.to_frame()["source"].tolist() == ["source 0", "lookahead"]
 
 
 def test_a_source_may_share_a_candidates_name():
