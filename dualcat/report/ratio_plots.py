@@ -27,7 +27,7 @@ PANEL_COLUMNS = 5
 
 def plot_ratios(sweep: Sweep, ax: Axes | None = None) -> Axes:
     """Draw each claim's gap/bound: its range, middle half, median and largest value."""
-    ax = axes_or_new(ax, (7.0, 1.3 + 0.22 * len(sweep.names)))
+    ax = axes_or_new(ax, _overview_size(sweep))
     ratios = sweep.records["ratio"].clip(LEAST_RATIO, MOST_RATIO)
     for row, own in enumerate(ratios.T):
         if len(known := own[~np.isnan(own)]):
@@ -60,14 +60,14 @@ def plot_tightness(
     ax.axhline(1, color=DANGER, linewidth=0.8)
     ax.set(xscale="log", yscale="log", ylim=_ratio_limits(ratios), title=claim)
     ax.set(xlabel=AGAINST[against], ylabel="gap / bound", xlim=(LEAST_X / 2, 2 * max(x.max(), 1)))
-    _tick(ax.xaxis, [LEAST_X, 1e-3, 0.1, 10.0], {LEAST_X: "0"})
+    _tick(ax.xaxis, [LEAST_X, 1e-3, 0.1, 10.0, 1e3], {LEAST_X: "0"})
     _tick_ratios(ax.yaxis)
     return ax
 
 
 def save_ratio_plots(sweep: Sweep, directory: str | os.PathLike[str]) -> list[Path]:
     """Write the distribution of gap/bound, and a panel for each claim against c and distance."""
-    overview = Figure((7.0, 1.3 + 0.22 * len(sweep.names)), layout="constrained")
+    overview = Figure(_overview_size(sweep), layout="constrained")
     plot_ratios(sweep, overview.subplots())
     figures = {"ratios": overview} | {f"ratio-by-{x}": _panels(sweep, x) for x in AGAINST}
     paths = [Path(directory) / f"{name}.png" for name in figures]
@@ -77,20 +77,23 @@ def save_ratio_plots(sweep: Sweep, directory: str | os.PathLike[str]) -> list[Pa
     return paths
 
 
+def _overview_size(sweep: Sweep) -> tuple[float, float]:
+    return 7.0, 1.3 + 0.22 * len(sweep.names)
+
+
 def _panels(sweep: Sweep, against: str) -> Figure:
     columns = min(len(sweep.names), PANEL_COLUMNS)
     rows = math.ceil(len(sweep.names) / columns)
     # Margins in inches: a layout engine would take longer than all the drawing.
     width, height = 2.9 * columns + 0.6, 2.3 * rows + 0.5
     figure = Figure((width, height))
-    figure.subplots_adjust(
-        1.0 / width, 0.75 / height, 1 - 0.15 / width, 1 - 0.35 / height, 0.1, 0.35
-    )
+    margins = 1.0 / width, 0.75 / height, 1 - 0.15 / width, 1 - 0.35 / height
+    figure.subplots_adjust(*margins, wspace=0.1, hspace=0.35)
     limits = _ratio_limits(sweep.records["ratio"].clip(LEAST_RATIO, MOST_RATIO))
     for place, name in enumerate(sweep.names):
         ax = plot_tightness(sweep, name, against, figure.add_subplot(rows, columns, place + 1))
         ax.set(xlabel="", ylabel="", ylim=limits)
-        ax.title.set_size(10)
+        ax.title.set_fontsize(10)
         ax.tick_params(labelleft=place % columns == 0)
     figure.supxlabel(AGAINST[against], y=0.15 / height)
     figure.supylabel("gap / bound", x=0.08 / width)

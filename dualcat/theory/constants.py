@@ -27,6 +27,16 @@ def reachable_box(mdp: MDP, caution: BoundCaution, scope: str) -> tuple[Array, A
     return low, high
 
 
+def box_around(mdp: MDP, caution: BoundCaution, x: Array, error: float) -> tuple[Array, Array]:
+    """Return bounds on statistics `(K, ·)` whose occupancies have this ℓ₁ error.
+
+    Without the margin, a policy on the barrier itself could pass as just inside it.
+    """
+    problem = Problem(mdp, caution)
+    margin, (low, high) = (error + rounding(mdp, 1.0)) * problem.sizes, problem.ranges
+    return np.maximum(x.min(axis=1) - margin, low), np.minimum(x.max(axis=1) + margin, high)
+
+
 def is_covered(caution: BoundCaution, low: Array, high: Array) -> bool:
     """Return whether the terms have finite constants on a box; no box helps a divergence."""
     return bool(np.isfinite(replace(caution, divergence=None).constants(low, high)).all())

@@ -88,12 +88,17 @@ def draw(seed: int, index: int, **reading: Any) -> Scenario:
     danger = np.maximum(rng.random(n_states) < 0.15, np.eye(n_states)[rng.integers(1, n_states)])
     expert = rng.dirichlet(np.ones(n_states * n_actions)).reshape(n_states, n_actions)
     beta = float(rng.choice([-1, -1, 1]) * 10 ** rng.uniform(-2, 1))
+    discount = DISCOUNTS[rng.integers(len(DISCOUNTS))]
+    # A caution moves the oracle only once c is near a return, 1/h; below that most gaps are 0.
+    weight = 10 ** rng.uniform(*((-0.7, 1.5) if rng.random() < 0.8 else (-4, -0.7))) / (
+        1 - discount
+    )
     return Scenario(
         transitions,
         rewards,
-        DISCOUNTS[rng.integers(len(DISCOUNTS))],
+        discount,
         starts[rng.integers(len(starts))],
-        cautions={kind: 10 ** rng.uniform(-3, 2) for kind in kinds},
+        cautions={kind: weight / len(kinds) for kind in kinds},
         danger=danger * (rng.random(n_states) if rng.random() < 0.2 else 1.0),
         delta=DELTAS[rng.integers(len(DELTAS))],
         expert=expert if "kl" in kinds else None,
@@ -118,7 +123,7 @@ def _tasks(rng: Generator, transitions: Array) -> tuple[Array, Array]:
         features, weights = features.round(), np.sign(weights)
     if len(shape) == 3:
         features *= (transitions > 0)[..., None]
-    nearest = 0.0 if rng.random() < 0.2 else 10 ** rng.uniform(-4, 0.5)
+    nearest = 0.0 if rng.random() < 0.2 else 10 ** rng.triangular(-4, 0.5, 0.5)
     distances = np.where(rng.random(n_sources) < 0.3, nearest, max(nearest, 1.0))
     distances[0] = nearest
     steps = distances[:, None] * rng.normal(size=(n_sources, n_features)) / np.sqrt(n_features)

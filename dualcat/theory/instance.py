@@ -16,8 +16,8 @@ from dualcat.evaluation.evaluate import action_values
 from dualcat.kernels.greedy import OWN_TIE, SHARED_TIE
 from dualcat.model.tables import under
 from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.certificate import value_error
-from dualcat.theory.constants import is_covered, reachable_box
+from dualcat.solvers.certificate import occupancy_error, value_error
+from dualcat.theory.constants import box_around, is_covered, reachable_box
 from dualcat.theory.policies import NotApplicable, Policies
 
 NEARLY = 1e-4
@@ -182,10 +182,12 @@ class Instance(Policies):
             if is_covered(caution, *box):
                 return caution.constants(*box), "global"
         try:
-            x = np.hstack([self.statistics(p) for p in (*self.sources, self.cat, self.oracle)])
+            policies = (*self.sources, self.cat, self.oracle)
         except NotApplicable:
             return Constants(math.inf, math.inf, math.inf), "local"
-        return caution.constants(x.min(axis=1), x.max(axis=1)), "local"
+        x = np.hstack([self.statistics(each) for each in policies])
+        error = max(occupancy_error(self.task, each.occupancy) for each in policies)
+        return caution.constants(*box_around(self.task, caution, x, error)), "local"
 
     @cached_property
     def _stationary_error(self) -> float | None:

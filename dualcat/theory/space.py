@@ -69,13 +69,16 @@ class Space:
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         pairs, n_tasks = (self.n_states, self.n_actions), 1 + self.n_sources
-        shapes = {
+        shapes: dict[str, tuple[int, ...]] = {
             "numbers": (4,),
             "moves": (*pairs, self.n_states),
             "start": (self.n_states,),
             "rewards": (n_tasks, *pairs),
         }
-        shapes |= {"barrier": {"danger": pairs[:1]}, "kl": {"expert": pairs}}.get(self.caution, {})
+        if self.caution == "barrier":
+            shapes["danger"] = (self.n_states,)
+        elif self.caution == "kl":
+            shapes["expert"] = pairs
         if self.is_rich:
             shapes |= {"entries": (n_tasks, 1, 1, self.n_states), "beta": (1,)}
         return shapes
