@@ -93,8 +93,12 @@ class Reacher(Displayable):
         return self.mdp.with_rewards(Signal(closeness(self.tips, as_target(target)), "entry"))
 
     def danger(self, rectangle: Any) -> Array:
-        """Return the share of each state's cell with the fingertip in `(x0, x1, y0, y1)`."""
-        return cell_means(self.grid, as_rectangle(rectangle).contains)
+        """Return the share of each state's cell with the fingertip in `(x0, x1, y0, y1)`.
+
+        The substep on the way into the state counts too, as it does in the simulator. Without it,
+        a plan cuts the rectangle's corners between two control steps.
+        """
+        return cell_means(self.grid, as_rectangle(rectangle).contains, swept=True)
 
     def caution(self, danger: Any, weight: float = WEIGHT, delta: float = DELTA) -> Caution:
         """Return the barrier on time in the rectangle `(x0, x1, y0, y1)`."""

@@ -62,7 +62,8 @@ class Rectangle(NamedTuple):
 
     def contains(self, points: Any) -> Array:
         """Return which of the points `(..., 2)` lie inside."""
-        return self.distance(points) == 0
+        x, y = np.moveaxis(points, -1, 0)
+        return (self.x0 <= x) & (x <= self.x1) & (self.y0 <= y) & (y <= self.y1)
 
     def start_clearance(self) -> float:
         """Return the distance to the nearest place where the fingertip can begin an episode."""

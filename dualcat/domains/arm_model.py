@@ -20,7 +20,9 @@ ELBOW_LIMIT = 3.0
 KICK = 4.0
 """The speed, in rad/s, that full torque adds in one control step."""
 TOP_SPEED = 12.0
-CELL_SAMPLES = 8
+SUBSTEP = 0.01
+"""The seconds in one step of the physics; a control step has two."""
+CELL_SAMPLES, START_SAMPLES = 4, 16
 
 
 def arm_grid(shape: Any) -> Discretiser:
@@ -42,7 +44,7 @@ def arm_grid(shape: Any) -> Discretiser:
 
 def arm_mdp(grid: Discretiser, simulator: Simulator, noise: float, discount: float) -> MDP:
     """Return the arm's dynamics, start and allowed torques, with no reward."""
-    angles = START_ANGLE * midpoints(2 * CELL_SAMPLES)
+    angles = START_ANGLE * midpoints(START_SAMPLES)
     return MDP(
         _transitions(grid, simulator, noise),
         np.zeros(grid.n_states),
@@ -53,15 +55,21 @@ def arm_mdp(grid: Discretiser, simulator: Simulator, noise: float, discount: flo
     )
 
 
-def cell_means(grid: Discretiser, function: Callable[[Array], Array]) -> Array:
-    """Return each state's mean of a function of the fingertip over its cell of angles, `(S,)`."""
-    shoulder, elbow = grid.axes[:2]
+def cell_means(grid: Discretiser, function: Callable[[Array], Array], swept: bool = False) -> Array:
+    """Return each state's mean of a function of the fingertip over its cell of angles, `(S,)`.
+
+    If `swept`, each point takes the larger of its value and that one physics substep earlier.
+    """
+    shoulder, elbow, *speeds = grid.axes
     within = midpoints(CELL_SAMPLES) / 2
     offsets = combinations(within * shoulder.spacing, within * elbow.spacing)
     angles = combinations(shoulder.nodes, elbow.nodes)[:, None] + offsets
     angles[..., 1] = angles[..., 1].clip(elbow.low, elbow.high)
-    means = function(fingertip(angles)).mean(axis=1)
-    return frozen(np.repeat(means, grid.n_states // len(means)))
+    here, moves = function(fingertip(angles)), SUBSTEP * combinations(*(v.nodes for v in speeds))
+    if not swept:
+        return frozen(np.repeat(here.mean(axis=1), len(moves)))
+    means = [np.maximum(here, function(fingertip(angles - move))).mean(axis=1) for move in moves]
+    return frozen(np.stack(means, axis=1).ravel())
 
 
 def _transitions(grid: Discretiser, simulator: Simulator, noise: float) -> sparse.csr_array:

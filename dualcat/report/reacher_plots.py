@@ -35,9 +35,10 @@ def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | Non
         assert zones
         label = None if place else "danger"
         ax.add_artist(patches.Circle(centre, zones.radius, label=label, **shade))
-    for method, run in runs.items():
+    # Later methods are thinner, so that one does not hide another that took the same way.
+    for (method, run), width in zip(runs.items(), np.linspace(1.6, 0.6, len(runs)), strict=True):
         shown, colour = run.paths[:PATHS_SHOWN], colour_of(method)
-        ax.plot(*shown.T, color=colour, alpha=0.4, linewidth=0.8)
+        ax.plot(*shown.T, color=colour, alpha=0.4, linewidth=width)
         ax.plot(*shown[:, -1].T, ".", color=colour, label=literal(method))
     ax.plot(*first.paths[:, 0].mean(axis=0), "s", color=BLACK, mfc="white", label="start")
     ax.plot(*first.target, "*", color=BLACK, mfc="white", markersize=12, label="target")
