@@ -8,7 +8,8 @@ import numpy as np
 import dualcat as dc
 from dualcat.transfer.rasf import risk_aware_library
 
-for n_states in (10, 600, 60_000):
+# The first round only loads the kernels.
+for is_warm, n_states in ((False, 600), (True, 600), (True, 60_000)):
     mdp = dc.domains.garnet(n_states, 9, 6)
     policy = np.zeros(n_states, dtype=int)
     library = dc.Library(mdp, [policy])
@@ -22,6 +23,5 @@ for n_states in (10, 600, 60_000):
     for name, call in calls.items():
         started = time.process_time()
         call()
-        # The smallest model only compiles the kernels.
-        if n_states > 10:
+        if is_warm:
             print(f"{n_states:>6} states  {name:30}{time.process_time() - started:8.3f} s")

@@ -135,6 +135,8 @@ def return_distribution(
             By default each state's atoms span its own possible returns, and nothing is clipped.
         horizon: The number of steps to count, which allows a discount of 1; by default all.
     """
+    if not isinstance(mdp, MDP):
+        raise ModelError(f"a return distribution needs an MDP, not {type(mdp).__name__}")
     if mdp.n_states * as_count(atoms, "atoms", 2) > MAX_MASSES:
         raise ModelError(
             f"{mdp.n_states:,} states with {atoms:,} atoms each exceed the limit of "

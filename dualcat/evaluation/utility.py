@@ -64,7 +64,7 @@ def action_utilities(mdp: MDP, policy: Array, beta: float) -> Array:
     back_up, taken = UtilityBackup(mdp), policy > 0
     # From step T on, the mean replaces the utility. By Hoeffding's lemma that errs by at most
     # |β|·γᵀ·span²/8, and the discount shrinks it by γᵀ again.
-    slack = abs(beta) * np.ptp(back_up.paid) / mdp.leak / (8 * TRUNCATION)
+    slack = min(abs(beta) * float(np.ptp(back_up.paid)) / mdp.leak / (8 * TRUNCATION), 1e300)
     shrinks = slack > 1 and mdp.discount > 0
     horizon = math.ceil(math.log(slack) / -math.log(mdp.discount) / 2) if shrinks else 0
     values = chain_of(mdp, policy).values(under(policy, mdp.rewards))
