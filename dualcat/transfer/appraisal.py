@@ -151,7 +151,8 @@ class Appraisal:
     def _sums(self, table: Array) -> Array:
         sums, cost = self.library.sums(table)
         self.evaluations += cost
-        return sums
+        # Negative dust where a statistic is 0 would fall outside a domain such as x ≥ 0.
+        return sums.clip(table.min() / self.carrier.leak, table.max() / self.carrier.leak)
 
 
 def check_library(library: Library) -> Library:

@@ -61,8 +61,7 @@ class GuardedTransfer(Transfer):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The names that `source` indexes: the library's sources, the other candidates, and last
-        `"lookahead"`, which acts in the states that the mixture does not visit."""
+        """What `source` indexes: the candidates, then `"lookahead"` for the unvisited states."""
         return (*self.candidates, "lookahead")
 
     @property
@@ -127,13 +126,12 @@ def guarded_transfer(
     assert blend
     shares, evaluation = _settle(appraisal, mixer, blend, filler)
     names, source = _distinct(mixer.names), frozen(_deciders(mixer, shares))
-    is_safety = np.array([name in (SAFEST, RESCUE) for name in mixer.names] + [False])
-    is_safety[: len(library)] = False
+    safeties = [k for k, n in enumerate(mixer.names) if k >= len(library) and n in (SAFEST, RESCUE)]
     return GuardedTransfer(
         library,
         evaluation.policy,
         source,
-        frozen(is_safety[source]),
+        frozen(np.isin(source, safeties)),
         evaluation,
         max(ceiling - evaluation.objective, 0.0) + _doubt(appraisal, evaluation, blend.slopes),
         dict(zip(names, mixer.objectives, strict=True)),

@@ -42,13 +42,12 @@ def survey(
     """Improve on the sources and the mixture for r̃, the reward less the caution's tangent.
 
     `filler` is the mixture's policy in the states that it does not visit, `sweeps` the
-    most Bellman backups to spend, and `number` that of the round, from 1.
+    Bellman backups to spend, and `number` that of the round, from 1.
     """
     problem, mdp = mixer.problem, mixer.problem.mdp
     costs = mdp.leak * blend.slopes
-    rewards = problem.priced(
-        np.empty(0), mdp.rewards - np.tensordot(costs, mixer.caution.statistics, 1)
-    )
+    rewards = mdp.rewards - np.tensordot(costs, mixer.caution.statistics, 1)
+    rewards = frozen(np.where(problem.usable, rewards, -np.inf))
     values = (appraisal.values - np.tensordot(costs, appraisal.sums, 1)).max(axis=0)
     mixer.evaluations += 1
     if problem.divergence:
@@ -106,9 +105,8 @@ def _variance_allowance(appraisal: Appraisal, mixer: Mixer, blend: Blend, sweeps
     """
     problem, mdp, mean = mixer.problem, mixer.problem.mdp, float(blend.moments[0])
     least_caution = np.minimum(*(blend.prices * end for end in problem.ranges)).sum() - blend.offset
-    neutral = _look_ahead(
-        mdp, frozen(mdp.restrict(mdp.rewards)), appraisal.values.max(axis=0), sweeps
-    )[1]
+    rewards = frozen(mdp.restrict(mdp.rewards))
+    _, neutral = _look_ahead(mdp, rewards, appraisal.values.max(axis=0), sweeps)
     returns = np.array([blend.objective + least_caution, neutral])
     means = mixer.variance.statistics[0][mdp.allowed]
     centre = mdp.rewards[mdp.allowed][0] - means[0]

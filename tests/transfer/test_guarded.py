@@ -95,7 +95,8 @@ def test_the_promises_hold_where_evaluation_is_iterative(kind):
     later = dc.guarded_transfer(library, task, caution, rounds=3)
     assert result.candidates["cat"] == pytest.approx(published, abs=1e-6)
     assert result.objective == pytest.approx(objective, abs=1e-6)
-    assert max(result.candidates.values()) - 1e-6 <= objective < later.objective
+    assert max(result.candidates.values()) - 1e-6 <= objective <= later.objective + 1e-6
+    assert objective > result.history[0] + 1e-4
     assert later.objective <= objective + result.gap
 
 

@@ -1,6 +1,7 @@
 import pickle
 import tracemalloc
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -104,6 +105,13 @@ def test_what_the_features_do_not_span_is_evaluated_on_the_model(seed, scope):
     expected = dc.cat(dc.Library(task, policies), task, caution, scope)
     assert np.array_equal(result.policy, expected.policy)
     assert result.evaluations > 0
+
+
+def test_rounding_in_the_features_does_not_push_a_zero_out_of_a_cautions_domain():
+    mdp = dc.MDP(np.eye(8)[:, None], np.zeros(8), 0.9)
+    library = dc.Library(mdp, [np.zeros(8)], np.random.default_rng(0).random((8, 8)))
+    caution = dc.Caution([np.arange(8) == 0], lambda x: -cp.sqrt(x[0]))
+    assert not dc.cat(library, mdp, caution, "action").fell_back
 
 
 def test_a_huge_spanned_penalty_does_not_hide_a_reward_that_is_not_spanned():
