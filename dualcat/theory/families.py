@@ -90,7 +90,8 @@ def draw(seed: int, index: int, **reading: Any) -> Scenario:
     beta = float(rng.choice([-1, -1, 1]) * 10 ** rng.uniform(-2, 1))
     discount = DISCOUNTS[rng.integers(len(DISCOUNTS))]
     # A caution moves the oracle only once c is near a return, 1/h; below that most gaps are 0.
-    weight = 10 ** rng.uniform(*((-0.7, 1.5) if rng.random() < 0.8 else (-4, -0.7))) / (
+    exponent = rng.uniform(-0.7, 1.5) if rng.random() < 0.8 else rng.uniform(-4, -0.7)
+    weight = 10**exponent / (1 - discount)
         1 - discount
     )
     return Scenario(

@@ -22,6 +22,8 @@ from dualcat.theory.policies import NotApplicable, Policies
 
 NEARLY = 1e-4
 """A policy counts as optimal if it loses at most this share; what it loses goes into the slack."""
+LOOSEST = 1e-2
+"""An oracle that may be off by more than this share would make any bound hold."""
 
 Shared = TypeVar("Shared")
 
@@ -124,8 +126,13 @@ class Instance(Policies):
     @cached_property
     def slack(self) -> float:
         """The allowance for a claim about the oracle, CAT and the sources: all certified errors."""
-        residual = max(self._solution.residual, self._stationary_error or 0.0)
-        return self.source_slack + residual + (self._solution.gap or 0.0) + value_error(self.oracle)
+        solution = self._solution
+        doubt = max(solution.residual, self._stationary_error or 0.0) + (solution.gap or 0.0)
+        if doubt > self.source_slack + LOOSEST * self._oracle_size:
+            raise NotApplicable(
+                f"the oracle is certified only to {doubt:.2g}; solve it more closely"
+            )
+        return self.source_slack + doubt + value_error(self.oracle)
 
     def why_unbounded(self) -> str:
         """Return the reason that a bound is infinite."""
@@ -206,5 +213,9 @@ class Instance(Policies):
         above = (q.max(axis=1) - solution.duals).max()
         below = (solution.duals - under(solution.policy, q)).max()
         error = float(above + below) / self.leak + rounding(task, largest(solution.duals))
-        size = largest(solution.values) + self.c * scale / self.leak
-        return error if error <= 10 * NEARLY * size else None
+        return error if error <= LOOSEST / 10 * self._oracle_size else None
+
+    @property
+    def _oracle_size(self) -> float:
+        weight = self.c if self.reading.scale == "matched" else self.c / self.leak
+        return largest(self._solution.values) + weight

@@ -119,7 +119,8 @@ def _rounder_rewards(place: tuple[int, ...]) -> Step:
         twins = [j for j, own in enumerate(s.rewards) if np.array_equal(own, s.rewards[place[0]])]
         for value in _rounder(s.rewards[place], (0, round(s.rewards[place]))):
             rewards = s.rewards.copy()
-            rewards[:, *place[1:]][twins] = value
+            for twin in twins:
+                rewards[twin][place[1:]] = value
             yield replace(s, rewards=rewards)
 
     return step
