@@ -92,8 +92,6 @@ def draw(seed: int, index: int, **reading: Any) -> Scenario:
     # A caution moves the oracle only once c is near a return, 1/h; below that most gaps are 0.
     exponent = rng.uniform(-0.7, 1.5) if rng.random() < 0.8 else rng.uniform(-4, -0.7)
     weight = 10**exponent / (1 - discount)
-        1 - discount
-    )
     return Scenario(
         transitions,
         rewards,

@@ -121,7 +121,7 @@ def test_global_constants_come_from_the_most_dangerous_policy():
     check = dc.check_theorem1(own_library(task), task, 3 * dc.Barrier([0, 1], 1.0))
     # From the hall, at most γ of the time is spent in the den.
     assert (check.constants, check.verdict) == ("global", "holds")
-    assert (check.L, check.K) == pytest.approx((1 / (2 * 0.1), -math.log(0.1)))
+    assert pytest.approx((1 / (2 * 0.1), -math.log(0.1))) == (check.L, check.K)
     assert check.bound == pytest.approx(3 * (4 * 5 - math.log(0.1)))
     assert check.state in task.states
     assert check.action in task.actions
@@ -132,7 +132,7 @@ def test_local_constants_cover_only_the_policies_compared_and_the_sources_kept()
     timid = two_rooms((5.0, 0.0))
     check = dc.check_theorem1(own_library(reckless, timid), task, dc.Barrier([0, 1], 0.5))
     assert (check.constants, check.verdict) == ("local", "holds")
-    assert (check.L, check.K) == pytest.approx((1.0, math.log(2)))
+    assert pytest.approx((1.0, math.log(2))) == (check.L, check.K)
     assert check.bound == pytest.approx(2 * 4 / 0.1 + 4 + math.log(2))
 
 
@@ -209,7 +209,7 @@ def test_a_caution_of_your_own_gets_constants_from_its_function():
     checks = check_all(own_library(task), task, 20 * dc.Caution([[0, 1]], cp.sum_squares))
     check = checks["theorem1"]
     assert (check.verdict, check.constants) == ("holds", "global")
-    assert (check.L, check.K) == pytest.approx((0.9, 0.81))
+    assert pytest.approx((0.9, 0.81)) == (check.L, check.K)
     assert checks.summary()["violated"] == 0
 
 
