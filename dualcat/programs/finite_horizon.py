@@ -14,7 +14,7 @@ from dualcat.evaluation.evaluate import action_values
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_table, under
 from dualcat.programs.criterion import CriterionProgram, only_on, outflow_matrix, sign_duals
-from dualcat.solvers.horizon import HorizonSolution, induct
+from dualcat.solvers.horizon import HorizonSolution, follow, induct
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -84,7 +84,7 @@ class FiniteHorizonProgram(CriterionProgram[HorizonSolution]):
         return replace(best, _choices=frozen(np.where(is_best, guess, best.actions)))
 
     def _follow(self, policy: Array) -> HorizonSolution:
-        return induct(self.mdp, self.mdp.rewards, self.terminal, self.horizon, policy)
+        return follow(self.mdp, policy, self.terminal)
 
     def _action_values(self, answer: HorizonSolution) -> Array:
         mdp, later = self.mdp, [*answer.values[1:], self.terminal]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from dualcat.display import label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import action_values
 from dualcat.kernels.bellman import inflow
-from dualcat.kernels.horizon import step_back
+from dualcat.kernels.horizon import steps_back
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.progress import tick
@@ -22,6 +21,8 @@ from dualcat.solvers.criterion import CriterionSolution
 
 if TYPE_CHECKING:
     import pandas as pd
+
+OUTCOMES_PER_TICK = 20_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,38 +66,49 @@ class HorizonSolution(CriterionSolution):
         return self._frame({"value": self.values.ravel()}, choices, index)
 
 
-def induct(
-    mdp: MDP, rewards: Array, terminal: Array, horizon: int, followed: Array | None = None
-) -> HorizonSolution:
-    """Return the optimum, or the evaluation of the `(horizon, S, A)` policy `followed`.
-
-    `rewards` is `(S, A)` or `(horizon, S, A)`. Induction is exact, so the gap is its rounding: each
-    step adds a few units in the last place of the values that it reads and writes.
-    """
-    values = np.empty((horizon, mdp.n_states))
-    actions = np.empty(values.shape, np.min_scalar_type(mdp.n_actions))
+def induct(mdp: MDP, rewards: Array, terminal: Array, horizon: int) -> HorizonSolution:
+    """Return the optimum for `rewards`, which are `(S, A)` or `(horizon, S, A)`."""
+    values, sizes = _ending_with(terminal, horizon)
+    actions = np.empty((horizon, mdp.n_states), np.min_scalar_type(mdp.n_actions))
     tables = np.broadcast_to(mdp.restrict(rewards), (horizon, *mdp.shape))
-    digits = (4 + mdp.dynamics.widest + mdp.n_actions * (followed is not None)) * EPSILON
-    later, later_size = frozen(terminal), largest(terminal)
-    error = residual = top = 0.0
-    for step in reversed(range(horizon)):
-        table, now = tables[step], values[step]
-        if followed is None:
-            size = step_back(mdp.dynamics.rows, table, mdp.discount, later, now, actions[step])
-        else:
-            q = action_values(mdp, table, later)
-            now[:], size = under(followed[step], q), largest(under(followed[step], np.abs(q)))
-        if not math.isfinite(size):
-            raise ModelError("the values overflow; scale the rewards down")
-        error = digits * (size + later_size) + mdp.discount * error
-        later, later_size, residual, top = frozen(now), size, max(residual, error), max(top, size)
-        tick("values", residual)
+    stride = 1 if rewards.ndim == 3 else 1 + OUTCOMES_PER_TICK // mdp.dynamics.n_outcomes
+    for end in range(horizon, 0, -stride):
+        steps = slice(first := max(end - stride, 0), end)
+        table, window = frozen(tables[first]), values[first : end + 1]
+        steps_back(mdp.dynamics.rows, table, mdp.discount, window, actions[steps], sizes[steps])
+        tick("values", sizes[first] * first / horizon)
+    return _with_rounding(mdp, values, actions, sizes)
+
+
+def follow(mdp: MDP, policy: Array, terminal: Array) -> HorizonSolution:
+    """Return the evaluation of a `(horizon, S, A)` policy."""
+    values, sizes = _ending_with(terminal, len(policy))
+    for step in reversed(range(len(policy))):
+        q = action_values(mdp, mdp.rewards, values[step + 1])
+        values[step], sizes[step] = under(policy[step], q), under(policy[step], np.abs(q)).max()
+    return _with_rounding(mdp, values, policy, sizes)
+
+
+def _ending_with(terminal: Array, horizon: int) -> tuple[Array, Array]:
+    """Return room for each step's values and their size, with one more row for the end."""
+    values, sizes = np.empty((horizon + 1, len(terminal))), np.empty(horizon + 1)
+    values[-1], sizes[-1] = terminal, largest(terminal)
+    return values, sizes
+
+
+def _with_rounding(mdp: MDP, values: Array, choices: Array, sizes: Array) -> HorizonSolution:
+    """Induction is exact, but each step rounds the values that it reads and writes."""
+    if not np.isfinite(sizes).all():
+        raise ModelError("the values overflow; scale the rewards down")
+    digits = (4 + mdp.dynamics.widest + mdp.n_actions) * EPSILON
+    steps = min(len(choices), 1 / (1 - mdp.discount) if mdp.discount < 1 else np.inf)
+    error = 4 * digits * steps * largest(sizes)
     return HorizonSolution(
         mdp=mdp,
-        values=frozen(values),
-        gap=2 * error,
-        residual=2 * residual,
-        _choices=frozen(actions if followed is None else followed),
-        _size=top,
-        _floor=2 * residual,
+        values=frozen(values[:-1]),
+        gap=error,
+        residual=error,
+        _choices=frozen(choices),
+        _size=largest(sizes),
+        _floor=error,
     )

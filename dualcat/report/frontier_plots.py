@@ -1,0 +1,50 @@
+"""The picture of a frontier."""
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from mpl_toolkits.mplot3d import Axes3D
+from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+
+from dualcat.arrays import Array
+from dualcat.errors import ModelError
+from dualcat.report.style import BLUE, SKY, axes_or_new, literal
+from dualcat.transfer.frontier import Frontier
+
+MAX_MARKED = 200
+
+
+def plot_frontier(frontier: Frontier, ax: Axes | None = None) -> Axes:
+    """Draw the frontier of two rewards as a line, or that of three as a surface on 3D axes."""
+    labels = [f"{literal(name)} (expected return)" for name in frontier.names]
+    if len(labels) > 3:
+        raise ModelError(f"a plot shows 2 or 3 rewards, not {len(labels)}; use frontier.to_frame()")
+    size = 4.0 if len(frontier) <= MAX_MARKED else 1.0
+    if len(labels) == 2:
+        ax = axes_or_new(ax)
+        ax.plot(*frontier.points.T, "o-", color=BLUE, markersize=size, label="frontier")
+        ax.set(xlabel=labels[0], ylabel=labels[1])
+        return ax
+    if ax is None:
+        ax = pyplot.figure(figsize=(6.0, 5.2), layout="constrained").add_subplot(projection="3d")
+    if not isinstance(ax, Axes3D):
+        raise ModelError("three rewards need 3D axes, as from figure.add_subplot(projection='3d')")
+    ranges = np.ptp(frontier.points, axis=0)
+    faces = [frontier.points[face] for face in frontier.faces if len(face) > 1]
+    outlines = [_in_order(face, np.where(ranges > 0, ranges, 1.0)) for face in faces]
+    ax.plot(*frontier.points.T, "o", color=BLUE, markersize=size, label="frontier")
+    if outlines:
+        style = {"facecolor": (SKY, 0.45), "edgecolor": BLUE, "linewidth": 0.6}
+        ax.add_collection3d(Poly3DCollection(outlines, **style))
+    ax.set(xlabel=labels[0], ylabel=labels[1], zlabel=labels[2])
+    # The frontier faces the side on which every reward is large.
+    ax.view_init(elev=25, azim=40)
+    ax.set_box_aspect(None, zoom=0.85)
+    return ax
+
+
+def _in_order(face: Array, ranges: Array) -> Array:
+    """Return the vertices of a flat convex face in order around it."""
+    centred = (face - face.mean(axis=0)) / ranges
+    along, across = np.linalg.svd(centred)[2][:2] @ centred.T
+    return face[np.argsort(np.arctan2(across, along))]

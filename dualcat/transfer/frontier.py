@@ -1,0 +1,208 @@
+"""Every vertex of the trade-off between several rewards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arrays import Array, as_floats, frozen, largest
+from dualcat.display import Displayable
+from dualcat.errors import ModelError
+from dualcat.evaluation.evaluate import chain_of
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import one_hot, under
+from dualcat.progress import tick, watched
+from dualcat.solvers.envelope import Polytope
+from dualcat.transfer.family import listed
+from dualcat.transfer.weighted import WeightedOptimum
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+SLACK = 2e-11
+"""Covers, as a share of the values, the rounding in the points and in the corners."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frontier(Displayable):
+    """The policies that are best for some positive weighting of k rewards, best first reward first.
+
+    Whatever a policy can earn from the start, a mixture of these earns as much of every reward.
+
+    Attributes:
+        mdp: The model.
+        names: The rewards' names.
+        points: Each vertex's expected returns from the start, `(n, k)`.
+        actions: Each vertex's deterministic policy as indices, `(n, S)`.
+        weights: For each vertex, weights `(n, k)` that sum to 1, at which it alone is best.
+        regions: For each vertex, the corners `(m, k)` of all the weights at which it is best.
+        faces: The indices of the vertices that tie at each such corner: a face of the frontier.
+        gap: `(k,)`. It is proved that no policy beats the vertices by more than w·`gap`, at any w.
+    """
+
+    mdp: MDP
+    names: tuple[str, ...]
+    points: Array
+    actions: Array
+    weights: Array
+    regions: tuple[Array, ...]
+    faces: tuple[Array, ...]
+    gap: Array
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def policies(self) -> Array:
+        """`actions` as probabilities, `(n, S, A)`."""
+        table = one_hot(self.actions.ravel(), self.mdp.n_actions)
+        return frozen(table.reshape(-1, *self.mdp.shape))
+
+    def best(self, weights: Any) -> int:
+        """Return the index of the vertex that is best for `weights` `(k,)`."""
+        given = as_floats(weights, "weights")
+        if given.shape != self.gap.shape or not (np.isfinite(given) & (given >= 0)).all():
+            raise ModelError(f"weights must be {len(self.gap)} finite numbers, none negative")
+        return int((self.points @ given).argmax())
+
+    def summary(self) -> dict[str, object]:
+        """Return the frontier's size and its largest gap."""
+        return {"vertices": len(self), "rewards": len(self.names), "gap": largest(self.gap)}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each vertex's returns, and weights at which it is best."""
+        import pandas as pd
+
+        columns = [*self.names, *(f"weight of {name}" for name in self.names)]
+        table = np.hstack([self.points, self.weights])[:rows]
+        return pd.DataFrame(table, columns=columns).rename_axis("vertex")
+
+
+def frontier(
+    mdp: MDP,
+    rewards: Iterable[Any],
+    *,
+    names: Iterable[str] | None = None,
+    tolerance: float = 1e-9,
+    time_limit: float | None = None,
+) -> Frontier:
+    """Return every vertex of the trade-off between two or more rewards, all to be maximised.
+
+    The optimum is convex in the weights, so the vertices found so far fall furthest short of it at
+    a corner of their envelope. Each corner is solved, until none yields a new vertex.
+
+    Args:
+        mdp: The model; its own rewards count only if they are listed.
+        rewards: From 2 to 8 rewards, each in any form that `MDP` takes. Negate a cost.
+        names: A name for each reward.
+        tolerance: The least gain that makes a vertex, relative to each reward's largest values.
+            A large model can have thousands of vertices, and 1e-3 keeps those that a plot shows.
+        time_limit: Seconds after which to give up.
+    """
+    mdp, tables = _read(mdp, rewards)
+    labels = _as_names(names, len(tables))
+    simplex = Polytope(np.eye(len(tables)))
+    with watched(time_limit):
+        actions, points, units = _extremes(mdp, tables, tolerance)
+        points, actions, gap = _search(
+            mdp, tables / units[:, None, None], simplex, points / units, actions, tolerance
+        )
+    kept = simplex.vertices(points, tolerance / 8)
+    kept = kept[np.lexsort(-points[kept].T[::-1])]
+    corners = simplex.corners(points[kept])
+    dropped = np.delete(points, kept, axis=0)
+    gap += max([0.0, *((corners.weights @ point - corners.heights).max() for point in dropped)])
+    regions = corners.regions(len(kept))
+
+    def in_user_units(weights: Array) -> Array:
+        weights = weights.clip(0) / units
+        return frozen(weights / weights.sum(axis=1, keepdims=True))
+
+    return Frontier(
+        mdp,
+        labels,
+        frozen(points[kept] * units),
+        frozen(np.array([actions[place] for place in kept])),
+        in_user_units(np.array([region.mean(axis=0) for region in regions])),
+        tuple(map(in_user_units, regions)),
+        tuple(map(frozen, corners.tied)),
+        frozen(gap * units),
+    )
+
+
+def _read(mdp: MDP, rewards: Iterable[Any]) -> tuple[MDP, Array]:
+    """Return the model without the actions that any reward forbids, and the tables `(k, S, A)`."""
+    if not isinstance(mdp, MDP):
+        raise ModelError(f"a frontier needs an MDP, not {type(mdp).__name__}")
+    given = listed(rewards, "rewards")
+    if len(given) < 2:
+        raise ModelError("a frontier needs a list of two or more rewards; for one, use solve")
+    tasks = [mdp.with_rewards(reward) for reward in given]
+    allowed = reduce(np.logical_and, (task.allowed for task in tasks))
+    if not np.array_equal(allowed, mdp.allowed):
+        mdp = mdp.with_rewards(np.where(allowed, mdp.rewards, -np.inf))
+    return mdp, np.array([task.rewards * allowed for task in tasks])
+
+
+def _as_names(names: Iterable[str] | None, count: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"reward {place}" for place in range(count))
+    labels = tuple(map(str, listed(names, "names")))
+    if len(labels) != count or len(set(labels)) != count:
+        raise ModelError(f"names must be {count} different words, one for each reward")
+    return labels
+
+
+def _compact(policy: Array) -> Array:
+    return policy.argmax(axis=1).astype(np.min_scalar_type(policy.shape[1]))
+
+
+def _extremes(mdp: MDP, tables: Array, tolerance: float) -> tuple[list[Array], Array, Array]:
+    """Return each reward's own optimum, its returns, and the size of each reward's values."""
+    optimum = WeightedOptimum(mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance)
+    policies = [optimum.solve(weights).evaluation.policy for weights in np.eye(len(tables))]
+    values = np.array(
+        [
+            chain_of(mdp, policy).values(np.column_stack([under(policy, t) for t in tables]))
+            for policy in policies
+        ]
+    )
+    units, steps = np.abs(values).max(axis=(0, 1)), np.abs(tables).max(axis=(1, 2))
+    # A reward that these policies never collect has only its table to be measured by.
+    units = np.where(units > 1e-12 * steps, units, np.where(steps > 0, steps, 1.0))
+    return list(map(_compact, policies)), mdp.start @ values, units
+
+
+def _search(
+    mdp: MDP,
+    tables: Array,
+    simplex: Polytope,
+    points: Array,
+    actions: list[Array],
+    tolerance: float,
+) -> tuple[Array, list[Array], float]:
+    """Add points until every corner is solved; return them and the most that they fall short."""
+    flat = tables.reshape(len(tables), -1)
+    optimum = WeightedOptimum(mdp, lambda weights: (weights @ flat).reshape(mdp.shape), tolerance)
+    while True:
+        corners, found = simplex.corners(points), np.empty((0, len(tables)))
+        for weights, height in zip(corners.weights, corners.heights, strict=True):
+            # A point of this round that passes above a corner has already removed it.
+            if optimum.knows(weights) or (found @ weights > height + tolerance / 2).any():
+                continue
+            best = optimum.solve(weights).evaluation
+            tick("frontier", best.expected_return - height)
+            if best.expected_return > height + tolerance / 4:
+                point = flat @ best.occupancy.ravel() / mdp.leak
+                if point @ weights > height + tolerance / 4:
+                    found = np.vstack([found, point])
+                    actions.append(_compact(best.policy))
+        if not len(found):
+            ceilings = [sum(optimum.at(weights)) for weights in corners.weights]
+            return points, actions, max(float((ceilings - corners.heights).max()), 0.0) + SLACK
+        points = np.vstack([points, found])
