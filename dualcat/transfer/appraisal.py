@@ -49,6 +49,7 @@ class Appraisal:
         self.caution = bind(caution, self.carrier)
         weights = None if isinstance(task, MDP) else task
         self.values, self.evaluations = library.sums(self.rewards, weights)
+        self._safest: dict[bytes, tuple[Array, Array]] = {}
 
     @cached_property
     def task(self) -> MDP:
@@ -103,7 +104,11 @@ class Appraisal:
 
     def safest(self, scope: Scope) -> tuple[Array, Array]:
         """Return the actions that are greedy for `safety`, and the sources that decided."""
-        return choose(*self._pool_backups(*self._safety(scope), np.zeros(len(self.library))))
+        dangers = self._dangers(scope)
+        if (key := dangers.tobytes()) not in self._safest:
+            pooled = self._pool_backups(*self._safety(dangers), np.zeros(len(self.library)))
+            self._safest[key] = choose(*pooled)
+        return self._safest[key]
 
     def safety(self, scope: Scope) -> Array:
         """Return the sources' action values for the reward −danger: what CAT falls back on.
@@ -111,12 +116,12 @@ class Appraisal:
         Of several cautions, those count that drop some source in this scope; if none does, every
         barrier counts.
         """
-        rewards, values = self._safety(scope)
+        rewards, values = self._safety(self._dangers(scope))
         return self.library.backed_up(self.library.model.restrict(rewards), values)
 
-    def _safety(self, scope: Scope) -> tuple[Array, Array]:
+    def _safety(self, dangers: Array) -> tuple[Array, Array]:
         """Return the reward −danger, `(S, A)`, and the sources' values for it."""
-        prices, divergence = -self._dangers(scope), self.caution.divergence
+        prices, divergence = -dangers, self.caution.divergence
         rewards = np.tensordot(prices, self.caution.statistics, 1)
         values = np.tensordot(prices, self.sums, 1)
         if divergence and (outside := self.library.allowed & (divergence.reference == 0)).any():
