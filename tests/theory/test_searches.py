@@ -39,7 +39,7 @@ def test_a_planted_claim_is_caught_and_the_true_one_is_not():
     find = search(THEOREM1, evaluations=500)
     assert (find.violated, find.evaluations) == (False, 500)
     assert 0.1 < find.check.ratio <= 1
-    assert list(find.to_frame().columns[-2:]) != ["probability", "reward"]
+    assert {"reward", "source 0"} <= set(find.to_frame())
 
 
 def test_the_seed_fixes_the_find():

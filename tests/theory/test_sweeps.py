@@ -184,13 +184,13 @@ def test_verify_exits_with_1_only_for_a_proved_claim(tmp_path, capsys):
 
 
 def test_compare_shows_the_verdict_of_a_saved_violation(tmp_path, capsys):
-    arguments = ["--fill", "uniform", "--claim", "theorem1", "--instances", "100", "--json"]
+    arguments = ["--scale", "printed", "--claim", "theorem1", "--instances", "100", "--json"]
     assert main(["verify", *arguments, "--out", str(tmp_path)]) == 0
     index = json.loads(capsys.readouterr().out)["claims"]["theorem1"]["violations"][0]
     assert len(list(tmp_path.glob("ratio*.png"))) == 3
     main(["compare", str(tmp_path / "violated" / f"instance-{index}.toml"), "--json"])
     shown = json.loads(capsys.readouterr().out)["tasks"][0]["theorem1"]
-    check = THEOREM1.check(draw(0, index, fill="uniform").instance())
+    check = THEOREM1.check(draw(0, index, scale="printed").instance())
     assert (shown["verdict"], shown["gap"]) == ("violated", pytest.approx(check.gap))
 
 
