@@ -26,6 +26,7 @@ from .io.logs import from_log as from_log
 from .model.mdp import MDP as MDP
 from .model.signal import Signal as Signal
 from .programs.average_reward import average_reward_program as average_reward_program
+from .programs.chance import chance_program as chance_program
 from .programs.entropic import entropic_program as entropic_program
 from .programs.finite_horizon import finite_horizon_program as finite_horizon_program
 from .programs.occupancy import occupancy_program as occupancy_program
@@ -43,6 +44,9 @@ from .theory.claim import Claim as Claim
 from .transfer.cat import cat as cat
 from .transfer.cat import gpi as gpi
 from .transfer.frontier import frontier as frontier
+from .transfer.growth import grow_library as grow_library
 from .transfer.guarded import guarded_transfer as guarded_transfer
+from .transfer.learning import Learner as Learner
 from .transfer.library import Library as Library
 from .transfer.rasf import rasf as rasf
+from .transfer.rasf import risk_aware_library as risk_aware_library

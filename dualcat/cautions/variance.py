@@ -16,13 +16,18 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 
-@dataclass(frozen=True, eq=False)
 class Variance(Caution):
     """ρ(d) = ⟨d, r₂⟩ − ⟨d, r⟩²: the variance of one step's reward under the occupancy.
 
     It is concave in d, so its oracle is not one convex program but a certified search over the
     mean.
     """
+
+    def __init__(self) -> None:
+        """It has no parameters: the rewards are the task's own."""
+
+    def __repr__(self) -> str:
+        return "Variance()"
 
     def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
         """Return this caution, times `weight`, on a model."""

@@ -12,85 +12,103 @@ MAX_STEPS = 200
 
 
 @kernel
+def _eliminate(system: Array, work: Array, step: Array) -> bool:
+    """Solve a system whose last column is its right side; return False if it is singular.
+
+    `np.linalg.solve` takes seconds to compile, and longer to call than this takes to run.
+    """
+    n = len(step)
+    for i in range(n):
+        for j in range(n + 1):
+            work[i, j] = system[i, j]
+    for k in range(n):
+        pivot = k
+        for i in range(k + 1, n):
+            if abs(work[i, k]) > abs(work[pivot, k]):
+                pivot = i
+        if not abs(work[pivot, k]) > 0:
+            return False
+        for j in range(k, n + 1):
+            work[k, j], work[pivot, j] = work[pivot, j], work[k, j]
+        for i in range(k + 1, n):
+            if work[i, k] != 0:
+                ratio = work[i, k] / work[k, k]
+                for j in range(np.uint64(k + 1), np.uint64(n + 1)):
+                    work[i, j] -= ratio * work[k, j]
+    for i in range(n - 1, -1, -1):
+        total = work[i, n]
+        for j in range(i + 1, n):
+            total -= work[i, j] * step[j]
+        step[i] = total / work[i, i]
+    return True
+
+
+@kernel
 def mix(
     gains: Array, matrix: Array, weights: Array, n_shares: int, n_signed: int
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array]:
     """Maximise gains·z + Σ weights·log(slack), where slack = −matrix·z ≥ 0, by interior points.
 
     The first `n_shares` entries of z sum to 1, and the first `n_signed` are not negative. A row of
     weight 0 is a plain constraint; a barrier holds slack × multiplier at its weight.
-    Returns z, the rows' multipliers, and the reduced costs of z.
+    Returns z followed by the slacks, and their reduced costs followed by the rows' multipliers.
     """
     m, n = matrix.shape
-    size = n + m + 1
+    last, right = n + m, n + m + 1
     large = 1.0
     for j in range(n):
         large = max(large, abs(gains[j]))
-    # Each primal entry pairs with a dual one: z with its reduced cost, slack with its multiplier.
-    primal, dual, held = np.ones(n + m), np.full(n + m, large), np.zeros(n + m)
-    signed = np.ones(n + m, np.bool_)
-    system, right = np.zeros((size, size)), np.empty(size)
-    primal_step, dual_step = np.empty(n + m), np.empty(n + m)
-    for j in range(n_shares):
-        primal[j] = 1 / n_shares
-        system[j, -1] = system[-1, j] = 1.0
-    for j in range(n_signed, n):
-        signed[j], dual[j] = False, 0.0
-    for i in range(m):
-        held[n + i] = weights[i]
-        for j in range(n):
-            system[j, n + i] = system[n + i, j] = matrix[i, j]
+    primal, dual, step = np.empty(last), np.empty(last), np.empty(last + 1)
+    primal_step, dual_step = np.empty(last), np.empty(last)
+    system, work = np.zeros((last + 1, last + 2)), np.zeros((last + 1, last + 2))
+    for k in range(last):
+        primal[k] = 1 / n_shares if k < n_shares else 1.0
+        dual[k] = 0.0 if n_signed <= k < n else large
+        system[k, last] = system[last, k] = k < n_shares
     level, length, unmet = 0.0, 0.0, large
     for _ in range(MAX_STEPS):
         excess = 0.0
-        for k in range(n + m):
-            if signed[k]:
-                excess += abs(primal[k] * dual[k] - held[k])
+        for k in range(last):
+            excess += abs(primal[k] * dual[k] - (weights[k - n] if k >= n else 0.0))
         excess /= n_signed + m
         if excess < 1e-15 and unmet < 1e-20:
             break
-        target = max(excess * min(max((1 - length) ** 2, 1e-3), 0.5), 1e-17)
-        right[-1] = 1.0
+        target = max(excess * min(max((1 - length) * (1 - length), 1e-3), 0.5), 1e-17)
+        system[last, right] = 1.0
         for j in range(n):
-            right[j] = gains[j]
-            system[j, j] = 1e-18
-            if signed[j]:
-                right[j] += target / primal[j]
-                system[j, j] += dual[j] / primal[j]
-            if j < n_shares:
-                right[j] -= level
-                right[-1] -= primal[j]
-        for i in range(m):
-            k = n + i
-            right[k] = -(held[k] + target) / dual[k]
+            system[j, j] = 1e-18 + (dual[j] / primal[j] if j < n_signed else 0.0)
+            system[j, right] = gains[j] + (target / primal[j] if j < n_signed else 0.0)
+            system[j, right] -= level * system[j, last]
+            system[last, right] -= primal[j] * system[j, last]
+        for k in range(n, last):
             system[k, k] = -primal[k] / dual[k]
+            system[k, right] = -(weights[k - n] + target) / dual[k]
             for j in range(n):
-                right[j] -= matrix[i, j] * dual[k]
-                right[k] -= matrix[i, j] * primal[j]
-        try:
-            step = np.linalg.solve(system, right)
-        except Exception:
-            # Singular to rounding: the point is as good as double precision makes it.
+                system[j, k] = system[k, j] = matrix[k - n, j]
+                system[j, right] -= system[j, k] * dual[k]
+                system[k, right] -= system[j, k] * primal[j]
+        if not _eliminate(system, work, step):
+            # The point is as good as double precision makes it.
             break
         length = 1.0
-        for k in range(n + m):
-            missing = held[k] + target - primal[k] * dual[k]
+        for k in range(last):
+            if n_signed <= k < n:
+                primal_step[k], dual_step[k] = step[k], 0.0
+                continue
+            held = weights[k - n] if k >= n else 0.0
+            missing = held + target - primal[k] * dual[k]
             if k >= n:
-                dual_step[k] = step[k]
-                primal_step[k] = (missing - primal[k] * step[k]) / dual[k]
+                primal_step[k], dual_step[k] = (missing - primal[k] * step[k]) / dual[k], step[k]
             else:
-                primal_step[k] = step[k]
-                dual_step[k] = (missing - dual[k] * step[k]) / primal[k] if signed[k] else 0.0
-            if signed[k]:
-                # A barrier's pair must stay near its product, so it may only halve.
-                reach = 0.5 if held[k] > target else 0.995
-                if primal_step[k] < 0:
-                    length = min(length, -reach * primal[k] / primal_step[k])
-                if dual_step[k] < 0:
-                    length = min(length, -reach * dual[k] / dual_step[k])
-        for k in range(n + m):
+                primal_step[k], dual_step[k] = step[k], (missing - dual[k] * step[k]) / primal[k]
+            # A barrier's pair must stay near its product, so it may only halve.
+            reach = 0.5 if held > target else 0.995
+            shrinkage = max(-primal_step[k] / primal[k], -dual_step[k] / dual[k])
+            if length * shrinkage > reach:
+                length = reach / shrinkage
+        for k in range(last):
             primal[k] += length * primal_step[k]
             dual[k] += length * dual_step[k]
-        level += length * step[-1]
+        level += length * step[last]
         unmet *= 1 - length
-    return primal[:n], dual[n:], dual[:n]
+    return primal, dual

@@ -119,11 +119,16 @@ class Dynamics:
         return jump if jump < NARROW else None
 
     @cached_property
-    def gathered(self) -> tuple[Array, Dynamics] | None:
-        """An order that puts neighbours close and the dynamics in it, if they are now scattered."""
+    def typical_jump(self) -> int:
+        """How far in number three steps in four lead at most, judged from a sample."""
         sample = np.linspace(0, self.n_outcomes - 1, 200).astype(np.int32)
         states = (self.offsets.searchsorted(sample, side="right") - 1) // self.n_actions
-        if np.quantile(np.abs(self.successors[sample] - states), 0.75) < self.n_states / 8:
+        return int(np.sort(np.abs(self.successors[sample] - states))[150])
+
+    @cached_property
+    def gathered(self) -> tuple[Array, Dynamics] | None:
+        """An order that puts neighbours close and the dynamics in it, if they are now scattered."""
+        if self.typical_jump < self.n_states / 8:
             return None
         order, (offsets, successors, probabilities) = renumbered(self.rows, self.n_actions)
         signed = offsets.view(np.int32), successors.view(np.int32)

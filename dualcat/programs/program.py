@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number, largest
+from dualcat.arrays import Array, as_number
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP
 from dualcat.progress import watched
+from dualcat.solvers.accuracy import reward_unit
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -155,9 +156,7 @@ class Program(ABC, Generic[Answer]):
         `weight` is that of any caution, per step. Huge penalties are capped where the answer will
         be polished and certified against the true rewards.
         """
-        sizes = np.abs(mdp.rewards)
-        typical = largest(mdp.restrict(mdp.rewards).max(axis=1)) + weight
-        unit = typical or float(sizes.min(where=sizes > 0, initial=np.inf) if sizes.any() else 1)
+        unit = reward_unit(mdp) + weight
         rewards = mdp.rewards / unit
         return unit, rewards if self.added else np.maximum(rewards, -PENALTY_CAP)
 

@@ -1,6 +1,9 @@
 """How close a solve must come, and how close it can."""
 
-from dualcat.arrays import EPSILON
+import numpy as np
+
+from dualcat.arrays import EPSILON, frozen, largest
+from dualcat.kernels.bellman import row_maxima
 from dualcat.model.mdp import MDP
 
 SMALL_MODEL = 2_500
@@ -15,3 +18,10 @@ def rounding(mdp: MDP, size: float) -> float:
 def aim(mdp: MDP, tolerance: float) -> float:
     """Return the relative error to work to, which leaves the certificate room to spare."""
     return tolerance * (1e-6 if mdp.n_states <= SMALL_MODEL else 0.5)
+
+
+def reward_unit(mdp: MDP) -> float:
+    """Return a positive size for the rewards, which avoidable penalties do not inflate."""
+    if size := largest(row_maxima(frozen(mdp.restrict(mdp.rewards)))):
+        return size
+    return float(np.abs(mdp.rewards[mdp.rewards != 0]).min()) if mdp.rewards.any() else 1.0

@@ -4,7 +4,7 @@ Every bound here holds for any multipliers and any values, so a solver's mistake
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
 from dualcat.kernels.bellman import back_up, inflow
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
-from dualcat.solvers.accuracy import aim, rounding
+from dualcat.solvers.accuracy import aim, reward_unit, rounding
 from dualcat.solvers.limits import Limits
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.soft import Tilt, log_of
+from dualcat.solvers.tilt import Tilt, log_of
 
 BUDGET_TOLERANCE = 1e-6
+MAX_FLOOR = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,18 +105,12 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certifica
     noise += rounding(mdp, size + leverage)
     doubt = value_error(evaluation) + leverage * occupancy_error(mdp, occupancy)
     gap = max(upper + offset - evaluation.objective, 0.0) + doubt + noise
-    certificate = Certificate(
-        evaluation,
-        gap,
-        residual + noise,
-        8 * noise,
-        size,
-        values,
-        proposal.limits.prices(proposal.multipliers),
-    )
-    return (
-        certificate if _within_budgets(problem, occupancy) else replace(certificate, gap=math.inf)
-    )
+    if not (math.isfinite(gap) and within_budgets(problem, occupancy)):
+        gap = math.inf
+    # Wild multipliers inflate the noise, and must not excuse themselves by it.
+    floor = min(8 * noise, MAX_FLOOR * size) + rounding(mdp, 100 * reward_unit(mdp))
+    budget_prices = proposal.limits.prices(proposal.multipliers)
+    return Certificate(evaluation, gap, residual + noise, floor, size, values, budget_prices)
 
 
 def value_error(evaluation: Evaluation) -> float:
@@ -129,7 +124,8 @@ def occupancy_error(mdp: MDP, occupancy: Array) -> float:
     return float(np.abs(occupancy @ np.ones(mdp.n_actions) - arriving).sum()) / mdp.leak
 
 
-def _within_budgets(problem: Problem, occupancy: Array) -> bool:
+def within_budgets(problem: Problem, occupancy: Array) -> bool:
+    """Return whether an occupancy meets every budget, to the stated tolerance."""
     if not problem.budgets:
         return True
     last = slice(-len(problem.budgets), None)

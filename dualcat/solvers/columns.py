@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from dualcat.arrays import Array, largest
 from dualcat.model.tables import one_hot
 from dualcat.progress import tick
-from dualcat.solvers.accuracy import SMALL_MODEL, rounding
+from dualcat.solvers.accuracy import SMALL_MODEL, reward_unit, rounding
 from dualcat.solvers.certificate import Proposal
 from dualcat.solvers.feasibility import MAX_COLUMNS, make_feasible
 from dualcat.solvers.master import STRICT, Master, Mixture
@@ -19,16 +18,6 @@ from dualcat.solvers.problem import Problem
 from dualcat.solvers.soft import Soft, soften
 
 MAX_ATTEMPTS = 12
-
-
-@dataclass(frozen=True, eq=False)
-class _Bound:
-    """An upper bound on the optimum: the best response to one mixture's multipliers."""
-
-    mixture: Mixture
-    response: Greedy | Soft
-    column: Column
-    value: float
 
 
 def respond(problem: Problem, prices: Array, accuracy: float, guess: Array | None) -> Greedy | Soft:
@@ -47,41 +36,54 @@ class Search:
     ) -> None:
         self.problem, self.tolerance, self.master = problem, tolerance, Master(problem)
         self.is_small = problem.mdp.n_states <= SMALL_MODEL
-        self.reward_size = largest(problem.mdp.restrict(problem.mdp.rewards).max(axis=1))
-        rough = 0.0 if self.is_small else 1e-3 * self.reward_size
-        self.latest = respond(problem, prices, rough, guess)
-        self.columns = [column_of(problem, self.latest.policy, 1e-10, None)]
-        # The tolerance is relative to the final policy's values; this stands in for them.
-        self.size = abs(self.columns[0].gain) + problem.caution.weight
-        self.least_size = 1e-2 * largest(self.latest.values) * (problem.divergence is None)
-        self.size = max(self.size, self.least_size) or self.reward_size or 1.0
+        self.unit = reward_unit(problem.mdp)
+        self.latest = respond(problem, prices, 0.0 if self.is_small else 1e-2 * self.unit, guess)
+        self.columns = [column_of(problem, self.latest.policy, 1e-9, None)]
+        # The tolerance is relative to the final policy's values; `size` stands in for them.
+        self.least_size = 1e-2 * (self.unit if problem.divergence else largest(self.latest.values))
+        self._resize(self.columns[0].gain)
         make_feasible(self.master, self.columns)
 
     def __iter__(self) -> Iterator[Proposal]:
         problem = self.problem
         is_smooth = bool(self.master.curve or problem.divergence)
         aim = self.tolerance * ((1e-2 if is_smooth else 1e-5) if self.is_small else 0.4)
-        best, gap, attempts = None, self.size, 0
+        upper, gap, attempts = math.inf, self.size, 0
         for _ in range(MAX_COLUMNS):
             target = aim * self.size
-            mixture = self._mix(self.columns, max(target / 4, gap / 100))
-            bound = self._bound(mixture, max(target / 4, gap / 100))
-            best = bound if best is None or bound.value <= best.value else best
-            lower = max(mixture.value, self._value(bound.column))
-            gap = min(best.value - lower, self.size)
+            accuracy = max(target / 4, gap / 100)
+            mixture = self._mix(self.columns, accuracy)
+            prices, offset = mixture.limits.minorant(mixture.multipliers)
+            self.latest = respond(
+                problem, prices, accuracy * (not self.is_small), self.latest.values
+            )
+            column = self._column(self.latest.policy, prices, self.columns[-1], gap)
+            bound, alone = self.latest.bound + offset, self._value(column)
+            upper, lower = min(upper, bound), max(mixture.value, alone)
+            gap = min(upper - lower, self.size)
             tick("mixture", gap)
+            noise = 4 * rounding(problem.mdp, largest(self.latest.values))
+            if bound - lower <= target + noise and self.latest.error <= target + noise:
+                gains, statistics = tabulate([*self.columns, column])
+                priced = gains - prices @ statistics
+                is_stuck = priced[-1] <= priced[:-1].max() + noise / 4
+                if alone >= bound - target - noise:
+                    chosen = [column], np.ones(1)
+                else:
+                    chosen = self._settle(mixture, column, bound - noise, is_stuck)
+                if chosen:
+                    yield self._proposal(mixture, column, *chosen)
+                if chosen or is_stuck:
+                    attempts, aim = attempts + 1, max(aim / 3, 1e-14)
+                    if attempts == MAX_ATTEMPTS:
+                        return
             self._drop_idle(mixture)
-            self.columns.append(bound.column)
-            if math.isfinite(lower):
-                self.size = max(abs(lower) + problem.caution.weight, self.least_size) or self.size
-            noise = 4 * rounding(problem.mdp, largest(bound.response.values))
-            if gap <= target + noise:
-                attempts += 1
-                if proposal := self._propose(best, target, noise):
-                    yield proposal
-                if attempts == MAX_ATTEMPTS + 20 * len(problem.statistics):
-                    return
-                aim, best = max(aim / 2, 1e-14), None
+            self.columns.append(column)
+            self._resize(lower)
+
+    def _resize(self, objective: float) -> None:
+        size = abs(objective) + self.problem.caution.weight if math.isfinite(objective) else 0.0
+        self.size = max(size, self.least_size) or self.unit
 
     def _mix(self, columns: list[Column], accuracy: float) -> Mixture:
         return self.master.best(*tabulate(columns), self.size, accuracy)
@@ -89,62 +91,63 @@ class Search:
     def _value(self, column: Column) -> float:
         return self.master.value(column.gain, column.statistics)
 
-    def _column(self, policy: Array, prices: Array, near: Column) -> Column:
+    def _column(self, policy: Array, prices: Array, near: Column, gap: float) -> Column:
         """Evaluate a policy closely enough that its priced gain is good to the tolerance."""
-        leverage = self.reward_size / self.problem.mdp.leak + np.abs(prices) @ self.problem.sizes
-        tolerance = min(1e-8, 0.02 * self.tolerance * self.size / (leverage + self.size))
-        return column_of(self.problem, policy, 1e-12 if self.is_small else tolerance, near)
-
-    def _bound(self, mixture: Mixture, accuracy: float) -> _Bound:
-        prices, offset = mixture.limits.minorant(mixture.multipliers)
-        accuracy = 0.0 if self.is_small else accuracy
-        self.latest = respond(self.problem, prices, accuracy, self.latest.values)
-        column = self._column(self.latest.policy, prices, self.columns[-1])
-        return _Bound(mixture, self.latest, column, self.latest.bound + offset)
+        leverage = self.unit / self.problem.mdp.leak + np.abs(prices) @ self.problem.sizes
+        tolerance = min(1e-7, 0.1 * self.tolerance * self.size / (leverage + self.size))
+        if self.is_small or self.problem.budgets:
+            # A budget binds at a kink of the dual, which only the columns' last digits locate.
+            tolerance = min(tolerance, max(1e-13, 1e-6 * gap / self.size * (not self.is_small)))
+        return column_of(self.problem, policy, tolerance, near)
 
     def _drop_idle(self, mixture: Mixture) -> None:
         """Forget old columns that the mixture does not use, to bound time and memory."""
-        spare = len(self.columns) - 10 - 10 * len(self.problem.statistics)
-        if spare > 0:
-            used = (mixture.shares > 0) | (
-                self.master.least_violation(tabulate(self.columns)[1]).shares > 1e-9
-            )
+        spare = len(self.columns) - 10 - 6 * len(self.problem.statistics)
+        if spare > 5:
+            inside = self.master.least_violation(tabulate(self.columns)[1])
+            used = (mixture.shares > 0) | ((inside.shares > 1e-9) & (inside.value < math.inf))
             self.columns = [c for k, c in enumerate(self.columns) if k >= spare or used[k]]
 
-    def _propose(self, best: _Bound, target: float, noise: float) -> Proposal | None:
-        """Mix policies that are optimal at the best multipliers in every state, visited or not."""
-        mdp, allowed = self.problem.mdp, 0.5 * self.tolerance * self.size + noise
-        if best.response.error > target / 4 + noise:
-            self.latest = best.response
-            best = self._bound(best.mixture, target / 4)
-        limits, multipliers = best.mixture.limits, best.mixture.multipliers
-        columns, shares = [best.column], np.ones(1)
-        if self._value(best.column) < best.value - target - noise:
-            prices, _ = limits.minorant(multipliers)
-            used = self._mix(self.columns, target / 4).shares > 0
-            for column in [c for c, use in zip(self.columns, used, strict=True) if use]:
-                strays = best.response.regret(column.policy) > allowed * mdp.leak / 2
-                if strays.any():
-                    column = self._column(
-                        _patched(column.policy, best.column.policy, strays), prices, column
-                    )
-                    self.columns.append(column)
-                columns.append(column)
-            if self.master.least_violation(tabulate(columns)[1]).value <= STRICT:
-                return None
-            mixture = self._mix(columns, target / 4)
-            if mixture.value < best.value - allowed:
-                return None
-            shares = mixture.shares
-        occupancy = sum(
-            share * column.visits[:, None] * one_hot(column.policy, mdp.n_actions)
-            for share, column in zip(shares, columns, strict=True)
-            if share > 0
-        )
-        policy = policy_of(np.asarray(occupancy), best.column.policy)
-        return Proposal(
-            policy, best.response.values, limits, multipliers, np.sum(occupancy, axis=1)
-        )
+    def _settle(
+        self, mixture: Mixture, response: Column, bound: float, insist: bool
+    ) -> tuple[list[Column], Array] | None:
+        """Mend the mixture's policies to be optimal at its prices in every state, and mix anew."""
+        mdp, allowed = self.problem.mdp, 0.5 * self.tolerance * self.size
+        prices, _ = mixture.limits.minorant(mixture.multipliers)
+        threshold = (allowed / 2 + rounding(mdp, largest(self.latest.values))) * mdp.leak
+        ranked = np.argsort(-mixture.shares)[: len(prices) + 2]
+        used = [(self.columns[k], mixture.shares[k]) for k in ranked if mixture.shares[k] > 0]
+        strays = [self.latest.regret(column.policy) > threshold for column, _ in used]
+        lost = kept = 0.0
+        for (column, share), states in zip(used, strays, strict=True):
+            differs = column.policy != response.policy if response.policy.ndim == 1 else ~states
+            lost += share * column.visits[states].sum()
+            kept += share * column.visits[differs & ~states].sum()
+        if lost > kept + 1e-7 and not insist:
+            return None
+        columns = [response]
+        for (column, _), states in zip(used, strays, strict=True):
+            if states.any():
+                policy = _patched(column.policy, response.policy, states)
+                column = self._column(policy, prices, column, 0.0)
+            columns.append(column)
+        if self.master.least_violation(tabulate(columns)[1]).value <= STRICT:
+            return None
+        settled = self._mix(columns, allowed / 100)
+        return (columns, settled.shares) if settled.value >= bound - allowed else None
+
+    def _proposal(
+        self, mixture: Mixture, response: Column, columns: list[Column], shares: Array
+    ) -> Proposal:
+        policy, visits = columns[0].policy, columns[0].visits
+        if len(columns) > 1:
+            occupancy = np.zeros(self.problem.mdp.shape)
+            for share, column in zip(shares, columns, strict=True):
+                occupancy += (share * column.visits)[:, None] * one_hot(
+                    column.policy, occupancy.shape[1]
+                )
+            policy, visits = policy_of(occupancy, response.policy), occupancy.sum(axis=1)
+        return Proposal(policy, self.latest.values, mixture.limits, mixture.multipliers, visits)
 
 
 def _patched(policy: Array, other: Array, states: Array) -> Array:

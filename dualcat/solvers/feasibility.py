@@ -5,17 +5,24 @@ from collections.abc import Callable
 import numpy as np
 
 from dualcat.errors import InfeasibleError, SolverError
+from dualcat.evaluation.chain import EXACT
 from dualcat.progress import tick
 from dualcat.solvers.master import STRICT, Master, Mixture
 from dualcat.solvers.plain import optimise
 from dualcat.solvers.pool import Column, column_of, tabulate
 
 MAX_COLUMNS = 1_000
-EXACT = 1e-12
+ROUGH = 1e-6
+"""A margin that the error in roughly evaluated columns could account for."""
 
 
 def make_feasible(master: Master, columns: list[Column]) -> None:
     """Append to `columns` until some mixture of them lies strictly within the limits."""
+    room = master.least_violation(tabulate(columns)[1]).value
+    if room > ROUGH:
+        return
+    if room > -ROUGH:
+        columns[:] = [column_of(master.problem, column.policy, EXACT, column) for column in columns]
     if _descend(master, columns, master.least_violation).value <= STRICT:
         least = _descend(master, columns, lambda x: master.least_violation(x, summed=True))
         raise _explanation(master, least, tabulate(columns)[1] @ least.shares)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.cautions.barrier import BarrierTerm
+from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.problem import Problem
 
 BUDGET_MARGIN = 1e-10
@@ -58,7 +59,8 @@ class Limits:
             rows = [replace(row, name=f"barrier {k}") for k, row in enumerate(rows)]
         for k, budget in enumerate(problem.budgets):
             place = count - len(problem.budgets) + k
-            name, margin = f"budget {k}", BUDGET_MARGIN * problem.sizes[place]
+            name = f"budget {k}"
+            margin = max(BUDGET_MARGIN, 3 * rounding(problem.mdp, 1.0)) * problem.sizes[place]
             if budget.name is not None:
                 name = budget.name if all(row.name != budget.name for row in rows) else name
             rows.append(Row("budget", name, axes[place], budget.limit, margin=margin))

@@ -8,6 +8,7 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.kernels.mixture import mix
 from dualcat.progress import tick
+from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.limits import Limits
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.tangents import Curve
@@ -56,7 +57,7 @@ class Master:
 
         Each is relative to its row's size. The mixture is feasible if its value exceeds `STRICT`.
         """
-        n = statistics.shape[1]
+        n, doubt = statistics.shape[1], rounding(self.problem.mdp, 1.0)
         for _ in range(MAX_TANGENTS):
             limits = self.limits.selected(~self.limits.is_tangent) if self.curve else self.limits
             m = len(limits.rows)
@@ -66,14 +67,15 @@ class Master:
                 found = Mixture(np.full(n, 1 / n), limits, np.empty(0), math.inf)
             elif m == 1:
                 best = int(excess.argmin())
-                found = Mixture(np.eye(n)[best], limits, 1 / sizes, -float(excess[0, best]))
+                found = Mixture(np.eye(n)[best], limits, 1 / sizes, -float(excess[0, best]) - doubt)
             else:
                 slacks = -np.eye(m) if summed else -np.ones((m, 1))
                 gains = np.append(np.zeros(n), -np.ones(slacks.shape[1]))
-                z, y, _ = mix(gains, np.hstack([excess, slacks]), np.zeros(m), n, n + m * summed)
+                matrix = np.ascontiguousarray(np.hstack([excess, slacks]))
+                z, dual = mix(gains, matrix, np.zeros(m), n, n + m * summed)
                 over = excess @ z[:n]
                 violation = np.maximum(over, 0).sum() if summed else over.max()
-                found = Mixture(z[:n], limits, y / sizes, -float(violation))
+                found = Mixture(z[:n], limits, dual[-m:] / sizes, -float(violation) - doubt)
             walls = self.curve.walls(statistics @ found.shares) if found.value > STRICT else []
             if not walls:
                 break
@@ -111,8 +113,11 @@ class Master:
             matrix = np.hstack([matrix, -unit * limits.is_tangent[:, None]])
             scaled = np.append(scaled, -1.0)
         sizes = np.abs(matrix).max(axis=1, initial=np.finfo(float).tiny)
-        z, y, costs = mix(scaled, matrix / sizes[:, None], limits.weights / unit, n, n)
-        shares = np.where(z[:n] > 1e-3 * costs[:n] / (1 + y.sum()) ** 2, z[:n], 0.0)
+        z, dual = mix(
+            scaled, np.divide(matrix, sizes[:, None], order="C"), limits.weights / unit, n, n
+        )
+        costs, y = dual[:n], dual[len(scaled) :]
+        shares = np.where(z[:n] > 1e-3 * costs / (1 + y.sum()) ** 2, z[:n], 0.0)
         shares /= shares.sum()
         value = self.value(float(gains @ shares), statistics @ shares)
         return Mixture(shares, limits, y * unit / sizes, value)

@@ -13,7 +13,7 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.pool import policy_of
-from dualcat.solvers.soft import Tilt, log_of
+from dualcat.solvers.tilt import Tilt, log_of
 from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.mixing import Blend, Mixer
 
