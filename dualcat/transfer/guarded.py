@@ -118,7 +118,7 @@ def guarded_transfer(
             ceiling, filler = min(ceiling, outlook.ceiling), outlook.proposals[0]
             gap = ceiling - blend.objective
             tick("guarded transfer", gap)
-            is_proved = gap <= ACCURACY * (abs(ceiling) + appraisal.caution.weight)
+            is_proved = gap <= ACCURACY * (abs(ceiling) + mixer.problem.caution.weight)
             if number > rounds or is_proved or is_stuck:
                 break
             for proposal in outlook.proposals:
@@ -133,7 +133,7 @@ def guarded_transfer(
         source,
         frozen(np.isin(source, safeties)),
         evaluation,
-        max(ceiling - evaluation.objective, 0.0) + _doubt(appraisal, evaluation, blend.slopes),
+        max(ceiling - evaluation.objective, 0.0) + _doubt(mixer, evaluation, blend.slopes),
         dict(zip(names, mixer.objectives, strict=True)),
         {names[k]: float(share) for k, share in zip(mixer.owners, shares, strict=True) if share},
         tuple(history),
@@ -193,16 +193,14 @@ def _settle(
     raise SolverError("the caution's limits can be met only to within rounding; loosen them")
 
 
-def _doubt(appraisal: Appraisal, evaluation: Evaluation, prices: Array) -> float:
+def _doubt(mixer: Mixer, evaluation: Evaluation, prices: Array) -> float:
     """Return how far the evaluation's own errors can have moved its objective."""
-    task, caution = appraisal.task, appraisal.caution
-    doubt = value_error(evaluation) + rounding(task, largest(evaluation.values) + caution.weight)
-    if caution:
-        leverage = 10 * caution.weight
-        for price, table in zip(prices, caution.statistics, strict=True):
-            leverage += abs(price) * largest(table)
-        doubt += leverage * occupancy_error(task, evaluation.occupancy)
-    return doubt
+    # A variance's weight is not in the objective's units, so it counts only through its prices.
+    task, leverage = evaluation.mdp, 10 * mixer.problem.caution.weight
+    for price, table in zip(prices, mixer.caution.statistics, strict=True):
+        leverage += abs(price) * largest(table)
+    doubt = value_error(evaluation) + rounding(task, largest(evaluation.values) + leverage)
+    return doubt + (leverage * occupancy_error(task, evaluation.occupancy) if leverage else 0.0)
 
 
 def _deciders(mixer: Mixer, shares: Array) -> Array:

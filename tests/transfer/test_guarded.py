@@ -100,6 +100,17 @@ def test_the_promises_hold_where_evaluation_is_iterative(kind):
     assert later.objective <= objective + result.gap
 
 
+@pytest.mark.parametrize(("kind", "power"), [("barrier", 1), ("kl", 1), ("variance", -1)])
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_the_unit_of_reward_changes_nothing(kind, power, unit):
+    library, task, caution = instance(kind, 30)
+    expected = dc.guarded_transfer(library, task, caution)
+    scaled = task.with_rewards(dc.Signal(unit * task.outcome_rewards, "outcome"))
+    result = dc.guarded_transfer(library, scaled, unit**power * caution)
+    assert result.objective / unit == pytest.approx(expected.objective)
+    assert result.gap / unit == pytest.approx(expected.gap, rel=1e-2, abs=1e-6)
+
+
 def test_cat_breaches_a_barrier_that_its_source_respects_and_guarded_transfer_does_not():
     source = dc.MDP(GO_TO, [[1, 0], [0, -1]], 0.9, [1, 0])
     library, task = dc.Library.from_tasks([source]), source.with_rewards([[0, 1], [0, 1]])
