@@ -8,6 +8,21 @@ from reference import dense, deterministic_policies
 import dualcat as dc
 
 LEAK = Fraction(1, 10**30)
+SCALES = [1.0, 0.1, 1e-9, 1e9]
+SOLVERS = ["CLARABEL", "HIGHS", "ECOS"]
+
+
+def drawn_mdp(**arrows):
+    """A model of sure moves, each a (successor, reward), and a last absorbing state "out"."""
+    arrows["out"] = [("out", 0)]
+    states, n_actions = list(arrows), max(map(len, arrows.values()))
+    rows = [
+        (state * n_actions + action, states.index(successor), 1.0, reward)
+        for state, moves in enumerate(arrows.values())
+        for action, (successor, reward) in enumerate(moves)
+    ]
+    shape = len(states), n_actions
+    return dc.MDP.from_outcomes(*zip(*rows, strict=True), shape=shape, discount=1, states=states)
 
 
 def cyclic_mdp(seed, scale=1.0):

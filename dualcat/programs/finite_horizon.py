@@ -10,7 +10,6 @@ from scipy import sparse
 
 from dualcat.arrays import Array, as_count, frozen
 from dualcat.errors import ModelError
-from dualcat.evaluation.evaluate import action_values
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_table, under
 from dualcat.programs.criterion import CriterionProgram, only_on, outflow_matrix, sign_duals
@@ -79,7 +78,7 @@ class FiniteHorizonProgram(CriterionProgram[HorizonSolution]):
         if guess is None:
             return best
         # One backward pass of policy improvement: an action stays unless another is better.
-        q = self._action_values(best).reshape(guess.size, -1)
+        q = self.mdp.restrict(self._action_values(best)).reshape(guess.size, -1)
         is_best = (under(guess.ravel(), q) == q.max(axis=1)).reshape(guess.shape)
         return replace(best, _choices=frozen(np.where(is_best, guess, best.actions)))
 
@@ -87,14 +86,13 @@ class FiniteHorizonProgram(CriterionProgram[HorizonSolution]):
         return follow(self.mdp, policy, self.terminal)
 
     def _action_values(self, answer: HorizonSolution) -> Array:
-        mdp, later = self.mdp, [*answer.values[1:], self.terminal]
-        return np.stack([action_values(mdp, mdp.rewards, values) for values in later])
+        """Return r + γ·P·V at each step, which is finite on forbidden pairs too."""
+        mdp, later = self.mdp, np.vstack([answer.values[1:], self.terminal])
+        return mdp.rewards + mdp.discount * (later @ mdp.transitions.T).reshape(self.shape)
 
     def _own_duals(self, answer: HorizonSolution) -> list[Array | None]:
-        mdp = self.mdp
-        q = np.where(mdp.allowed, self._action_values(answer), 0.0)
-        advantages = self._discounts * (q - answer.values[..., None])
-        return [answer.duals.ravel(), *sign_duals(advantages, mdp.allowed)]
+        advantages = self._discounts * (self._action_values(answer) - answer.values[..., None])
+        return [answer.duals.ravel(), *sign_duals(advantages, self.mdp.allowed)]
 
 
 def finite_horizon_program(mdp: MDP, horizon: int, terminal: Any = None) -> FiniteHorizonProgram:

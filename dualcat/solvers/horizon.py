@@ -76,7 +76,7 @@ def induct(mdp: MDP, rewards: Array, terminal: Array, horizon: int) -> HorizonSo
         steps = slice(first := max(end - stride, 0), end)
         table, window = frozen(tables[first]), values[first : end + 1]
         steps_back(mdp.dynamics.rows, table, mdp.discount, window, actions[steps], sizes[steps])
-        tick("values", sizes[first] * first / horizon)
+        tick("values", float(sizes[first]) * first / horizon)
     return _with_rounding(mdp, values, actions, sizes)
 
 
