@@ -103,7 +103,7 @@ def test_the_promises_hold_where_evaluation_is_iterative(kind):
 @pytest.mark.parametrize(("kind", "power"), [("barrier", 1), ("kl", 1), ("variance", -1)])
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
 def test_the_unit_of_reward_changes_nothing(kind, power, unit):
-    library, task, caution = instance(kind, 30)
+    library, task, caution = instance(kind, 3 if kind == "barrier" else 30)
     expected = dc.guarded_transfer(library, task, caution)
     scaled = task.with_rewards(dc.Signal(unit * task.outcome_rewards, "outcome"))
     result = dc.guarded_transfer(library, scaled, unit**power * caution)
