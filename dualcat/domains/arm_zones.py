@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from dualcat.arrays import Array, as_floats, as_number, frozen
 from dualcat.domains.arm import Reacher
@@ -19,6 +18,9 @@ from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
 
+RING = frozen(0.17 * np.array([(np.cos(a), np.sin(a)) for a in np.radians(range(30, 360, 60))]))
+"""Six discs that lie across the ways from the start to the other targets."""
+
 
 @dataclass(frozen=True, eq=False)
 class DangerZones:
@@ -28,14 +30,14 @@ class DangerZones:
 
     Attributes:
         arm: The arm.
-        centres: The discs' (x, y), `(Z, 2)`.
+        centres: The discs' (x, y), `(Z, 2)`; by default six, on a ring of radius 0.17.
         radius: Their radius in metres.
         probability: The chance of failure at each such step; overlapping discs do not add.
         cost: What a failure takes from the reward.
     """
 
     arm: Reacher
-    centres: Any
+    centres: Any = field(default_factory=lambda: RING)
     radius: float = 0.06
     probability: float = 0.035
     cost: float = 3.0
@@ -66,16 +68,10 @@ class DangerZones:
         """Return the expected number of failures along each episode's path, `(N,)`."""
         return self.chances(episodes.entered).sum(axis=1)
 
-    def utility(self, episodes: Episodes, beta: float) -> float:
-        """Return the entropic utility of the episodes' return, failures included; 0 is the mean."""
-        chances = self.chances(episodes.entered)
+    def returns(self, episodes: Episodes) -> Array:
+        """Return each episode's discounted return, less its expected cost of failures, `(N,)`."""
         losses = self.cost * episodes.discount ** np.arange(STEPS)
-        if as_number(beta, "beta") == 0:
-            return float((episodes.returns - chances @ losses).mean())
-        with np.errstate(divide="ignore"):
-            steps = np.logaddexp(np.log1p(-chances), np.log(chances) - beta * losses)
-        exponents = beta * episodes.returns + steps.sum(axis=1)
-        return float(logsumexp(exponents, b=1 / len(exponents)) / beta)
+        return episodes.returns - self.chances(episodes.entered) @ losses
 
     @cached_property
     def _model(self) -> tuple[MDP, Array]:

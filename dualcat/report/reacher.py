@@ -12,9 +12,11 @@ from dualcat.display import Displayable
 from dualcat.domains.arm import Reacher
 from dualcat.domains.arm_geometry import as_rectangle, as_target
 from dualcat.errors import ModelError
+from dualcat.io.cells import write_csv
 from dualcat.io.problem_keys import Table, as_list, check_choice, check_keys, located, typed
 from dualcat.io.writing import strict_json, whole_file
 from dualcat.report.reacher_compare import ReacherComparison, compare_reacher, source_table
+from dualcat.report.tables import latex_table, one_line, paragraphs, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,6 +26,18 @@ TABLE_KEYS = {
     "caution": ("kind", "weight", "delta"),
     "compare": ("methods", "rounds", "beta", "episodes", "seed"),
 }
+COLUMNS = {
+    "failure": "{failure:.1%} ({model_failure:.1%})",
+    "95% interval": "{failure_low:.1%} to {failure_high:.1%}",
+    "distance": "{distance:.3f} ({model_distance:.3f})",
+    "return": "{return:z.2f} ({model_return:z.2f})",
+    "objective": "{objective:z.3f}",
+    "gap": "{gap:z.3f}",
+}
+LEGEND = (
+    "Failure, final distance (m) and return are the simulator's; the model's are in brackets.",
+    "The objective and its gap to the oracle's are the model's; -inf is a breach of the barrier.",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,31 +68,35 @@ class ReacherStudy(Displayable):
         return {"title": self.title, "sources": self.sources.to_dict("index"), "tasks": tasks}
 
     def text(self) -> str:
-        """Return the tables for a terminal."""
-        parts = [self.title, "Sources in their own tasks\n" + _text_table(self.sources)]
+        """Return the report that `dualcat compare` prints."""
+        blocks = [paragraphs([self.title]), text_table(_cells(self.sources))]
         for name, task in self.tasks.items():
             heading = "{name}: target {target}, danger {danger}, {episodes} episodes"
-            verdict = "Theorem 1 on the model: {verdict}; {reason}".format(**task.theorem1)
-            lines = heading.format(name=name, **task.summary()), _text_table(task.to_frame())
-            parts.append("\n".join([*lines, verdict]))
-        parts.append(
-            "Each figure is the simulator's, with the model's prediction in brackets.\n"
-            "The objective and its gap to the oracle's are the model's."
-        )
-        return "\n\n".join(filter(None, parts))
+            verdict = "Theorem 1 on the model: {verdict}; {reason}.".format(**task.theorem1)
+            blocks += [
+                paragraphs([heading.format(name=one_line(name), **task.summary())]),
+                text_table(_cells(task.to_frame())) + "\n" + paragraphs([verdict]),
+            ]
+        return "\n\n".join([*filter(None, blocks), paragraphs(LEGEND)])
+
+    def latex(self) -> str:
+        """Return a booktabs `tabular` for each test task."""
+        tables = {name: latex_table(_cells(task.to_frame())) for name, task in self.tasks.items()}
+        return "\n".join(f"% {one_line(name)}\n{table}" for name, table in tables.items())
 
     def write(self, directory: str | os.PathLike[str]) -> list[Path]:
-        """Write the JSON, the table and a figure for each task; return the files' paths."""
+        """Write the tables, and a figure for each task, into `directory`; return their paths."""
         from dualcat.report.reacher_plots import comparison_figure
 
-        folder = Path(directory)
-        paths = [folder / "results.json", folder / "results.csv"]
-        with whole_file(paths[0]) as draft:
-            draft.write_text(strict_json(self.document()), encoding="utf-8")
-        with whole_file(paths[1]) as draft:
-            self.to_frame().to_csv(draft)
+        paths = [Path(directory, "comparison.csv")]
+        write_csv(paths[0], self.to_frame().reset_index())
+        texts = {"tex": self.latex(), "json": strict_json(self.document()), "txt": self.text()}
+        for suffix, text in texts.items():
+            paths.append(Path(directory, f"comparison.{suffix}"))
+            with whole_file(paths[-1]) as draft:
+                draft.write_text(text + "\n", encoding="utf-8")
         for number, (name, task) in enumerate(self.tasks.items(), 1):
-            paths.append(folder / f"task-{number}.png")
+            paths.append(Path(directory, f"test-{number}.png"))
             with whole_file(paths[-1]) as draft:
                 comparison_figure(task.episodes, name).savefig(draft, dpi=150)
         return paths
@@ -118,18 +136,7 @@ def _read_tests(tables: Any) -> dict[str, tuple[Any, Any]]:
     return tests
 
 
-def _text_table(frame: pd.DataFrame) -> str:
-    import pandas as pd
-
-    layouts = {
-        "failure": "{failure:.0%} ({model_failure:4.0%})",
-        "95% interval": "{failure_low:.1%} to {failure_high:6.1%}",
-        "final distance, m": "{distance:.3f} ({model_distance:.3f})",
-        "return": "{return:.2f} ({model_return:.2f})",
-        "objective": "{objective:.3f}",
-        "gap": "{gap:z.3f}",
-    }
-    shown = layouts if "failure" in frame else ("final distance, m", "return")
-    rows = frame.to_dict("index")
-    cells = {key: {name: layouts[key].format(**row) for name, row in rows.items()} for key in shown}
-    return pd.DataFrame(cells).to_string(col_space={key: 15 for key in shown if key != "gap"})
+def _cells(frame: pd.DataFrame) -> pd.DataFrame:
+    shown = COLUMNS if "failure" in frame else ("distance", "return")
+    rows = frame.to_dict("records")
+    return frame[[]].assign(**{key: [COLUMNS[key].format(**row) for row in rows] for key in shown})

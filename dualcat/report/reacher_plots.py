@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from dualcat.arrays import Array
 from dualcat.domains.arm_episodes import Episodes
 from dualcat.domains.arm_geometry import FOREARM, UPPER_ARM
 from dualcat.domains.arm_zones import DangerZones
-from dualcat.report.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
+from dualcat.report.style import BLACK, DANGER, GRAY, INDIGO, WINE, axes_or_new, colour_of, literal
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PATHS_SHOWN = 12
+LABELS = {"failures": "failures per episode", "distance": "final distance (m)"}
 Runs = Mapping[str, Episodes]
 
 
@@ -31,10 +33,9 @@ def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | Non
     if first.danger:
         x0, x1, y0, y1 = first.danger
         ax.add_artist(patches.Rectangle((x0, y0), x1 - x0, y1 - y0, label="danger", **shade))
-    for place, centre in enumerate(zones.centres if zones else ()):
-        assert zones
-        label = None if place else "danger"
-        ax.add_artist(patches.Circle(centre, zones.radius, label=label, **shade))
+    if zones:
+        discs = [ax.add_artist(patches.Circle(c, zones.radius, **shade)) for c in zones.centres]
+        discs[0].set_label("danger zone")
     # Later methods are thinner, so that one does not hide another that took the same way.
     for (method, run), width in zip(runs.items(), np.linspace(1.6, 0.6, len(runs)), strict=True):
         shown, colour = run.paths[:PATHS_SHOWN], colour_of(method)
@@ -66,16 +67,16 @@ def plot_final_distances(runs: Runs, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def plot_beta_sweep(sweep: pd.DataFrame, figure: str = "failures", ax: Axes | None = None) -> Axes:
-    """Draw one figure of `beta_bands` against β for each kind of score, with its 95% band."""
-    ax = axes_or_new(ax)
-    labels = {"failures": "failures per episode", "distance": "final distance (m)"}
-    styles = ((colour_of("rasf"), "o-"), (colour_of("cat"), "s--"), (colour_of("guarded"), "^:"))
-    for (scores, rows), (colour, line) in zip(sweep.groupby(level=0, sort=False), styles):  # noqa: B905
-        betas, mean, margin = rows.index.get_level_values(1), rows[figure], rows[f"{figure}_margin"]
-        ax.plot(betas, mean, line, color=colour, label=literal(scores).replace("_", "-"))
-        ax.fill_between(betas, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
-    ax.set(xlabel="β (0 is risk-neutral)", ylabel=labels.get(figure, figure))
+def plot_beta_bands(
+    bands: Mapping[str, pd.DataFrame], figure: str = "failures", ax: Axes | None = None
+) -> Axes:
+    """Draw one figure of several named `beta_bands` against β, each with its 95% band."""
+    ax, styles = axes_or_new(ax), cycle([(colour_of("rasf"), "o-"), (INDIGO, "s--"), (WINE, "^:")])
+    for name, table in bands.items():
+        (colour, line), mean, margin = next(styles), table[figure], table[f"{figure}_margin"]
+        ax.plot(table.index, mean, line, color=colour, label=literal(name))
+        ax.fill_between(table.index, mean - margin, mean + margin, color=colour, alpha=0.2, lw=0)
+    ax.set(xlabel="β (0 is plain GPI)", ylabel=LABELS.get(figure, figure))
     ax.legend()
     return ax
 

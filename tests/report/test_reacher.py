@@ -1,0 +1,93 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tomli_w
+from scipy import stats
+
+import dualcat as dc
+from dualcat.cli import main
+from dualcat.domains.arm_zones import DangerZones
+from dualcat.io.problem_keys import find_problem, read_document
+from dualcat.report.reacher import run_study
+from dualcat.report.reacher_plots import plot_beta_bands
+from dualcat.report.reacher_rasf import beta_bands, sweep_beta
+
+SMALL = [24, 19, 5, 5]
+
+
+@pytest.fixture
+def problem():
+    document = read_document(find_problem("reacher"))
+    document["reacher"]["shape"] = SMALL
+    document["compare"].update(episodes=20, beta=-2)
+    document["test"] = [document["test"][1] | {"name": "=$x^$"}]
+    return document
+
+
+def test_the_command_reports_the_simulator_beside_the_model(problem, tmp_path, capsys):
+    (tmp_path / "arm.toml").write_text(tomli_w.dumps(problem))
+    assert main(["compare", str(tmp_path / "arm.toml"), "--json", "--out", str(tmp_path)]) == 0
+    document = json.loads(capsys.readouterr().out)
+    (task,) = document["tasks"]
+    methods = task["methods"]
+    assert list(methods) == ["oracle", "gpi", "cat", "cat_state", "cat_action", "guarded", "rasf"]
+    assert methods["gpi"]["failure_low"] > methods["guarded"]["failure_high"]
+    assert methods["oracle"]["gap"] == 0
+    assert -1e-4 < methods["guarded"]["gap"] <= methods["cat_action"]["gap"]
+    assert task["theorem1"]["verdict"] in ("holds", "not applicable")
+    assert len(document["sources"]) == 4
+    for source in document["sources"].values():
+        assert source["distance"] < 0.02
+        assert source["return"] == pytest.approx(source["model_return"], abs=0.5)
+    table = pd.read_csv(tmp_path / "comparison.csv", index_col="method")
+    assert table.loc["gpi", "failure"] == methods["gpi"]["failure"]
+    assert not table.loc["gpi", "task"].startswith("=")
+    assert f"{methods['gpi']['failure']:.1%}" in (tmp_path / "comparison.txt").read_text()
+    assert (tmp_path / "test-1.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"reacher": {"nois": 0.1}}, r"\[reacher\].*did you mean 'noise'"),
+        ({"caution": {"kind": "kl"}}, "use barrier"),
+        ({"compare": {"methods": ["gaurded"]}}, "did you mean 'guarded'"),
+        ({"compare": {"episodes": 0}}, "episodes must be"),
+        ({"test": []}, "empty"),
+        ({"test": [{"target": [0, 0.2]}]}, "'danger' is missing"),
+        ({"test": [{"target": [0, 0.2], "danger": [-1, 0.1, 0, 1]}]}, "1: .*covers the target"),
+    ],
+)
+def test_a_bad_problem_is_named(problem, change, message):
+    with pytest.raises(dc.ModelError, match=message):
+        run_study(problem | change)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scores": "categorical"}, {"risk_aware_sources": True}], ids=str
+)
+def test_risk_aversion_leaves_a_zone_round_the_target(options):
+    arm = dc.domains.Reacher((16, 13, 5, 5), sources=[(0.14, 0), (0, 0.14)])
+    zones = DangerZones(arm, [(0, 0.14)])
+    sweep = sweep_beta(zones, [0, -4], targets=[(0, 0.14)], episodes=10, **options)
+    bands = beta_bands(sweep)
+    assert bands.loc[-4, "change"] + bands.loc[-4, "change_margin"] < 0
+    assert bands.loc[-4, "distance"] > bands.loc[0, "distance"]
+
+
+def test_bands_are_students_intervals_over_the_unit():
+    samples = np.random.default_rng(0).random((2, 6, 3))
+    index = pd.MultiIndex.from_product([[0, -1], range(6), range(3)], names=["beta", "run", "x"])
+    sweep = pd.DataFrame(dict.fromkeys(["failures", "distance", "return"], samples.ravel()), index)
+    bands = beta_bands(sweep.reset_index(), "run")
+    neutral, averse = samples.mean(axis=2)
+    for name, test in (
+        ("failures", stats.ttest_1samp(averse, 0)),
+        ("change", stats.ttest_rel(averse, neutral)),
+    ):
+        mean, margin = bands.loc[-1, [name, f"{name}_margin"]]
+        assert (mean - margin, mean + margin) == pytest.approx(test.confidence_interval())
+    (line,) = plot_beta_bands({"one": bands}).lines
+    np.testing.assert_allclose(line.get_ydata(), [neutral.mean(), averse.mean()])
