@@ -12,6 +12,7 @@ from dualcat.display import label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.model.endings import ended_states
+from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy
 from dualcat.programs.occupancy import solve
 from dualcat.report.comparison import COLUMNS, METHODS, Comparison
@@ -21,6 +22,8 @@ from dualcat.solvers.solution import Solution
 from dualcat.theory.check import check_all
 from dualcat.theory.reading import Reading
 from dualcat.transfer.appraisal import check_library
+from dualcat.transfer.cat import Transfer
+from dualcat.transfer.guarded import GuardedTransfer
 from dualcat.transfer.library import Library
 
 EVALUATION_ERROR = 1e-9
@@ -89,9 +92,7 @@ def compare(
     for name, call in calls.items():
         found, seconds = timed(call, mdp)
         costs = {"seconds": seconds, "evaluations": found.evaluations}
-        # Once the episode is over, it does not matter how an action was chosen.
-        fell_back = found.fell_back and bool((found.fallback_states & ~ended_states(mdp)).any())
-        add(name, found.policy, None, fell_back=fell_back, **costs)
+        add(name, found.policy, None, fell_back=_fell_back(found, mdp), **costs)
     for name, policy in own.items():
         add(name, policy, None)
     return Comparison(
@@ -117,6 +118,13 @@ def _own_policies(
     if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
         raise ModelError(f"two rows would be named {repeated[0]!r}; rename one")
     return {str(name): as_policy(yardstick.task, policy) for name, policy in policies.items()}
+
+
+def _fell_back(found: Transfer, mdp: MDP) -> bool:
+    """Say whether the caution left a method with no source to follow, before the episode's end."""
+    if isinstance(found, GuardedTransfer):
+        return found.rescues > 0
+    return found.fell_back and bool((found.fallback_states & ~ended_states(mdp)).any())
 
 
 def _gap(oracle: Solution, found: Evaluation) -> float:

@@ -114,7 +114,9 @@ class Comparison(Displayable):
         """Return a sentence for each breach and fallback, and for what the bounds say."""
         found = [f"BREACH by {name}: {why}." for name, why in self.breaches.items()]
         if fallen := list(self.table.index[self.table["fell_back"]]):
-            found.append(f"Fell back on the least danger in some states: {', '.join(fallen)}.")
+            found.append(
+                f"Fell back on the least danger, with no safe source: {', '.join(fallen)}."
+            )
         others = [check for name, check in self.checks.items() if name != "theorem1"]
         found.append(_theorem1(self.checks["theorem1"]))
         found += [f"{c.name} is VIOLATED: {c.reason}." for c in others if c.verdict == VIOLATED]

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import PercentFormatter
 
+from dualcat.arrays import as_count
 from dualcat.domains.layout import Layout
 from dualcat.io.problem_keys import check_choice
 from dualcat.report.comparison import Comparison
@@ -43,31 +44,37 @@ def plot_policies(
     figure: FigureBase | None = None,
 ) -> list[Axes]:
     """Draw each row's policy over its occupancy, or only those of `methods`, a panel for each."""
-    rows = comparison.evaluations
-    names = [check_choice(name, rows, "row") for name in methods or rows]
+    names = list(methods or comparison.evaluations)
     layout = layout or Layout.of(comparison.oracle.mdp)
     panels = policy_panels(len(names), layout, figure)
     for name, ax in zip(names, panels, strict=True):
-        plot_policy(rows[name], comparison.danger, comparison.goal, layout=layout, ax=ax)
-        row, is_breach = comparison.table.loc[name], name in comparison.breaches
-        figures = ["BREACH" if is_breach else f"gap {row['gap']:.3g}" * (name != "oracle")]
-        if row["gap"] < 1e-6 * abs(comparison.oracle.objective):
-            figures = ["optimal"]
-        if comparison.danger is not None:
-            figures.append(f"fails {percentage(row['failure'])}")
-        colour = DANGER if is_breach else BLACK
-        ax.set_title(f"{literal(name)}\n{', '.join(figures)}", size=10, color=colour)
-        if layout:
-            ax.label_outer()
+        draw_row(comparison, name, name, layout, ax)
     add_key(panels)
     return panels
+
+
+def draw_row(
+    comparison: Comparison, name: str, title: str, layout: Layout | None, ax: Axes
+) -> None:
+    """Draw one row's policy as a panel, headed by its gap and its chance of failure."""
+    found = comparison.evaluations[check_choice(name, comparison.evaluations, "row")]
+    plot_policy(found, comparison.danger, comparison.goal, layout=layout, ax=ax)
+    row, is_breach = comparison.table.loc[name], name in comparison.breaches
+    is_optimal = row["gap"] <= 1e-6 * abs(comparison.oracle.objective)
+    figures = ["BREACH" if is_breach else "optimal" if is_optimal else f"gap {row['gap']:.2g}"]
+    if comparison.danger is not None:
+        figures.append(f"fails {percentage(row['failure'])}")
+    colour = DANGER if is_breach else BLACK
+    ax.set_title(f"{literal(title)}\n{', '.join(figures)}", size=10, color=colour)
+    if layout:
+        ax.label_outer()
 
 
 def policy_panels(
     count: int, layout: Layout | None, figure: FigureBase | None, across: int = PANELS_ACROSS
 ) -> list[Axes]:
     """Return `count` axes in rows; a figure of its own is sized to fit them."""
-    across = min(count, across)
+    across = min(as_count(count, "the number of panels"), across)
     down = math.ceil(count / across)
     aspect = float(np.clip(np.divide(*layout.states.shape), 0.3, 2)) if layout else 1.1
     if figure is None:

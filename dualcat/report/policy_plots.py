@@ -125,7 +125,10 @@ def _draw_pairs(found: Evaluation, sets: dict[str, Any], ax: Axes) -> None:
     names = [literal(mdp.actions[action]) for action in actions]
     ax.set_xticks(range(len(actions)), names, rotation=90 * (len("".join(names)) > 14))
     is_cut = len(states) < mdp.n_states
-    ax.set(xlabel="action\n(dot: chosen; dark: forbidden)", ylabel="state" + " (the most occupied)" * is_cut)
+    ax.set(
+        xlabel="action\n(dot: chosen; dark: forbidden)",
+        ylabel="state" + " (the most occupied)" * is_cut,
+    )
 
 
 def _outline(mask: Array, name: str, ax: Axes) -> None:

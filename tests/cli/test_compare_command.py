@@ -76,7 +76,9 @@ def test_the_list_names_the_shipped_problems(capsys):
         (RISKY.replace("start = 0", "start = 1"), ["p.toml"], "test '../away'"),
     ],
 )
-def test_bad_input_is_one_line_and_status_2(tmp_path, monkeypatch, capsys, text, arguments, message):
+def test_bad_input_is_one_line_and_status_2(
+    tmp_path, monkeypatch, capsys, text, arguments, message
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "p.toml").write_text(text)
     assert main(["compare", *arguments]) == 2

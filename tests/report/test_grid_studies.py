@@ -34,7 +34,9 @@ def test_one_library_serves_every_caution():
 def test_along_the_oracles_curve_return_is_traded_for_safety():
     problem = load_problem("frozenlake")
     test = problem.tests[0]
-    sweep = dc.report.sweep_weight(problem.library, test.mdp, test.caution, [4, 0, 1], methods="cat")
+    sweep = dc.report.sweep_weight(
+        problem.library, test.mdp, test.caution, [4, 0, 1], methods="cat"
+    )
     oracle = sweep.xs("oracle", level="method")
     assert oracle.index.tolist() == [0, 1, 4]
     assert oracle.loc[0, "expected_return"] == pytest.approx(dc.solve(test.mdp).expected_return)

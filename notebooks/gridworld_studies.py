@@ -1,0 +1,83 @@
+# %% [markdown]
+# # The CAT paper's gridworld studies
+#
+# The paper's layouts are not published, so these are ours. Each study is a shipped problem, and
+# each is run again on a few random layouts; `docs/gridworld.md` has larger populations.
+
+# %%
+import dualcat as dc
+from dualcat.report import compare_layouts, compare_problem, plot_tests, summarise_layouts
+
+# %% [markdown]
+# ## Three sources and ten test tasks (Figures 4 and 5)
+#
+# The sources are risk-neutral optima, each for a block of its own.
+
+# %%
+ten = compare_problem("ten_tasks")
+dc.report.plot_sources(ten.problem)
+# %% [markdown]
+# **Claim:** CAT is risk-aware on almost all tasks, and the baseline, which penalises the variance
+# of the return, often is not.
+#
+# **Result:** CAT avoids the block on nine tasks, and reaches the goal on all. Near the goal, every
+# source crosses the block, and so does CAT. The baseline, at its best weight, is about as safe, but
+# on one task only because it stays away from the goal.
+
+# %%
+plot_tests(ten, ["cat", "baseline"])
+# %%
+summarise_layouts(ten.to_frame()).round(3)
+
+# %% [markdown]
+# With random blocks in the sources too, CAT gains much less over GPI. `safer` and `riskier` count
+# the tasks on which a method fails ten points less or more often than GPI.
+
+# %%
+summarise_layouts(compare_layouts("ten_tasks", 5)).round(3)
+
+# %% [markdown]
+# ## Without slip (Figure 7)
+#
+# **Claim:** the return has no variance, so mean-variance transfer is risk-neutral; CAT still sees
+# the danger.
+#
+# **Result:** the first half holds on every layout. The second holds here, but on most random
+# layouts where GPI crosses the block, CAT does too.
+
+# %%
+plot_tests(compare_problem("deterministic"), ["gpi", "baseline", "rasf", "cat"])
+# %%
+summarise_layouts(compare_layouts("deterministic", 30)).round(3)
+
+# %% [markdown]
+# ## One library under each caution (Figure 3)
+#
+# **Claim:** the same risk-neutral sources serve tests with any kind of caution, or none.
+#
+# **Result:** here CAT goes round the block under all three. The variance's oracle never goes to the
+# goal at all, because the goal's reward is the largest part of the variance.
+
+# %%
+plot_tests(compare_problem("three_cautions"), ["cat", "oracle"])
+# %%
+rows = compare_layouts("three_cautions", 10)
+rows.groupby("test", sort=False).apply(summarise_layouts)[["gap", "failure", "goal"]].round(3)
+
+# %% [markdown]
+# ## A sweep of the weight c
+#
+# The oracle's curve is the best return at each time in danger. CAT can only switch between sources,
+# so it jumps from GPI's point to another.
+
+# %%
+problem = dc.report.load_problem("ten_tasks")
+test = next(test for test in problem.tests if test.name == "near the goal")
+sweep = dc.report.sweep_weight(
+    problem.library,
+    test.mdp,
+    dc.Barrier(test.danger, delta=0.5),
+    weights=[0, 0.5, 0.8, 1, 2, 4, 7, 15, 50, 150],
+    methods=["gpi", "cat", "cat_action", "guarded"],
+)
+dc.report.plot_sweep(sweep)
