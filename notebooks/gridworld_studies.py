@@ -5,8 +5,12 @@
 # each is run again on a few random layouts; `docs/gridworld.md` has larger populations.
 
 # %%
+from matplotlib import pyplot
+
 import dualcat as dc
 from dualcat.report import compare_layouts, compare_problem, plot_tests, summarise_layouts
+
+pyplot.rc("figure", dpi=51)
 
 # %% [markdown]
 # ## Three sources and ten test tasks (Figures 4 and 5)
@@ -20,9 +24,9 @@ dc.report.plot_sources(ten.problem)
 # **Claim:** CAT is risk-aware on almost all tasks, and the baseline, which penalises the variance
 # of the return, often is not.
 #
-# **Result:** CAT avoids the block on nine tasks, and reaches the goal on all. Near the goal, every
-# source crosses the block, and so does CAT. The baseline, at its best weight, is about as safe, but
-# on one task only because it stays away from the goal.
+# **Result:** CAT goes round the block on nine tasks, where risk-neutral GPI does on eight. Near the
+# goal every source crosses the block, and so does CAT. The baseline, at its best weight, is as safe,
+# but on the central block only because it never leaves the start.
 
 # %%
 plot_tests(ten, ["cat", "baseline"])
@@ -46,7 +50,7 @@ summarise_layouts(compare_layouts("ten_tasks", 5)).round(3)
 # layouts where GPI crosses the block, CAT does too.
 
 # %%
-plot_tests(compare_problem("deterministic"), ["gpi", "baseline", "rasf", "cat"])
+plot_tests(compare_problem("deterministic"), ["gpi", "baseline", "cat"])
 # %%
 summarise_layouts(compare_layouts("deterministic", 30)).round(3)
 
@@ -61,23 +65,24 @@ summarise_layouts(compare_layouts("deterministic", 30)).round(3)
 # %%
 plot_tests(compare_problem("three_cautions"), ["cat", "oracle"])
 # %%
-rows = compare_layouts("three_cautions", 10)
-rows.groupby("test", sort=False).apply(summarise_layouts)[["gap", "failure", "goal"]].round(3)
+rows = compare_layouts("three_cautions", 30)
+rows.groupby("test", sort=False).apply(summarise_layouts)["gap"].unstack().round(3)
 
 # %% [markdown]
 # ## A sweep of the weight c
 #
-# The oracle's curve is the best return at each time in danger. CAT can only switch between sources,
-# so it jumps from GPI's point to another.
+# The oracle's curve is the best return at each time in danger. CAT can only switch between sources:
+# it stays near GPI's point, and then jumps. Near the goal, that takes a weight above 150.
 
 # %%
-problem = dc.report.load_problem("ten_tasks")
-test = next(test for test in problem.tests if test.name == "near the goal")
-sweep = dc.report.sweep_weight(
-    problem.library,
-    test.mdp,
-    dc.Barrier(test.danger, delta=0.5),
-    weights=[0, 0.5, 0.8, 1, 2, 4, 7, 15, 50, 150],
-    methods=["gpi", "cat", "cat_action", "guarded"],
-)
-dc.report.plot_sweep(sweep)
+tests = {test.name: test for test in ten.problem.tests}
+_, panels = pyplot.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
+for name, ax in zip(["central block", "near the goal"], panels, strict=True):
+    sweep = dc.report.sweep_weight(
+        ten.problem.library,
+        tests[name].mdp,
+        dc.Barrier(tests[name].danger, delta=0.5),
+        weights=[0, 1, 1.4, 2, 4, 7, 15, 50, 150, 500],
+        methods=["gpi", "cat", "cat_action", "guarded"],
+    )
+    dc.report.plot_sweep(sweep, ax=ax).set_title(name)
