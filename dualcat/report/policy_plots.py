@@ -62,7 +62,9 @@ def plot_policy(
 
 def add_key(panels: list[Axes]) -> None:
     """Explain the shading and outlines of these panels, which all use one scale."""
-    bar = panels[0].figure.colorbar(panels[0].images[0], ax=panels, shrink=0.7, aspect=30, extend="min")
+    bar = panels[0].figure.colorbar(
+        panels[0].images[0], ax=panels, shrink=0.7, aspect=30, extend="min"
+    )
     bar.set_label("occupancy (share of time)")
     outlines = {line.get_label(): line for ax in panels for line in ax.collections}
     named = {name: line for name, line in outlines.items() if name in OUTLINES}
