@@ -28,5 +28,5 @@ for reading in READINGS * ("readings" in parts):
         flush=True,
     )
 for claim in dc.theory.CLAIMS * ("claims" in parts):
-    check = dc.theory.search(claim).check
+    check = dc.theory.search(claim, evaluations=4000).check
     print(f"{claim.name:30} {check.verdict:9} largest gap/bound {check.ratio:.3f}", flush=True)

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     search = parser.add_argument_group("search")
     search.add_argument("--search", metavar="NAME", help="maximise this claim's gap/bound")
-    search.add_argument("--evaluations", type=int, metavar="N", help="scenarios to try (5000)")
+    search.add_argument("--evaluations", type=int, metavar="N", help="scenarios to try (25000)")
     search.add_argument("--time-limit", type=float, metavar="SECONDS", help="stop sooner")
 
     reading = parser.add_argument_group("other readings of the theorem, which no proof covers")

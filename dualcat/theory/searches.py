@@ -23,7 +23,7 @@ from dualcat.theory.instance import Instance
 from dualcat.theory.reading import Reading
 from dualcat.theory.scenario import Scenario
 from dualcat.theory.shrinking import shrink
-from dualcat.theory.space import Space
+from dualcat.theory.space import Space, StickySpace
 from dualcat.theory.sweeps import progress_bar
 
 if TYPE_CHECKING:
@@ -38,10 +38,13 @@ SPACES = (
     Space(2, 2, 2, "kl"),
     Space(2, 2, 2, is_rich=True),
 )
+STICKY_SPACES = (StickySpace(2, 2, 2), StickySpace(2, 3, 3))
 POPULATION = 30
 GENERATIONS = 60
 CLEAR = 2.0
 """A violation by this factor ends the search, since it leaves room to round the numbers."""
+PATIENCE = 300
+"""A slighter one ends it after this many more scenarios."""
 KEPT = 1.1
 """Shrinking keeps gap/bound above this, if it was."""
 
@@ -86,7 +89,7 @@ def search(
     claim: Claim | str = "theorem1",
     seed: int = 0,
     *,
-    evaluations: int = 5000,
+    evaluations: int = 25_000,
     time_limit: float | None = None,
     progress: bool = True,
     **reading: Any,
@@ -94,7 +97,7 @@ def search(
     """Maximise a claim's gap/bound over small MDPs, by differential evolution from random starts.
 
     It tries two and three states and actions, up to three sources and each caution, and stops
-    early at a clear violation. Finding none is evidence, not proof.
+    soon after a violation. Finding none is evidence, not proof.
 
     Args:
         claim: A `Claim`, or the name of a shipped one.
@@ -132,36 +135,58 @@ class _Climb:
         self.ratio, self.count = -math.inf, 0
 
     def run(self, rng: np.random.Generator) -> None:
-        """Survey every space, pursue the most promising, and start afresh while budget remains."""
-        brief = min(max(self.budget // (2 * len(SPACES) * POPULATION), 1), GENERATIONS // 4)
         try:
             while True:
-                found = {
-                    space: self._evolve(space, rng.random((POPULATION, space.size)), brief, rng)
-                    for space in SPACES
-                }
-                space, result = min(found.items(), key=lambda item: item[1].fun)
-                self._evolve(space, result.population, GENERATIONS, rng)
+                self._survey(rng)
+                # In the scope "policy", bound (A) rules out what the hunt looks for.
+                if self.reading.scope != "policy":
+                    self._hunt(rng, 10 * self.count)
         except _Finished as finished:
             if finished.args:
                 raise finished.args[0] from finished.args[0].__cause__
 
-    def _evolve(self, space: Space, points: Array, generations: int, rng: Any) -> Any:
+    def _survey(self, rng: np.random.Generator) -> None:
+        """Try every space briefly, and pursue the most promising."""
+        brief = min(max(self.budget // (2 * len(SPACES) * POPULATION), 1), GENERATIONS // 10)
+        found = {
+            space: self._evolve(space, rng.random((POPULATION, space.size)), brief, rng)
+            for space in SPACES
+        }
+        space, result = min(found.items(), key=lambda item: item[1].fun)
+        self._evolve(space, result.population, GENERATIONS, rng)
+
+    def _hunt(self, rng: np.random.Generator, until: int) -> None:
+        """Look for a CAT that loses a little at every step, by many short coordinate-wise runs.
+
+        While that loss is small the cautions hide it in the gap, so the guide is Q* − Q^CAT.
+        """
+        guide = replace(self.claim, gap=lambda x: (x.neutral.q - x.cat.q).max(), slack=lambda x: 0)
+        while self.count < until:
+            for space in STICKY_SPACES:
+                self._evolve(space, rng.random((10, space.size)), 100, rng, guide)
+
+    def _evolve(
+        self, space: Space, points: Array, generations: int, rng: Any, guide: Claim | None = None
+    ) -> Any:
         return differential_evolution(
             self._loss,
             [(0, 1)] * space.size,
-            args=(space,),
+            args=(space, guide),
             maxiter=generations,
             tol=1e-4,
+            atol=1e-9,
+            recombination=0.2 if guide else 0.7,
             rng=rng,
             polish=False,
             init=points,
         )
 
-    def _loss(self, point: Array, space: Space) -> float:
+    def _loss(self, point: Array, space: Space, guide: Claim | None) -> float:
         scenario = space.scenario(point, self.reading)
         try:
-            ratio = _ratio(self.claim, scenario)
+            ratio = score = _ratio(guide or self.claim, scenario)
+            if guide:
+                ratio = _ratio(self.claim, scenario) if score > 0.5 else -1.0
         except ModelError as error:
             raise _Finished(error) from None
         if ratio > self.ratio:
@@ -169,9 +194,11 @@ class _Climb:
             self.bar.set_postfix_str(f"gap/bound {ratio:.3g}", refresh=False)
         self.count += 1
         self.bar.update()
+        if self.ratio > 1:
+            self.budget = min(self.budget, self.count + PATIENCE)
         if self.ratio >= CLEAR or self.count >= self.budget or time.monotonic() > self.deadline:
             raise _Finished
-        return -ratio
+        return -min(score, 1e6)
 
 
 def _ratio(claim: Claim, scenario: Scenario) -> float:

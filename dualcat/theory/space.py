@@ -39,9 +39,7 @@ class Space:
 
     def scenario(self, point: Array, reading: Reading) -> Scenario:
         """Return the scenario at a point."""
-        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
-        pieces = zip(self._shapes.items(), np.split(point, ends[:-1]), strict=True)
-        genes = {name: piece.reshape(shape) for (name, shape), piece in pieces}
+        genes = self._genes(point)
         discount, weight, delta, distance = genes["numbers"].tolist()
         transitions, rewards = _distributions(genes["moves"]), REWARD * (2 * genes["rewards"] - 1)
         features = None
@@ -66,6 +64,12 @@ class Space:
             reading=reading,
         )
 
+    def _genes(self, point: Array) -> dict[str, Array]:
+        genes, first = {}, 0
+        for name, shape in self._shapes.items():
+            genes[name] = point[first : (first := first + math.prod(shape))].reshape(shape)
+        return genes
+
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         pairs, n_tasks = (self.n_states, self.n_actions), 1 + self.n_sources
@@ -84,7 +88,35 @@ class Space:
         return shapes
 
 
-def _distributions(genes: Array) -> Array:
+class StickySpace(Space):
+    """Scenarios in which a small mistake, repeated, can outweigh any caution.
+
+    The first action stays, so what a policy occupies depends on where it starts. Most rewards
+    are 0, so several such places are equally good. The horizon is long, and c grows with it.
+    """
+
+    def scenario(self, point: Array, reading: Reading) -> Scenario:
+        """Return the scenario at a point; its first source is the task."""
+        genes = self._genes(point)
+        discount, weight, delta, _ = genes["numbers"].tolist()
+        leak, signed = 10 ** (-2 - discount), 2 * genes["rewards"] - 1
+        transitions = _distributions(genes["moves"], 0.5)
+        transitions[:, 0] = np.eye(self.n_states)
+        rewards = REWARD * (signed - signed.clip(-0.6, 0.6)) / 0.4
+        rewards[1] = rewards[0]
+        return Scenario(
+            transitions,
+            rewards,
+            1 - leak,
+            _distributions(genes["start"], 1.0),
+            cautions={"barrier": 10 ** (2 * weight - 1.5) / leak},
+            danger=genes["danger"].round(),
+            delta=1.1 + delta,
+            reading=reading,
+        )
+
+
+def _distributions(genes: Array, width: float = 0.25) -> Array:
     """Return distributions along the last axis, in which only near-best entries have mass."""
-    weights = np.maximum(genes - genes.max(axis=-1, keepdims=True) + 0.25, 0.0)
+    weights = np.maximum(genes - genes.max(axis=-1, keepdims=True) + width, 0.0)
     return weights / weights.sum(axis=-1, keepdims=True)
