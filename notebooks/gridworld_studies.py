@@ -25,8 +25,8 @@ dc.report.plot_sources(ten.problem)
 # of the return, often is not.
 #
 # **Result:** CAT goes round the block on nine tasks, where risk-neutral GPI does on eight. Near the
-# goal every source crosses the block, and so does CAT. The baseline, at its best weight, is as safe,
-# but on the central block only because it never leaves the start.
+# goal every source crosses the block, and so does CAT. The baseline, at its best weight, is as
+# safe, but on the central block only because it never leaves the start.
 
 # %%
 plot_tests(ten, ["cat", "baseline"])

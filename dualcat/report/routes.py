@@ -9,6 +9,7 @@ from dualcat.domains.grid import GOAL, GRAY, START, WALL, WHITE
 from dualcat.domains.layout import Layout
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.endings import ended_states
+from dualcat.model.tables import on_pairs, under
 from dualcat.report.comparison import Comparison
 from dualcat.report.tables import WIDTH
 
@@ -40,14 +41,16 @@ def routes_text(comparison: Comparison, layout: Layout, methods: Iterable[str]) 
 
 def _route(comparison: Comparison, found: Evaluation, layout: Layout) -> list[str]:
     mdp = found.mdp
-    danger = by_state(comparison.danger, mdp.n_states)
-    cells = np.where(danger, GRAY, WHITE)
+    cells = np.where(by_state(comparison.danger, mdp.n_states), GRAY, WHITE)
     cells[by_state(comparison.goal, mdp.n_states)] = GOAL
     time = np.where(ended_states(mdp), 0.0, found.occupancy.sum(axis=1))
     ranked = np.sort(time)[::-1]
     least = ranked[np.argmax(ranked.cumsum() >= COVERED * time.sum())]
-    arrows = np.array([ARROWS[move] for move in layout.moves])[found.policy.argmax(axis=1)]
-    cells = np.where((time >= least) & (time > 0), np.where(danger, "X", arrows), cells)
+    actions = found.policy.argmax(axis=1)
+    arrows = np.array([ARROWS[move] for move in layout.moves])[actions]
+    if comparison.danger is not None:
+        arrows[under(actions, on_pairs(mdp, comparison.danger, "danger")) > 0] = "X"
+    cells = np.where((time >= least) & (time > 0), arrows, cells)
     if np.count_nonzero(mdp.start) == 1:
         cells[mdp.start.argmax()] = START
     return [" ".join(row) for row in np.where(layout.states < 0, WALL, cells[layout.states])]

@@ -85,3 +85,10 @@ def test_bad_input_is_one_line_and_status_2(
     out, error = capsys.readouterr()
     assert (out, error.count("\n")) == ("", 1)
     assert message in error
+
+
+def test_a_route_is_marked_only_where_it_takes_a_dangerous_pair(tmp_path):
+    pairs = '{ pairs = [[[0, 1], "left"], [[0, 2], "right"]] }'
+    text = f'[model]\ngrid = "S...G"\ndiscount = 0.9\nslip = 0\ndanger = {pairs}\n[[source]]'
+    (tmp_path / "p.toml").write_text(text)
+    assert "S > X > G" in dc.report.compare_problem(tmp_path / "p.toml").text()
