@@ -61,7 +61,7 @@ class OccupancyProgram(Program[Solution]):
         import cvxpy as cp
 
         weight, rest = split_variance(self._data.caution)
-        posed = _pose(replace(self._data, caution=rest), variable, rewards, 1.0)
+        posed = _pose(replace(self._data, caution=rest), variable, rewards)
         if not weight:
             return posed
         d, mean = cp.vec(variable, order="C"), self.mean
@@ -86,7 +86,9 @@ class OccupancyProgram(Program[Solution]):
 
         unit, rewards = self._scaled(problem.mdp, problem.mdp.leak * problem.caution.weight)
         variable = self.variable if self.added else cp.Variable(self.shape)
-        posed = _pose(problem, variable, rewards, unit)
+        # Now the objective is near 1 at any discount, and a budget that only just holds has room.
+        unit, rewards = unit / problem.mdp.leak, rewards * problem.mdp.leak
+        posed = _pose(problem, variable, rewards, unit, margin=1e-8)
         try:
             is_accurate = run(
                 cp.Problem(posed.objective, [*posed.constraints, *self.added]), solver
@@ -136,7 +138,7 @@ def _open_pairs(problem: Problem) -> Array:
     return problem.divergence.reference > 0 if problem.divergence else problem.mdp.allowed
 
 
-def _pose(problem: Problem, variable: cp.Variable, rewards: Array, unit: float) -> cp.Problem:
+def _pose(problem: Problem, variable: cp.Variable, rewards: Array, unit: float = 1.0, margin: float = 0.0) -> cp.Problem:
     """Pose a convex problem, for rewards that are already divided by `unit`."""
     import cvxpy as cp
 
@@ -144,9 +146,9 @@ def _pose(problem: Problem, variable: cp.Variable, rewards: Array, unit: float) 
     objective = rewards.ravel() @ d / mdp.leak
     if caution := replace(problem.caution, divergence=problem.divergence):
         objective -= caution.expression(d) if unit == 1 else caution.expression(d) / unit
-    costs = problem.statistics[len(problem.caution.statistics) :]
     constraints = [mdp.flow_matrix @ d == mdp.start, variable >= 0]
-    constraints += [m.ravel() @ d <= b.limit for m, b in zip(costs, problem.budgets, strict=True)]
+    for place, budget in enumerate(problem.budgets, len(problem.caution.statistics)):
+        constraints.append(problem.statistics[place].ravel() @ d <= budget.limit + margin * problem.sizes[place])
     if not _open_pairs(problem).all():
         constraints.append(d[np.flatnonzero(~_open_pairs(problem))] == 0)
     return cp.Problem(cp.Maximize(objective), constraints)

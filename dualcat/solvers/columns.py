@@ -40,7 +40,7 @@ class Search:
         self.latest = respond(problem, prices, 0.0 if self.is_small else 1e-2 * self.unit, guess)
         self.columns = [column_of(problem, self.latest.policy, 1e-9, None)]
         # The tolerance is relative to the final policy's values; `size` stands in for them.
-        self.least_size = 1e-2 * (self.unit if problem.divergence else largest(self.latest.values))
+        self.least_size = 1e-2 * (self.unit if problem.divergence else min(largest(self.latest.values), self.unit / problem.mdp.leak))
         self._resize(self.columns[0].gain)
         make_feasible(self.master, self.columns)
 
@@ -78,7 +78,7 @@ class Search:
                     if attempts == MAX_ATTEMPTS:
                         return
             self._drop_idle(mixture)
-            self.columns.append(column)
+            self.columns = [old for old in self.columns if not _is_same(old, column)] + [column]
             self._resize(lower)
 
     def _resize(self, objective: float) -> None:
@@ -115,7 +115,7 @@ class Search:
         mdp, allowed = self.problem.mdp, 0.5 * self.tolerance * self.size
         prices, _ = mixture.limits.minorant(mixture.multipliers)
         threshold = (allowed / 2 + rounding(mdp, largest(self.latest.values))) * mdp.leak
-        ranked = np.argsort(-mixture.shares)[: len(prices) + 2]
+        ranked = np.argsort(-mixture.shares)[: None if self.is_small else 2 * len(prices) + 3]
         used = [(self.columns[k], mixture.shares[k]) for k in ranked if mixture.shares[k] > 0]
         strays = [self.latest.regret(column.policy) > threshold for column, _ in used]
         lost = kept = 0.0
@@ -148,6 +148,10 @@ class Search:
                 )
             policy, visits = policy_of(occupancy, response.policy), occupancy.sum(axis=1)
         return Proposal(policy, self.latest.values, mixture.limits, mixture.multipliers, visits)
+
+
+def _is_same(one: Column, other: Column) -> bool:
+    return math.isclose(one.gain, other.gain, rel_tol=1e-9) and np.array_equal(one.policy, other.policy)
 
 
 def _patched(policy: Array, other: Array, states: Array) -> Array:

@@ -11,7 +11,7 @@ from dualcat.progress import seconds_left, tick
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10},
-    "SCS": {"eps_abs": 1e-8, "eps_rel": 1e-8},
+    "SCS": {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iters": 20_000},
 }
 TIME_SETTINGS = {"CLARABEL": "time_limit", "HIGHS": "time_limit", "SCS": "time_limit_secs"}
 
@@ -42,7 +42,7 @@ def run(problem: cp.Problem, solver: str) -> bool:
     except cp.SolverError as error:
         tick(solver, math.inf)
         cause = " ".join(str(error).split()).split(". ")[0].rstrip(".")
-        raise SolverError(f"{cause}; try solver='auto' or 'CLARABEL'") from error
+        raise SolverError(f"{cause}; try solver='auto', or another") from error
     tick(solver, math.inf)
     if problem.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
         raise InfeasibleError(f"{solver} finds that the constraints cannot all be met")

@@ -1,7 +1,8 @@
 """The best mixture of a few policies, each known only by its gain and its statistics."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Master:
         over = limits.excess(x[:, None])[:, 0] > limits.margins
         if (over & (limits.margins > 0)).any():
             return -math.inf
-        return gain - float(self.problem.caution.of_statistics(x))
+        return gain - self._caution(x)
 
     def least_violation(self, statistics: Array, summed: bool = False) -> Mixture:
         """Minimise the limits' largest violation or, if `summed`, their total.
@@ -89,21 +90,40 @@ class Master:
         """
         if not self.curve:
             return self._mix(gains, statistics, unit)
-        inside = statistics @ self.least_violation(statistics).shares
+        shares = self.least_violation(statistics).shares
+
+        def objective(shares: Array) -> float:
+            return float(gains @ shares) - self._caution(statistics @ shares)
+
         if not self.limits.is_tangent.any():
-            self.limits = self.limits.extended([self.curve.tangent(inside, -math.inf, inside)])
+            self.limits = self.limits.extended([self.curve.tangent(statistics @ shares)])
+        value = objective(shares)
         for _ in range(MAX_TANGENTS):
+            # The tangents flatter the cautions, so this mixture's value bounds the true optimum.
             found = self._mix(gains, statistics, unit)
             x, limits = statistics @ found.shares, self.limits
             level = float(limits.excess(x[:, None])[limits.is_tangent].max())
-            missing = self.curve.value(x) - level
-            if missing <= accuracy:
+            barriers = limits.weights > 0
+            room = -limits.excess(x[:, None])[barriers, 0]
+            with np.errstate(all="ignore"):
+                hope = gains @ found.shares - level + limits.weights[barriers] @ np.log(room)
+            if found.value >= hope - accuracy:
+                return found
+            if value >= hope - accuracy:
                 break
-            tick("tangents", missing)
-            tangent = self.curve.tangent(x, level, inside)
+            tick("tangents", hope - value)
+            # A tangent just past the best point on the way there is never too steep to use.
+            way = found.shares - shares
+            best, past = _line_search(lambda t: objective(shares + t * way))  # noqa: B023
+            tangent = self.curve.tangent(statistics @ (shares + past * way))
+            if (reached := objective(shares + best * way)) > value:
+                shares, value = shares + best * way, reached
             kept = self._worth_keeping(found.multipliers)
             self.limits = limits.selected(kept).extended([*self.curve.walls(x), tangent])
-        return found
+        return replace(found, shares=shares, value=value)
+
+    def _caution(self, x: Array) -> float:
+        return float(self.problem.caution.of_statistics(x))
 
     def _mix(self, gains: Array, statistics: Array, unit: float) -> Mixture:
         limits, n = self.limits, len(gains)
@@ -126,3 +146,21 @@ class Master:
         """Mask out old tangents that no longer bind, which would only slow the mixing."""
         recent = np.arange(len(multipliers))[::-1] < 20 + 10 * len(self.problem.statistics)
         return recent | ~self.limits.is_tangent | (multipliers > 1e-9)
+
+
+def _line_search(function: Callable[[float], float]) -> tuple[float, float]:
+    """Return about where in [0, 1] a concave function peaks, and a finite point no nearer to 0."""
+    points, values = [0.0, 0.5, 1.0], [function(0.0), function(0.5), function(1.0)]
+    for _ in range(60):
+        peak = int(np.argmax(values))
+        near, far = max(peak - 1, 0), min(peak + 1, len(points) - 1)
+        if points[far] - points[near] <= max(0.05 * points[far], 1e-4) and values[far] > -math.inf:
+            break
+        is_left_wider = points[peak] - points[near] > points[far] - points[peak]
+        place = peak if is_left_wider and values[far] > -math.inf or far == peak else far
+        middle = (points[place - 1] + points[place]) / 2
+        points.insert(place, middle)
+        values.insert(place, function(middle))
+    peak = int(np.argmax(values))
+    far = min(peak + 1, len(points) - 1)
+    return points[peak], points[far if values[far] > -math.inf else peak]

@@ -57,20 +57,12 @@ class Curve:
                         rows.append(Row("wall", NAME, slope, limit))
         return rows
 
-    def tangent(self, x: Array, level: float, inside: Array) -> Row:
-        """Return a tangent that rises above `level` at `x`, given a point `inside` the domain."""
-        # A tangent at the very edge of the domain is too steep to compute with.
-        if math.isfinite(self.value(x + 1e-3 * (x - inside))) and (row := self._at(x)):
-            return row
-        wanted = level + min(self.value(x) - level, self.problem.caution.weight) / 4
-        for origin in (inside, np.mean(self.problem.ranges, axis=0)):
-            found = None
-            for halvings in range(1, 45):
-                found = self._at(x + (origin - x) / 2**halvings) or found
-                if found and found.slope @ x - found.limit >= wanted:
-                    break
-            if found:
-                return found
+    def tangent(self, x: Array) -> Row:
+        """Return the tangent at a point of the domain or, at its very edge, at one just inside."""
+        centre = np.mean(self.problem.ranges, axis=0)
+        for inward in (0.0, 1e-12, 1e-9, 1e-6):
+            if row := self._at(x + inward * (centre - x)):
+                return row
         raise SolverError(f"the caution has no gradient near the statistics {x}")
 
     def _at(self, x: Array) -> Row | None:
