@@ -6,6 +6,9 @@ from matplotlib.axes import Axes
 from dualcat.evaluation.distribution import ReturnDistribution
 from dualcat.report.style import METHOD_COLOURS, axes_or_new, literal
 
+UNSEEN = 1e-4
+"""The probability left out at each end, where possible but remote returns would fill the axis."""
+
 
 def plot_distribution(
     distribution: ReturnDistribution,
@@ -27,6 +30,9 @@ def plot_distribution(
     atoms, probabilities = distribution.atoms, distribution.probabilities
     if atoms[0] == atoms[-1]:
         atoms, probabilities = atoms[:1], np.ones(1)
+    totals = probabilities.cumsum()
+    shown = (totals > UNSEEN) & (totals - probabilities < 1 - UNSEEN)
+    atoms, probabilities = atoms[shown], probabilities[shown]
     legend = (
         f"{literal(label)}: mean {mean:.3g} (dashed), CVaR {level * 100:g}% {cvar:.3g} (dotted)"
     )

@@ -129,9 +129,9 @@ def plot_learning(
         dashes = ("-", "--", ":", "-.")[colours[:place].count(colours[place]) % 4]
         ax.plot(counts, mean, dashes, color=colours[place], label=literal(name))
         ax.fill_between(counts, mean - half, mean + half, color=colours[place], alpha=0.2, lw=0)
-    ax.set(xlabel="tasks so far", ylabel=f"{MEASURES[measure]}, mean so far")
+    ax.set(xlabel="tasks averaged, from the first", ylabel=MEASURES[measure])
     ax.margins(x=0)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return ax
 
 
@@ -142,7 +142,7 @@ def plot_tradeoff(study: RoomsStudy, ax: Axes | None = None) -> Axes:
         x, y, wide, high = table.loc[name, ["failures", "return", "failures ±", "return ±"]]
         ax.errorbar(x, y, high, wide, "o", color=colour_of(_method(learner)))
         label = f"β = {learner.beta:g}" if _method(learner) == "rasf" else literal(name)
-        ax.annotate(label, (x, y), (4, 5), textcoords="offset points", fontsize="small")
+        ax.text(x, y + high, label, ha="center", va="bottom", fontsize="small")
     ax.set(xlabel=MEASURES["failures"], ylabel=MEASURES["return"])
     ax.margins(0.15)
     return ax

@@ -17,9 +17,9 @@ def _close_figures():
 @pytest.fixture(scope="module")
 def study():
     rooms = dc.domains.FourRoom(
-        "1x.#..G x..2... ....... #3.#.1# ....... ...3..x S..#.x2".replace(" ", "\n")
+        "...#..G .1x2... .x..... #3.#.1# .....x. ...3x2. S..#...".replace(" ", "\n")
     )
-    return study_rooms(rooms, seeds=4, tasks=16, steps=3_000)
+    return study_rooms(rooms, seeds=4, tasks=24, steps=4_000)
 
 
 def test_only_risk_aware_gpi_finds_the_right_policy_among_the_traps():
@@ -57,8 +57,8 @@ def test_the_plots_show_the_table(study):
     table = study.to_frame()
     ends = [line.get_ydata()[-1] for line in plot_learning(study).lines]
     assert ends == pytest.approx([*table["return"], study.optimum.mean()])
-    points = [text.xy for text in plot_tradeoff(study).texts]
-    assert np.array(points) == pytest.approx(table[["failures", "return"]].to_numpy())
+    points = [bars.lines[0].get_xydata()[0] for bars in plot_tradeoff(study).containers]
+    assert np.array(points, float) == pytest.approx(table[["failures", "return"]].to_numpy())
 
 
 def test_the_distributions_plot_marks_its_mean_and_cvar():
