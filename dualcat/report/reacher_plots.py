@@ -44,7 +44,7 @@ def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | Non
     ax.plot(*first.paths[:, 0].mean(axis=0), "s", color=BLACK, mfc="white", label="start")
     ax.plot(*first.target, "*", color=BLACK, mfc="white", markersize=12, label="target")
     ax.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=(-0.25, 0.25), ylim=(-0.25, 0.25))
-    ax.legend(loc="best", fontsize="small", ncols=2)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), fontsize="small", ncols=5, frameon=False)
     return ax
 
 
