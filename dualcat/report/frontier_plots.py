@@ -11,7 +11,8 @@ from dualcat.errors import ModelError
 from dualcat.report.style import BLUE, SKY, axes_or_new, literal
 from dualcat.transfer.frontier import Frontier
 
-MAX_MARKED = 200
+MAX_MARKED = 50
+"""With more vertices than this, full-size markers would hide the faces."""
 
 
 def plot_frontier(frontier: Frontier, ax: Axes | None = None) -> Axes:
@@ -19,7 +20,7 @@ def plot_frontier(frontier: Frontier, ax: Axes | None = None) -> Axes:
     labels = [f"{literal(name)} (expected return)" for name in frontier.names]
     if len(labels) > 3:
         raise ModelError(f"a plot shows 2 or 3 rewards, not {len(labels)}; use frontier.to_frame()")
-    size = 4.0 if len(frontier) <= MAX_MARKED else 1.0
+    size = 4.0 if len(frontier) <= MAX_MARKED else 1.5
     if len(labels) == 2:
         ax = axes_or_new(ax)
         ax.plot(*frontier.points.T, "o-", color=BLUE, markersize=size, label="frontier")
@@ -34,9 +35,13 @@ def plot_frontier(frontier: Frontier, ax: Axes | None = None) -> Axes:
     outlines = [_in_order(face, np.where(ranges > 0, ranges, 1.0)) for face in faces]
     ax.plot(*frontier.points.T, "o", color=BLUE, markersize=size, label="frontier")
     if outlines:
+        # Matplotlib takes wrong axis limits from polygons of unequal length.
+        longest = max(map(len, outlines))
+        outlines = [np.pad(o, ((0, longest - len(o)), (0, 0)), mode="edge") for o in outlines]
         style = {"facecolor": (SKY, 0.45), "edgecolor": BLUE, "linewidth": 0.6}
         ax.add_collection3d(Poly3DCollection(outlines, **style))
     ax.set(xlabel=labels[0], ylabel=labels[1], zlabel=labels[2])
+    ax.locator_params(nbins=4)
     # The frontier faces the side on which every reward is large.
     ax.view_init(elev=25, azim=40)
     ax.set_box_aspect(None, zoom=0.85)

@@ -144,6 +144,9 @@ class Stopping:
                 if not 4 * EPSILON * largest(values) < largest(change) < last / 2:
                     break
                 last = largest(change)
+            # Refinement only shrinks the guess toward values that are all exactly 0.
+            if largest(values) < EPSILON**2 * largest(guess):
+                values[moving] = 0.0
         return values, times
 
     def _widths(self, actions: Array, values: Array, times: Array) -> Array:
@@ -168,7 +171,8 @@ class Stopping:
         quantum = 2.0 ** math.ceil(math.log2(max(error, 1e-290)))
         floor = np.maximum(values, np.where(self.may_rest, self.payoffs, -np.inf))
         levels = np.ceil(floor / quantum + (2 * times if error else 0))
-        rewards = frozen(self.rewards / quantum)
+        with np.errstate(over="ignore"):
+            rewards = frozen(self.rewards / quantum)
         for sweep in range(MAX_LIFTS):
             if not lift(self.jumps.rows, rewards, self.orders[sweep % 2], self.digits, levels):
                 return quantum * levels

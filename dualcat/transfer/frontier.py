@@ -108,11 +108,22 @@ def frontier(
     labels = _as_names(names, len(tables))
     simplex = Polytope(np.eye(len(tables)))
     with watched(time_limit):
-        actions, points, units = _extremes(mdp, tables, tolerance)
-        points, actions, gap = _search(
-            mdp, tables / units[:, None, None], simplex, points / units, actions, tolerance
-        )
-    kept = simplex.vertices(points, tolerance / 8)
+        optimum = WeightedOptimum(mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance)
+        actions = [
+            _compact(optimum.solve(alone).evaluation.policy) for alone in np.eye(len(tables))
+        ]
+        returns, units = _measure(mdp, tables, actions)
+        while True:
+            scaled = tables / units[:, None, None]
+            points, gap = _search(mdp, scaled, simplex, returns / units, actions, tolerance)
+            kept = simplex.vertices(points, tolerance / 8)
+            # One reward's own optimum may pay another's huge penalty needlessly, and so set a
+            # scale on which the true vertices are too close to tell apart.
+            extremes = [actions[place] for place in kept[points[kept].argmax(axis=0)]]
+            returns, finer = _measure(mdp, tables, extremes)
+            if (finer > units / 1e3).all():
+                break
+            actions, units = extremes, np.minimum(units, finer)
     kept = kept[np.lexsort(-points[kept].T[::-1])]
     corners = simplex.corners(points[kept])
     dropped = np.delete(points, kept, axis=0)
@@ -162,20 +173,15 @@ def _compact(policy: Array) -> Array:
     return policy.argmax(axis=1).astype(np.min_scalar_type(policy.shape[1]))
 
 
-def _extremes(mdp: MDP, tables: Array, tolerance: float) -> tuple[list[Array], Array, Array]:
-    """Return each reward's own optimum, its returns, and the size of each reward's values."""
-    optimum = WeightedOptimum(mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance)
-    policies = [optimum.solve(weights).evaluation.policy for weights in np.eye(len(tables))]
-    values = np.array(
-        [
-            chain_of(mdp, policy).values(np.column_stack([under(policy, t) for t in tables]))
-            for policy in policies
-        ]
-    )
-    units, steps = np.abs(values).max(axis=(0, 1)), np.abs(tables).max(axis=(1, 2))
+def _measure(mdp: MDP, tables: Array, policies: list[Array]) -> tuple[Array, Array]:
+    """Return the policies' returns `(n, k)`, and the size of each reward's values under them."""
+    paid = [np.column_stack([under(policy, table) for table in tables]) for policy in policies]
+    values = np.array([chain_of(mdp, p).values(r) for p, r in zip(policies, paid, strict=True)])
+    units = np.abs(values).max(axis=(0, 1))
+    typical = np.array([np.median(np.abs(t[t != 0])) if t.any() else 1.0 for t in tables])
     # A reward that these policies never collect has only its table to be measured by.
-    units = np.where(units > 1e-12 * steps, units, np.where(steps > 0, steps, 1.0))
-    return list(map(_compact, policies)), mdp.start @ values, units
+    units = np.where(units > 1e-12 * typical, units, typical)
+    return mdp.start @ values, units
 
 
 def _search(
@@ -185,8 +191,8 @@ def _search(
     points: Array,
     actions: list[Array],
     tolerance: float,
-) -> tuple[Array, list[Array], float]:
-    """Add points until every corner is solved; return them and the most that they fall short."""
+) -> tuple[Array, float]:
+    """Add points, and append their `actions`, until every corner is solved; return the gap too."""
     flat = tables.reshape(len(tables), -1)
     optimum = WeightedOptimum(mdp, lambda weights: (weights @ flat).reshape(mdp.shape), tolerance)
     while True:
@@ -204,5 +210,5 @@ def _search(
                     actions.append(_compact(best.policy))
         if not len(found):
             ceilings = [sum(optimum.at(weights)) for weights in corners.weights]
-            return points, actions, max(float((ceilings - corners.heights).max()), 0.0) + SLACK
+            return points, max(float((ceilings - corners.heights).max()), 0.0) + SLACK
         points = np.vstack([points, found])

@@ -9,7 +9,7 @@ from reference import dense, deterministic_policies, random_mdp, seeds
 from undiscounted import SCALES, SOLVERS, assert_optimality_conditions
 
 import dualcat as dc
-from dualcat.programs.chance import chance_program
+from dualcat import chance_program
 from dualcat.solvers import horizon as induction
 
 pytestmark = pytest.mark.filterwarnings("ignore:The problem has an expression with dimension")

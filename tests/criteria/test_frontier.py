@@ -9,8 +9,8 @@ from reference import deterministic_policies, optimal_values, random_mdp, seeds,
 from scipy.optimize import linprog
 
 import dualcat as dc
-from dualcat.report.frontier_plots import plot_frontier
-from dualcat.transfer.growth import grow_library
+from dualcat import grow_library
+from dualcat.report import plot_frontier
 
 
 def instance(seed, n_rewards):
@@ -84,6 +84,7 @@ def test_each_reward_may_have_its_own_scale(seed):
     [
         ([(1, 1), (2, 0), (0, 2), (2, -1), (-1, 2), (2, 0)], [(2, 0), (0, 2)]),
         ([(3, -5), (2, 2), (3, 0), (0, 3), (2.5, 1)], [(3, 0), (2, 2), (0, 3)]),
+        ([(3, -1e11), (2, 2), (3, 0), (0, 3)], [(3, 0), (2, 2), (0, 3)]),
         ([(1, 0), (0, 1), (1, 1)], [(1, 1)]),
         ([(0, 0), (0, 0)], [(0, 0)]),
         ([(1, 1, 1), (3, 0, 0), (0, 3, 0), (0, 0, 3), (2, 1, 0)], 3 * np.eye(3)),

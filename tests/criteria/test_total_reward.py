@@ -1,7 +1,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from reference import dense, seeds
 from scipy import sparse
@@ -18,8 +18,8 @@ from undiscounted import (
 )
 
 import dualcat as dc
+from dualcat import chance_program
 from dualcat.domains.grid import Grid
-from dualcat.programs.chance import chance_program
 
 
 def check_against_brute_force(seed, scale, solver):
@@ -38,6 +38,7 @@ def check_against_brute_force(seed, scale, solver):
 
 
 @settings(max_examples=150)
+@example(1069, 1.0)
 @given(seeds, st.sampled_from(SCALES))
 def test_values_and_policy_equal_brute_force(seed, scale):
     check_against_brute_force(seed, scale, "auto")
