@@ -1,0 +1,103 @@
+# %% [markdown]
+# # The price of safety
+#
+# On the slippery 8×8 FrozenLake, the quick way to the goal passes holes. What does it cost to fall
+# in less often? One budget gives one answer and its price; the frontier gives them all.
+
+# %%
+import gymnasium
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot
+
+import dualcat as dc
+from dualcat.domains.layout import Layout
+
+env = gymnasium.make("FrozenLake-v1", map_name="8x8")
+lake = dc.from_gymnasium(env, discount=0.98)
+holes, goal = (env.unwrapped.desc.ravel() == cell for cell in (b"H", b"G"))
+falls = (lake.transitions @ holes).reshape(lake.shape) * ~holes[:, None]
+
+# %% [markdown]
+# `falls` is the chance that a step ends in a hole, so its discounted sum is the discounted chance
+# of falling. A budget limits a cost *per step*, which is 1 − γ times that sum.
+
+# %%
+per_step = 1 - lake.discount
+
+
+def within(risk):
+    return dc.solve(lake, constraints=[dc.Budget(falls, per_step * risk, "falls")])
+
+
+risks = [0.1, 0.03, 0.01, 0.002]
+solutions = [within(risk) for risk in risks]
+pd.DataFrame(
+    {
+        "return": [solution.objective for solution in solutions],
+        "price": [per_step * solution.prices[0] for solution in solutions],
+        "gap": [solution.gap for solution in solutions],
+    },
+    pd.Index(risks, name="risk allowed"),
+)
+
+# %% [markdown]
+# The price is the return gained per unit of risk allowed. The first budget does not bind, so it is
+# free. The tighter ones keep the agent to the shore, and each bit of safety costs more.
+
+# %%
+layout = Layout.in_rows(8, 8, ["left", "down", "right", "up"], lake)
+figure, axes = pyplot.subplots(1, 2, figsize=(9, 4), layout="constrained")
+for ax, place in zip(axes, (0, -1), strict=True):
+    dc.report.plot_policy(solutions[place], holes, goal, layout=layout, ax=ax)
+    ax.set_title(f"risk at most {risks[place]}")
+
+# %% [markdown]
+# ## The whole frontier
+#
+# Every budget's answer lies on one broken line, and its price is the slope there. Each vertex is a
+# deterministic policy; between two, the best policy draws lots.
+
+# %%
+trade = dc.frontier(lake, [lake.rewards, -falls], names=["goal", "−falls"])
+ax = dc.report.plot_frontier(trade)
+for risk, solution in zip(risks[1:], solutions[1:], strict=True):
+    near = risk + np.array([-0.002, 0.002])
+    tangent = solution.objective + per_step * solution.prices[0] * (near - risk)
+    ax.plot(tangent, -near, "k-", linewidth=2)
+    (dot,) = ax.plot(solution.objective, -risk, "ks")
+ax.legend([ax.lines[0], dot], ["frontier", "a budget's answer, and its price"])
+trade
+
+# %% [markdown]
+# ## Two limits that conflict
+#
+# The safe route hugs the east shore. Suppose that the ice is thin there, and limit that too.
+
+# %%
+shore = (np.arange(64) % 8 == 7) & ~goal
+arrives = dc.Budget(-lake.rewards, -per_step * 0.15, "arrival")
+limits = [arrives, dc.Budget(falls, per_step * 0.01, "falls"), dc.Budget(shore, 0.05, "shore")]
+try:
+    dc.solve(lake, constraints=limits)
+except dc.InfeasibleError as error:
+    print(error)
+
+# %% [markdown]
+# The frontier of all three shows what can be had instead.
+
+# %%
+names = ["goal", "−falls", "−shore"]
+options = dc.frontier(lake, [lake.rewards, -falls, -1.0 * shore], names=names)
+ax = dc.report.plot_frontier(options)
+# %% [markdown]
+# ## Without a discount
+#
+# An agent with all the time in the world need take no risk at all. A deadline is what makes safety
+# dear.
+
+# %%
+{
+    steps: round(dc.chance_program(lake, reach=goal, horizon=steps).solve().objective, 6)
+    for steps in (50, 100, 200, None)
+}
