@@ -50,3 +50,4 @@ from .transfer.learning import Learner as Learner
 from .transfer.library import Library as Library
 from .transfer.rasf import rasf as rasf
 from .transfer.rasf import risk_aware_library as risk_aware_library
+from .transfer.cat import variance_baseline as variance_baseline

@@ -58,14 +58,16 @@ def tick(stage: str, error: float) -> None:
             f"{error:.2g}; raise time_limit or loosen the tolerance"
         )
     if elapsed > QUIET_SECONDS:
+        text = f"{stage}: gap {error:.1e}"
         if watch.bar is None:
             from tqdm import tqdm
 
             # disable=None hides the bar unless it goes to a terminal, which a notebook is not.
             watch.bar = tqdm(
+                desc=text,
                 bar_format="{desc} [{elapsed}]",
                 leave=False,
                 disable=False if "ipykernel" in sys.modules else None,
             )
-        watch.bar.set_description_str(f"{stage}: gap {error:.1e}", refresh=False)
+        watch.bar.set_description_str(text, refresh=False)
         watch.bar.update()

@@ -65,3 +65,29 @@ def deterministic_policies(mdp):
 def optimal_values(mdp, rewards=None):
     """Brute force over every deterministic policy."""
     return np.max([values_of(mdp, p, rewards) for p in deterministic_policies(mdp)], axis=0)
+
+
+def large_mdp(seed, discount=None):
+    """A model past the size of a dense solve: a graph, a ring, a chain or a shuffled torus."""
+    rng = np.random.default_rng(seed)
+    side, n_actions = 13, 3
+    own = np.arange(n := side * side)[:, None, None]
+    successors = [
+        rng.integers(n, size=(n, n_actions, rng.choice([1, 2, 8]))),
+        (own + np.array([[1], [2], [4]])) % n,
+        (own + rng.integers(-2, 3, size=(n, n_actions, 3))).clip(0, n - 1),
+        (own + rng.choice([1, -1, side, -side], size=(n, n_actions, 3))) % n,
+    ][rng.integers(4)]
+    chances = rng.dirichlet(np.full(successors.shape[2], 0.5), size=(n, n_actions))
+    names = rng.permutation(n) if rng.random() < 0.5 else np.arange(n)
+    pairs = np.broadcast_to(names[own] * n_actions + np.arange(n_actions)[:, None], chances.shape)
+    rewards = rng.normal(size=chances.size) * (rng.random(chances.size) < rng.choice([0.05, 1]))
+    return dc.MDP.from_outcomes(
+        pairs.ravel(),
+        names[successors].ravel(),
+        chances.ravel(),
+        rewards,
+        shape=(n, n_actions),
+        discount=rng.choice([0.0, 0.9, 0.99, 0.99999]) if discount is None else discount,
+        start=np.eye(n)[0] if rng.random() < 0.5 else None,
+    )

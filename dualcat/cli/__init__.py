@@ -5,6 +5,7 @@ A command imports the rest of dualcat inside `run`, so that `--help` answers at 
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import NoReturn
 
 from dualcat.errors import DualcatError, SolverError
 
-BAD_INPUT, UNSOLVED, INTERRUPTED = 2, 3, 130
+BAD_INPUT, UNSOLVED, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,6 +36,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         return options.run(options)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; stop Python from complaining at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
     except (DualcatError, OSError) as error:
         print("dualcat:", *str(error).split(), file=sys.stderr)
         return UNSOLVED if isinstance(error, SolverError) else BAD_INPUT

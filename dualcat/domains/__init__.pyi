@@ -5,3 +5,6 @@ from .grid import Grid as Grid
 from .grid import gridworld as gridworld
 from .random import garnet as garnet
 from .rooms import FourRoom as FourRoom
+from .layout import Layout as Layout
+from .environment import TabularEnv as TabularEnv
+from .environment import GridEnv as GridEnv

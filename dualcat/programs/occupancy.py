@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -79,10 +80,17 @@ class OccupancyProgram(Program[Solution]):
     def _solve_conic(
         self, solver: str, problem: Problem, tolerance: float, _guess: Array | None
     ) -> Certificate:
+        if self.added:
+            # Nothing polishes this answer, so ask for more digits first; solvers may stall on them.
+            with contextlib.suppress(SolverError):
+                return self._attempt(solver, problem, tolerance, closely=True)
+        return self._attempt(solver, problem, tolerance, closely=False)
+
+    def _attempt(self, solver: str, problem: Problem, tolerance: float, closely: bool) -> Certificate:
         import cvxpy as cp
 
         from dualcat.solvers.conic import run
-        from dualcat.solvers.linearised import ConicAnswer
+        from dualcat.solvers.linearised import ConicAnswer, Tangent
 
         unit, rewards = self._scaled(problem.mdp, problem.mdp.leak * problem.caution.weight)
         variable = self.variable if self.added else cp.Variable(self.shape)
@@ -90,9 +98,7 @@ class OccupancyProgram(Program[Solution]):
         unit, rewards = unit / problem.mdp.leak, rewards * problem.mdp.leak
         posed = _pose(problem, variable, rewards, unit, margin=1e-8)
         try:
-            is_accurate = run(
-                cp.Problem(posed.objective, [*posed.constraints, *self.added]), solver
-            )
+            is_accurate = run(cp.Problem(posed.objective, [*posed.constraints, *self.added]), solver, closely)
         except (InfeasibleError, SolverError) as error:
             # If the barriers and budgets are the cause, this proves it and says how to mend them.
             solve_convex(problem, 1e-2)
@@ -103,10 +109,9 @@ class OccupancyProgram(Program[Solution]):
         prices = np.array(rest[: len(problem.budgets)], dtype=float)
         if self.added:
             duals = added_duals(self.added, unit)
-            answer = ConicAnswer(
-                variable, list(self.added), duals, values, reduced_costs, prices, is_accurate
-            )
-            certificate = answer.certify(problem, tolerance)
+            tangents = [Tangent(c, variable, dual) for c, dual in zip(self.added, duals, strict=True)]
+            found = variable.value, values, reduced_costs, prices, is_accurate
+            certificate = ConicAnswer(problem, tangents, *found).certify(tolerance)
             return replace(certificate, prices=as_prices([*certificate.prices, *duals]))
         x = problem.caution.measure(variable.value)
         slopes = [term.slope(x[span]) for term, span in problem.caution.spans()]

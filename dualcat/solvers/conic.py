@@ -9,9 +9,9 @@ import cvxpy as cp
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.progress import seconds_left, tick
 
-SETTINGS: dict[str, dict[str, Any]] = {
+CLOSE_SETTINGS: dict[str, dict[str, Any]] = {
     "CLARABEL": {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10},
-    "SCS": {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iters": 20_000},
+    "SCS": {"eps_abs": 1e-9, "eps_rel": 1e-9},
 }
 TIME_SETTINGS = {"CLARABEL": "time_limit", "HIGHS": "time_limit", "SCS": "time_limit_secs"}
 
@@ -24,12 +24,15 @@ def installed_name(solver: str) -> str:
     return solver.upper()
 
 
-def run(problem: cp.Problem, solver: str) -> bool:
-    """Solve `problem`, and return whether the solver claims full accuracy.
+def run(problem: cp.Problem, solver: str, closely: bool = True) -> bool:
+    """Solve `problem`, `closely` or at the solver's defaults; return whether the solver claims full accuracy.
 
     Neither that claim nor an `InfeasibleError` from here is a proof.
     """
-    settings = dict(SETTINGS.get(solver, {}))
+    settings = dict(CLOSE_SETTINGS.get(solver, {})) if closely else {}
+    if solver == "CLARABEL":
+        # A stalled answer is still a good start, and the certificate judges it.
+        settings["accept_unknown"] = True
     if math.isfinite(left := seconds_left()) and solver in TIME_SETTINGS:
         settings[TIME_SETTINGS[solver]] = max(left, 1e-6)
     try:

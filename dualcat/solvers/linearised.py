@@ -4,7 +4,9 @@ A convex constraint implies its tangent at any point. Turning the tangents into 
 relaxation that the structured solver can solve, and whose optimum bounds the true one.
 """
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
@@ -12,10 +14,9 @@ from scipy import sparse
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import Budget
-from dualcat.evaluation.evaluate import Evaluation, action_values, evaluate_bound
-from dualcat.model.tables import under
-from dualcat.solvers.certificate import BUDGET_TOLERANCE, Certificate, value_error
-from dualcat.solvers.plain import optimise
+from dualcat.evaluation.evaluate import action_values, evaluate_bound
+from dualcat.solvers.certificate import BUDGET_TOLERANCE, Certificate, value_error, within_budgets
+from dualcat.solvers.plain import Greedy, optimise
 from dualcat.solvers.pool import policy_of
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.structured import solve_convex, unmet
@@ -23,130 +24,139 @@ from dualcat.solvers.structured import solve_convex, unmet
 MAX_SEPARATE_ROWS = 8
 
 
-class ConicAnswer:
-    """What a conic solver left in the occupancy variable and the constraints, in user units.
+class Tangent:
+    """One of the user's constraints, with its linearisation at the solver's occupancy if it has one.
 
-    Args:
-        variable: The occupancy, holding the solver's value.
-        constraints: The user's constraints.
-        duals: Their multipliers.
+    Attributes:
+        slopes: A column for each row of the constraint, in CVXPY's column order; or None.
+    """
+
+    def __init__(self, constraint: cp.Constraint, variable: cp.Variable, multiplier: Array) -> None:
+        self.constraint, self.variable, self.multiplier = constraint, variable, multiplier
+        self.is_equality = isinstance(constraint, cp.constraints.Equality)
+        self.slopes = None
+        is_plain = self.is_equality or isinstance(constraint, cp.constraints.Inequality)
+        if is_plain and [other.id for other in constraint.variables()] == [variable.id]:
+            try:
+                gradient = constraint.expr.grad[variable]
+            except NotImplementedError:
+                gradient = None
+            if gradient is not None:
+                table = gradient if sparse.issparse(gradient) else np.reshape(gradient, (variable.size, -1))
+                self.slopes = sparse.csc_array(table)
+                heights = np.ravel(constraint.expr.value, order="F")
+                self.limits = variable.value.ravel(order="F") @ self.slopes - heights
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the constraint is its own linearisation."""
+        return self.slopes is not None and self.constraint.expr.is_affine()
+
+    def budgets(self, name: str, separately: bool) -> list[Budget]:
+        """Return budgets that the constraint implies: its rows, or their sum at the multipliers."""
+        if self.slopes is None:
+            return []
+        if separately:
+            rows = np.eye(self.constraint.size)
+            mixes = np.vstack([rows, -rows]) if self.is_equality else rows
+        else:
+            weights = np.ravel(self.multiplier, order="F")
+            mixes = (weights if self.is_equality else weights.clip(0))[None]
+        return [
+            Budget((self.slopes @ mix).reshape(self.variable.shape, order="F"), self.limits @ mix, name)
+            for mix in mixes
+        ]
+
+    def is_met(self, occupancy: Array) -> bool:
+        """Return whether an occupancy meets the constraint as closely as it would a budget."""
+        self.variable.save_value(np.array(occupancy))
+        size = 1.0 if self.slopes is None else largest(self.slopes.data) or 1.0
+        return bool(np.max(self.constraint.violation()) <= BUDGET_TOLERANCE * size)
+
+
+@dataclass(frozen=True, eq=False)
+class ConicAnswer:
+    """What a conic solver found for a problem with added constraints, in the user's units.
+
+    Attributes:
         values: The flow constraint's multipliers.
         reduced_costs: The multipliers of d ≥ 0, `(S, A)`.
         prices: The budgets' multipliers.
         is_accurate: Whether the solver claims full accuracy.
     """
 
-    def __init__(
-        self,
-        variable: cp.Variable,
-        constraints: list[cp.Constraint],
-        duals: list[Array],
-        values: Array,
-        reduced_costs: Array,
-        prices: Array,
-        is_accurate: bool,
-    ) -> None:
-        self.variable, self.constraints, self.duals = variable, constraints, duals
-        self.values, self.reduced_costs, self.prices = values, reduced_costs, prices
-        self.is_accurate = is_accurate
-        self.occupancy = np.maximum(variable.value, 0.0)
+    problem: Problem
+    tangents: list[Tangent]
+    occupancy: Array
+    values: Array
+    reduced_costs: Array
+    prices: Array
+    is_accurate: bool
 
-    def certify(self, problem: Problem, tolerance: float) -> Certificate:
+    def certify(self, tolerance: float) -> Certificate:
         """Return the answer with a proven gap or, if a constraint is not linear, perhaps none."""
-        budgets = [b for k in range(len(self.constraints)) for b in self._tangents(k)]
-        relaxation = replace(problem, budgets=(*problem.budgets, *budgets))
-        relaxed = solve_convex(relaxation, tolerance / 4, self.values)
-        relaxed = replace(relaxed, prices=relaxed.prices[: len(problem.budgets)])
-        if self._is_met(problem, relaxed.evaluation.occupancy):
+        relaxed = self._relax(tolerance)
+        if self._is_met(relaxed):
             return relaxed
-        evaluation, values, residual = self._completed(problem, tolerance)
-        upper = relaxed.evaluation.objective + relaxed.gap
-        gap = max(upper - evaluation.objective, 0.0) + value_error(evaluation)
-        size = largest(evaluation.values) + problem.caution.weight
-        own = Certificate(evaluation, gap, residual, relaxed.floor, size, values, self.prices)
-        if not self._is_met(problem, evaluation.occupancy):
-            raise unmet(replace(own, gap=np.inf), tolerance)
-        if own.meets(tolerance):
-            return own
-        if not self.is_accurate or all(map(self._is_linear, self.constraints)):
-            raise unmet(own, tolerance)
-        return replace(own, gap=0.0, is_proved=False)
+        best = replace(relaxed, gap=np.inf)
+        for policy in self._policies(tolerance):
+            own = self._against(relaxed, policy)
+            if self._is_met(own) and own.residual <= tolerance * own.size + own.floor:
+                if own.meets(tolerance):
+                    return own
+                best = min(best, own, key=lambda certificate: certificate.gap)
+        if best.gap < np.inf and self.is_accurate and not all(t.is_exact for t in self.tangents):
+            return replace(best, gap=0.0, is_proved=False)
+        raise unmet(best, tolerance)
 
-    def _is_plain(self, constraint: cp.Constraint) -> bool:
-        kinds = (cp.constraints.Inequality, cp.constraints.Equality)
-        variables = [variable.id for variable in constraint.variables()]
-        return isinstance(constraint, kinds) and variables == [self.variable.id]
+    def _relax(self, tolerance: float) -> Certificate:
+        budgets, room = list(self.problem.budgets), MAX_SEPARATE_ROWS
+        for place, tangent in enumerate(self.tangents):
+            separately = tangent.constraint.size <= room
+            room -= tangent.constraint.size * separately
+            budgets += tangent.budgets(f"constraint {place}", separately)
+        relaxation = replace(self.problem, budgets=tuple(budgets))
+        relaxed = solve_convex(relaxation, tolerance / 4, self.values)
+        return replace(relaxed, prices=relaxed.prices[: len(self.prices)])
 
-    def _is_linear(self, constraint: cp.Constraint) -> bool:
-        return self._is_plain(constraint) and constraint.expr.is_affine()
+    def _is_met(self, certificate: Certificate) -> bool:
+        occupancy = certificate.evaluation.occupancy
+        is_met = all(tangent.is_met(occupancy) for tangent in self.tangents)
+        return is_met and within_budgets(self.problem, occupancy)
 
-    def _tangents(self, k: int) -> list[Budget]:
-        """Return budgets that constraint k implies: its rows, or their sum at the multipliers."""
-        constraint = self.constraints[k]
-        if not self._is_plain(constraint):
-            return []
-        self.variable.save_value(self.occupancy)
-        try:
-            gradient = constraint.expr.grad[self.variable]
-        except NotImplementedError:
-            return []
-        if gradient is None:
-            return []
-        # CVXPY flattens by columns.
-        slopes = (
-            gradient
-            if sparse.issparse(gradient)
-            else np.reshape(gradient, (self.variable.size, -1))
-        )
-        heights = np.ravel(constraint.expr.value, order="F")
-        if len(heights) * len(self.constraints) > MAX_SEPARATE_ROWS:
-            weights = np.ravel(self.duals[k], order="F")
-            mixes = [
-                weights if isinstance(constraint, cp.constraints.Equality) else weights.clip(0)
-            ]
-        else:
-            mixes = list(np.eye(len(heights)))
-            if isinstance(constraint, cp.constraints.Equality):
-                mixes += [-row for row in mixes]
-        budgets = []
-        for weights in mixes:
-            cost = (slopes @ weights).reshape(self.variable.shape, order="F")
-            limit = float(np.sum(cost * self.occupancy) - heights @ weights)
-            budgets.append(Budget(cost, limit, f"constraint {k}"))
-        return budgets
-
-    def _is_met(self, problem: Problem, occupancy: Array) -> bool:
-        self.variable.save_value(np.array(occupancy))
-        spent = problem.measure(occupancy)[len(problem.caution.statistics) :]
-        excess = spent - [budget.limit for budget in problem.budgets]
-        if (excess > BUDGET_TOLERANCE * problem.sizes[len(problem.caution.statistics) :]).any():
-            return False
-        for k, constraint in enumerate(self.constraints):
-            sizes = [largest(budget.cost) for budget in self._sizes(k)]
-            self.variable.save_value(np.array(occupancy))
-            if not np.max(constraint.violation()) <= BUDGET_TOLERANCE * max(sizes, default=1.0):
-                return False
-        return True
-
-    def _sizes(self, k: int) -> list[Budget]:
-        constraint = self.constraints[k]
-        return (
-            self._tangents(k)
-            if constraint.size == 1 and len(self.constraints) <= MAX_SEPARATE_ROWS
-            else []
-        )
-
-    def _completed(self, problem: Problem, tolerance: float) -> tuple[Evaluation, Array, float]:
-        """Return the solver's own policy, without the actions that its multipliers rule out."""
-        mdp = problem.mdp
-        # By stationarity, this is the reward less every caution and constraint at its price.
+    @cached_property
+    def _response(self) -> Greedy:
+        """The optimum for the reward less every caution and constraint at its price."""
+        mdp = self.problem.mdp
+        # By stationarity, that reward is what the multipliers leave over.
         drop = self.values[:, None] - action_values(mdp, np.zeros(mdp.shape), self.values)
-        rewards = np.where(problem.usable, drop - mdp.leak * self.reduced_costs, -np.inf)
-        greedy = optimise(mdp, rewards, guess=self.values)
+        rewards = np.where(self.problem.usable, drop - mdp.leak * self.reduced_costs, -np.inf)
+        return optimise(mdp, rewards, guess=self.values)
+
+    def _policies(self, tolerance: float) -> Iterator[Array]:
+        """Yield the solver's policy without the actions that its multipliers rule out.
+
+        The second drops them only in states where they matter, which disturbs the flow less.
+        """
+        response, problem = self._response, self.problem
         size = largest(self.values) + problem.caution.weight
-        # An interior point has d·z near 0: a pair is in use if d is the larger, in like units.
-        kept = problem.usable & (self.occupancy * size >= self.reduced_costs)
-        kept &= greedy.shortfalls <= np.sqrt(tolerance) * size * mdp.leak
-        policy = policy_of(self.occupancy * kept, greedy.policy)
-        residual = float(under(policy, greedy.shortfalls).max()) / mdp.leak + greedy.error
-        return evaluate_bound(mdp, policy, problem.caution), frozen(greedy.values), residual
+        threshold = 0.1 * tolerance * size * problem.mdp.leak
+        occupancy = self.occupancy.clip(0) * problem.usable
+        clean = policy_of(occupancy * (response.shortfalls <= threshold), response.policy)
+        yield clean
+        raw = policy_of(occupancy, response.policy)
+        yield np.where((response.regret(raw) <= threshold)[:, None], raw, clean)
+
+    def _against(self, relaxed: Certificate, policy: Array) -> Certificate:
+        problem, response = self.problem, self._response
+        evaluation = evaluate_bound(problem.mdp, policy, problem.caution)
+        upper = relaxed.evaluation.objective + relaxed.gap
+        return Certificate(
+            evaluation,
+            max(upper - evaluation.objective, 0.0) + value_error(evaluation),
+            float(response.regret(policy).max()) / problem.mdp.leak + response.error,
+            relaxed.floor,
+            largest(evaluation.values) + problem.caution.weight,
+            frozen(response.values),
+            self.prices,
+        )

@@ -1,0 +1,149 @@
+"""One suite that every caution passes."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from hypothesis import given
+from reference import occupancy_of, random_mdp, random_policy, seeds
+
+import dualcat as dc
+
+KINDS = ["barrier", "variance", "kl", "two kl", "quadratic", "kinked", "walled", "sum"]
+
+
+def instance(kind, seed):
+    """A model, a caution, and the caution's formula written out in NumPy."""
+    mdp = random_mdp(seed, outcome_rewards=True)
+    rng = np.random.default_rng(seed)
+    danger, cost = rng.random(mdp.n_states), rng.normal(size=mdp.shape) * mdp.allowed
+    a, b = (rng.dirichlet(np.ones(cost.size)).reshape(mdp.shape) for _ in range(2))
+    table = mdp.to_frame()
+
+    def x(d):
+        return d.sum(axis=1) @ danger
+
+    def variance(d):
+        chances = d[table.state, table.action] * table.probability
+        return chances @ table.reward**2 - (chances @ table.reward) ** 2
+
+    def kl(d, expert):
+        return np.sum(d[d > 0] * np.log(d[d > 0] / expert[d > 0]))
+
+    barrier = dc.Barrier(danger, 1.01)
+    return mdp, *{
+        "barrier": (3 * barrier, lambda d: -3 * np.log(1.01 - x(d))),
+        "variance": (dc.Variance() * 2, lambda d: 2 * variance(d)),
+        "kl": (dc.KL(a) / 2, lambda d: kl(d, a) / 2),
+        "two kl": (dc.KL(a) + 2 * dc.KL(b), lambda d: kl(d, a) + 2 * kl(d, b)),
+        "quadratic": (
+            dc.Caution([danger, cost], lambda x: cp.sum_squares(x - 0.2)),
+            lambda d: (x(d) - 0.2) ** 2 + (np.sum(d * cost) - 0.2) ** 2,
+        ),
+        "kinked": (
+            dc.Caution([cost], lambda x: 5 * cp.pos(x[0] - 0.123)),
+            lambda d: 5 * max(np.sum(d * cost) - 0.123, 0),
+        ),
+        "walled": (
+            dc.Caution([danger], lambda x: cp.inv_pos(1.01 - x[0])),
+            lambda d: 1 / (1.01 - x(d)),
+        ),
+        "sum": (
+            sum([barrier, np.float64(0.5) * dc.Variance(), dc.KL(a)]),
+            lambda d: -np.log(1.01 - x(d)) + variance(d) / 2 + kl(d, a),
+        ),
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+class TestEveryCaution:
+    @given(seed=seeds)
+    def test_value_and_expression_equal_the_formula(self, kind, seed):
+        mdp, caution, formula = instance(kind, seed)
+        policy = random_policy(mdp, seed)
+        d = occupancy_of(mdp, policy).clip(0)
+        expected = pytest.approx(formula(d), abs=1e-9)
+        assert dc.evaluate(mdp, policy, caution).caution == expected
+        assert caution.bind(mdp).expression(cp.Constant(d.ravel())).value == expected
+
+    @given(seed=seeds)
+    def test_gradient_and_constants_match_differences(self, kind, seed):
+        mdp, caution, formula = instance(kind, seed)
+        weights = np.random.default_rng(seed).uniform(0.1, 1, (2, *mdp.shape)) * mdp.allowed
+        d, other = (w / w.sum() for w in weights)
+        bound, way = caution.bind(mdp), other - d
+        slope = (formula(d + 1e-6 * way) - formula(d - 1e-6 * way)) / 2e-6
+        assert bound.gradient(d)[mdp.allowed] @ way[mdp.allowed] == pytest.approx(slope, abs=1e-6)
+        tables = bound.statistics[:, mdp.allowed]
+        lipschitz, size, spread = bound.constants(tables.min(axis=1), tables.max(axis=1))
+        for pair in np.flatnonzero(mdp.allowed):
+            corner = np.eye(d.size)[pair].reshape(d.shape)
+            change = abs(formula(corner) - formula(d)) - 1e-9
+            assert change <= min(spread, lipschitz * np.abs(corner - d).sum())
+            assert abs(formula(corner)) <= size + 1e-9
+
+    @given(seed=seeds)
+    def test_no_sampled_policy_beats_the_oracle(self, kind, seed):
+        mdp, caution, formula = instance(kind, seed)
+
+        def objective(policy):
+            d = occupancy_of(mdp, policy).clip(0)
+            return np.sum(d * mdp.rewards) / mdp.leak - formula(d)
+
+        oracle = dc.solve(mdp, caution)
+        assert oracle.objective == pytest.approx(objective(oracle.policy), abs=1e-8)
+        for k, share in enumerate([1, 1, 1, 0.1, 0.1, 0.01, 0.01, 0.001]):
+            rival = (1 - share) * oracle.policy + share * random_policy(mdp, seed + k)
+            assert objective(rival) <= oracle.objective + oracle.gap + 1e-10
+
+
+def test_a_weight_of_zero_removes_the_domain_too():
+    mdp = random_mdp(1)
+    impossible = dc.Barrier(np.ones(mdp.n_states), 0.5)
+    assert dc.solve(mdp, 0 * impossible).objective == dc.solve(mdp).objective
+    assert dc.evaluate(mdp, random_policy(mdp, 0), impossible).objective == -np.inf
+
+
+def test_the_variance_ignores_a_large_offset():
+    mdp = random_mdp(2, discount=0.9)
+    policy, shifted = random_policy(mdp, 0), mdp.with_rewards(mdp.rewards + 1e8)
+    expected = dc.evaluate(mdp, policy, dc.Variance()).caution
+    assert dc.evaluate(shifted, policy, dc.Variance()).caution == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "formula"),
+    [
+        (
+            lambda x: cp.inv_pos(0.5 - x[0]),
+            lambda x: np.where(x[0] < 0.5, 1 / (0.5 - x[0]), np.inf),
+        ),
+        (lambda x: cp.norm1(x), lambda x: np.abs(x).sum(axis=0)),
+        (lambda x: x[0] + cp.max(x), lambda x: x[0] + x.max(axis=0)),
+    ],
+)
+def test_a_users_function_takes_many_points_at_once(function, formula):
+    mdp = random_mdp(0)
+    bound = dc.Caution([mdp.rewards, -mdp.rewards], function).bind(mdp)
+    points = np.random.default_rng(0).random((2, 10, 10))
+    np.testing.assert_allclose(bound.of_statistics(points), formula(points))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: dc.Barrier([0, 2, 1]), "not a list of indices"),
+        (lambda: dc.Barrier([0, 1]), "shape"),
+        (lambda: dc.Barrier([0, np.nan, 1]), "finite"),
+        (lambda: dc.Barrier([0, 0, 1], 0), "positive"),
+        (lambda: -1 * dc.Variance(), "negative"),
+        (lambda: dc.KL(np.full((3, 2), 0.5)), "sums to 3"),
+        (lambda: dc.KL(np.full((2, 3), 1 / 6)), "shape"),
+        (lambda: dc.Caution([[0, 0, 1]], lambda x: cp.sqrt(x[0])), "convex"),
+        (lambda: dc.Caution([[0, 0, 1]], lambda x: np.log(x[0])), "CVXPY atoms"),
+        (lambda: dc.Caution([[0, 0, 1]] * 2, cp.square), "scalar"),
+        (lambda: dc.Budget([0, 0, 1], 0.5), "constraints="),
+    ],
+)
+def test_a_bad_caution_names_its_cause(make, message):
+    with pytest.raises(dc.ModelError, match=message):
+        dc.solve(random_mdp(0, 3, 2), make())
