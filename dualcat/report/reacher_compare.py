@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from dualcat.arrays import as_number
 from dualcat.display import Displayable
 from dualcat.domains.arm import BETA, DELTA, ROUNDS, WEIGHT, Reacher
 from dualcat.domains.arm_control import METHODS
@@ -81,7 +82,7 @@ def compare_reacher(
     listed = [methods] if isinstance(methods, str) else methods
     chosen = dict.fromkeys(check_choice(name, METHODS, "method") for name in ("oracle", *listed))
     caution, runs, figures = arm.caution(danger, weight, delta), {}, {}
-    beta = BETA if beta is None else beta
+    beta = BETA if beta is None else as_number(beta, "beta")
     for method in chosen:
         controller = arm.controller(
             target, danger, method, weight=weight, delta=delta, rounds=rounds, beta=beta
