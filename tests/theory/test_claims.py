@@ -297,3 +297,17 @@ def test_bad_input_is_refused(options, message):
 def test_a_malformed_claim_is_refused(arguments):
     with pytest.raises(dc.ModelError):
         dc.Claim(*arguments)
+
+
+def test_twice_the_spread_is_attained():
+    discount, spread = 0.9, math.log(2 / (2 - 0.9))
+    # From the start, action a enters room 1 + a for good: dangerous, safe, and dangerous but poor.
+    moves = np.repeat(np.eye(4)[:, None], 3, axis=1)
+    moves[0] = np.eye(4)[1:]
+    poor = 1 - 0.999 * spread * (1 - discount) / discount
+    task = dc.MDP(moves, [[0, 0, 0], [1, 0, 0], [1, 0, 0], [poor] * 3], discount, [1, 0, 0, 0])
+    clumsy = task.with_rewards([[0, 0, 0], [0, 1, 0], [0, 2, 0], [0, 0, 0]])
+    check = check_all(own_library(task, clumsy), task, dc.Barrier([0, 1, 0, 1], 2))[
+        "bound_b_spread"
+    ]
+    assert (check.gap, check.bound) == pytest.approx((1.999 * spread, 2 * spread))

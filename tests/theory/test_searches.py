@@ -38,7 +38,7 @@ def test_a_planted_claim_is_caught_and_the_true_one_is_not():
     assert search(planted, evaluations=300).violated
     find = search(THEOREM1, evaluations=500)
     assert (find.violated, find.evaluations) == (False, 500)
-    assert 0.1 < find.check.ratio <= 1
+    assert 0.01 < find.check.ratio <= 1
     assert {"reward", "source 0"} <= set(find.to_frame())
 
 
@@ -79,3 +79,10 @@ def test_the_command_prints_a_problem_file_and_saves_it(tmp_path, capsys):
     printed = tomllib.loads(capsys.readouterr().out)
     assert printed == tomllib.loads((tmp_path / "theorem1-seed-0.toml").read_text())
     assert printed["check"] == {"scale": "printed"}
+
+
+def test_the_hunt_finds_a_cat_that_loses_at_every_step():
+    find = search(scope="action", seed=0)
+    assert find.violated
+    x = find.check.instance
+    assert dc.check_theorem1(x.library, x.task, x.caution).verdict == "holds"

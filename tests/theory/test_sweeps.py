@@ -90,7 +90,7 @@ def test_a_cluster_gives_the_results_of_one_process():
 def test_without_dask_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(dc.ModelError, match=r"pip install 'dualcat\[cluster\]'"):
-        sweep(10, scheduler="tcp://127.0.0.1:8786")
+        sweep(10, scheduler="unused")
 
 
 def test_an_interrupted_sweep_resumes_without_repeating_its_work(tmp_path, monkeypatch):
