@@ -43,6 +43,7 @@ from .theory.check import check_theorem1 as check_theorem1
 from .theory.claim import Claim as Claim
 from .transfer.cat import cat as cat
 from .transfer.cat import gpi as gpi
+from .transfer.cat import variance_baseline as variance_baseline
 from .transfer.frontier import frontier as frontier
 from .transfer.growth import grow_library as grow_library
 from .transfer.guarded import guarded_transfer as guarded_transfer
@@ -50,4 +51,3 @@ from .transfer.learning import Learner as Learner
 from .transfer.library import Library as Library
 from .transfer.rasf import rasf as rasf
 from .transfer.rasf import risk_aware_library as risk_aware_library
-from .transfer.cat import variance_baseline as variance_baseline

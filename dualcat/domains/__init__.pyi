@@ -1,10 +1,13 @@
 from .arm import Reacher as Reacher
-from .discretise import Axis as Axis
+from .arm_control import Controller as Controller
+from .arm_episodes import Episodes as Episodes
+from .arm_zones import DangerZones as DangerZones
+from .axis import Axis as Axis
 from .discretise import Discretiser as Discretiser
+from .environment import GridEnv as GridEnv
+from .environment import TabularEnv as TabularEnv
 from .grid import Grid as Grid
 from .grid import gridworld as gridworld
+from .layout import Layout as Layout
 from .random import garnet as garnet
 from .rooms import FourRoom as FourRoom
-from .layout import Layout as Layout
-from .environment import TabularEnv as TabularEnv
-from .environment import GridEnv as GridEnv

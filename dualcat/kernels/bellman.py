@@ -1,20 +1,37 @@
 """Bellman backups. A model arrives as `Dynamics.rows`; a reward of -inf forbids its action."""
 
+from functools import partial
+
 import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.kernels.compile import kernel
+from dualcat.kernels.threads import in_parts
 
 Rows = tuple[Array, Array, Array]
 
 
-@kernel
 def back_up(rows: Rows, rewards: Array, discount: float, values: Array) -> tuple[Array, Array]:
     """Return the action values r + γ·P·V, and each state's largest."""
+    q, best = np.empty(rewards.shape), np.empty(len(rewards))
+    in_parts(partial(_back_up, rows, rewards, discount, values, q, best), len(q), len(rows[1]))
+    return q, best
+
+
+@kernel
+def _back_up(
+    rows: Rows,
+    rewards: Array,
+    discount: float,
+    values: Array,
+    q: Array,
+    best: Array,
+    first: int,
+    last: int,
+) -> None:
     offsets, successors, probabilities = rows
-    n_states, n_actions = rewards.shape
-    q, best = np.empty((n_states, n_actions)), np.empty(n_states)
-    for state in range(n_states):
+    n_actions = rewards.shape[1]
+    for state in range(np.uint32(first), np.uint32(last)):
         top = -np.inf
         for action in range(n_actions):
             pair = np.uint32(state * n_actions + action)
@@ -25,7 +42,6 @@ def back_up(rows: Rows, rewards: Array, discount: float, values: Array) -> tuple
             q[state, action] = value
             top = value if value > top else top
         best[state] = top
-    return q, best
 
 
 @kernel

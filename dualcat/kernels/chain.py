@@ -102,7 +102,7 @@ def arrange(
                 back += new_weights[entry] * (new_columns[entry] == k)
             stay += there * back * relaxations[ahead]
         relaxations[k] = 1 / (1 - stay)
-    return cursor
+    return int(cursor)
 
 
 @kernel

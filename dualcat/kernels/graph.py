@@ -98,7 +98,7 @@ def longest_jump(rows: Rows, n_actions: int, enough: int) -> int:
     longest = 0
     for state in range((len(offsets) - 1) // n_actions):
         for outcome in range(offsets[state * n_actions], offsets[(state + 1) * n_actions]):
-            longest = max(longest, abs(np.int64(successors[outcome]) - state))
+            longest = max(longest, abs(int(np.int64(successors[outcome]) - state)))
         if longest >= enough:
             break
     return longest

@@ -15,11 +15,11 @@ TIE = 8 * EPSILON
 def empty_matrix(offsets: Array, n_actions: int, width: int) -> Matrix:
     """Return a matrix in which each state has room for any action's row, and for `width`."""
     n_states = (len(offsets) - 1) // n_actions
-    starts, end = np.empty(n_states, np.uint32), 0
+    starts, end = np.empty(n_states, np.uint32), np.uint32(0)
     for state in range(n_states):
-        starts[state], room = end, width
+        starts[state], room = end, np.uint32(width)
         for pair in range(state * n_actions, (state + (width == 0)) * n_actions):
-            room = max(room, np.int64(offsets[pair + 1] - offsets[pair]))
+            room = max(room, offsets[pair + 1] - offsets[pair])
         end += room
     ends, likeliest = np.empty(n_states, np.uint32), np.empty(n_states, np.uint32)
     return starts, ends, np.empty(end, np.uint32), np.empty(end), likeliest
@@ -37,21 +37,24 @@ def improve(
     policy: tuple[Array, Array, Array, Array],
     matrix: Matrix,
     width: int,
+    first: int,
+    last: int,
 ) -> tuple[float, float, int]:
     """Back up `values` into `out`, which may be the same array, and update `policy` and `matrix`.
 
     `policy` holds each state's action, its reward, its lead over the next best, and a flag that is
     set when it changes. A state whose lead outlasts the `drift` of the values keeps its action
     unexamined. Rows are padded to `width`.
-    Returns the least and the largest change in a value, and the number of actions changed.
+    Returns, over states `first` to `last`, the least and the largest change in a value, and the
+    number of actions changed.
     """
     offsets, successors, probabilities = rows
     starts, ends, columns, weights, likeliest = matrix
     actions, earned, leads, stale = policy
-    n_states, n_actions = rewards.shape
+    n_actions = rewards.shape[1]
     low, high, changed = np.inf, -np.inf, 0
-    for k in range(n_states):
-        state = np.uint32(n_states - 1 - k if backward else k)
+    for k in range(last - first):
+        state = np.uint32(last - 1 - k if backward else first + k)
         leads[state] -= drift
         if leads[state] > 0:
             top = earned[state]

@@ -1,18 +1,30 @@
 """Iterative solvers for x = b + γ·P·x and its transpose, on the matrices of `kernels.chain`."""
 
+from functools import partial
+
 import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.kernels.chain import Matrix
 from dualcat.kernels.compile import kernel, reduction
+from dualcat.kernels.threads import in_parts
+
+
+def step(matrix: Matrix, right: Array, x: Array, out: Array) -> tuple[float, float]:
+    """Write b + γ·P·x to `out`; return the least and the largest entry of out − x."""
+    lows, highs = zip(
+        *in_parts(partial(_step, matrix, right, x, out), len(x), len(matrix[2])), strict=True
+    )
+    return min(lows), max(highs)
 
 
 @kernel
-def step(matrix: Matrix, right: Array, x: Array, out: Array) -> tuple[float, float]:
-    """Write b + γ·P·x to `out`; return the least and the largest entry of out − x."""
+def _step(
+    matrix: Matrix, right: Array, x: Array, out: Array, first: int, last: int
+) -> tuple[float, float]:
     starts, ends, columns, weights, _ = matrix
     low, high = np.inf, -np.inf
-    for state in range(len(x)):
+    for state in range(np.uint32(first), np.uint32(last)):
         total = right[state]
         for entry in range(starts[state], ends[state]):
             total += weights[entry] * x[columns[entry]]

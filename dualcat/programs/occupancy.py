@@ -86,7 +86,9 @@ class OccupancyProgram(Program[Solution]):
                 return self._attempt(solver, problem, tolerance, closely=True)
         return self._attempt(solver, problem, tolerance, closely=False)
 
-    def _attempt(self, solver: str, problem: Problem, tolerance: float, closely: bool) -> Certificate:
+    def _attempt(
+        self, solver: str, problem: Problem, tolerance: float, closely: bool
+    ) -> Certificate:
         import cvxpy as cp
 
         from dualcat.solvers.conic import run
@@ -98,7 +100,9 @@ class OccupancyProgram(Program[Solution]):
         unit, rewards = unit / problem.mdp.leak, rewards * problem.mdp.leak
         posed = _pose(problem, variable, rewards, unit, margin=1e-8)
         try:
-            is_accurate = run(cp.Problem(posed.objective, [*posed.constraints, *self.added]), solver, closely)
+            is_accurate = run(
+                cp.Problem(posed.objective, [*posed.constraints, *self.added]), solver, closely
+            )
         except (InfeasibleError, SolverError) as error:
             # If the barriers and budgets are the cause, this proves it and says how to mend them.
             solve_convex(problem, 1e-2)
@@ -109,7 +113,9 @@ class OccupancyProgram(Program[Solution]):
         prices = np.array(rest[: len(problem.budgets)], dtype=float)
         if self.added:
             duals = added_duals(self.added, unit)
-            tangents = [Tangent(c, variable, dual) for c, dual in zip(self.added, duals, strict=True)]
+            tangents = [
+                Tangent(c, variable, dual) for c, dual in zip(self.added, duals, strict=True)
+            ]
             found = variable.value, values, reduced_costs, prices, is_accurate
             certificate = ConicAnswer(problem, tangents, *found).certify(tolerance)
             return replace(certificate, prices=as_prices([*certificate.prices, *duals]))
@@ -143,7 +149,9 @@ def _open_pairs(problem: Problem) -> Array:
     return problem.divergence.reference > 0 if problem.divergence else problem.mdp.allowed
 
 
-def _pose(problem: Problem, variable: cp.Variable, rewards: Array, unit: float = 1.0, margin: float = 0.0) -> cp.Problem:
+def _pose(
+    problem: Problem, variable: cp.Variable, rewards: Array, unit: float = 1.0, margin: float = 0.0
+) -> cp.Problem:
     """Pose a convex problem, for rewards that are already divided by `unit`."""
     import cvxpy as cp
 
@@ -153,7 +161,9 @@ def _pose(problem: Problem, variable: cp.Variable, rewards: Array, unit: float =
         objective -= caution.expression(d) if unit == 1 else caution.expression(d) / unit
     constraints = [mdp.flow_matrix @ d == mdp.start, variable >= 0]
     for place, budget in enumerate(problem.budgets, len(problem.caution.statistics)):
-        constraints.append(problem.statistics[place].ravel() @ d <= budget.limit + margin * problem.sizes[place])
+        constraints.append(
+            problem.statistics[place].ravel() @ d <= budget.limit + margin * problem.sizes[place]
+        )
     if not _open_pairs(problem).all():
         constraints.append(d[np.flatnonzero(~_open_pairs(problem))] == 0)
     return cp.Problem(cp.Maximize(objective), constraints)

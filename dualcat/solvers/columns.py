@@ -40,7 +40,11 @@ class Search:
         self.latest = respond(problem, prices, 0.0 if self.is_small else 1e-2 * self.unit, guess)
         self.columns = [column_of(problem, self.latest.policy, 1e-9, None)]
         # The tolerance is relative to the final policy's values; `size` stands in for them.
-        self.least_size = 1e-2 * (self.unit if problem.divergence else min(largest(self.latest.values), self.unit / problem.mdp.leak))
+        self.least_size = 1e-2 * (
+            self.unit
+            if problem.divergence
+            else min(largest(self.latest.values), self.unit / problem.mdp.leak)
+        )
         self._resize(self.columns[0].gain)
         make_feasible(self.master, self.columns)
 
@@ -67,10 +71,8 @@ class Search:
                 gains, statistics = tabulate([*self.columns, column])
                 priced = gains - prices @ statistics
                 is_stuck = priced[-1] <= priced[:-1].max() + noise / 4
-                if alone >= bound - target - noise:
-                    chosen = [column], np.ones(1)
-                else:
-                    chosen = self._settle(mixture, column, bound - noise, is_stuck)
+                chosen = ([column], np.ones(1)) if alone >= bound - target - noise else None
+                chosen = chosen or self._settle(mixture, column, bound - noise, is_stuck)
                 if chosen:
                     yield self._proposal(mixture, column, *chosen)
                 if chosen or is_stuck:
@@ -151,7 +153,9 @@ class Search:
 
 
 def _is_same(one: Column, other: Column) -> bool:
-    return math.isclose(one.gain, other.gain, rel_tol=1e-9) and np.array_equal(one.policy, other.policy)
+    return math.isclose(one.gain, other.gain, rel_tol=1e-9) and np.array_equal(
+        one.policy, other.policy
+    )
 
 
 def _patched(policy: Array, other: Array, states: Array) -> Array:

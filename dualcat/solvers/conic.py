@@ -25,7 +25,7 @@ def installed_name(solver: str) -> str:
 
 
 def run(problem: cp.Problem, solver: str, closely: bool = True) -> bool:
-    """Solve `problem`, `closely` or at the solver's defaults; return whether the solver claims full accuracy.
+    """Solve `closely`, or at the solver's defaults; return whether it claims full accuracy.
 
     Neither that claim nor an `InfeasibleError` from here is a proof.
     """

@@ -22,7 +22,7 @@ def tangent(
     # CVXPY flattens by columns.
     point = variable.value.ravel(order="F")
     for constraint, dual in zip(constraints, duals, strict=True):
-        if (slopes := _slopes(variable, constraint)) is not None:
+        if (slopes := slopes_of(variable, constraint)) is not None:
             weights = np.ravel(dual, order="F")
             if isinstance(constraint, cp.constraints.Inequality):
                 weights = weights.clip(0)
@@ -37,14 +37,14 @@ def is_met(
     """Return whether `value` meets each constraint, to `tolerance` times the size of its terms."""
     variable.save_value(np.array(value))
     for constraint in constraints:
-        slopes = _slopes(variable, constraint)
+        slopes = slopes_of(variable, constraint)
         size = (1.0 if slopes is None else abs(slopes).max()) * max(value.sum(), 1.0)
         if not np.max(constraint.violation()) <= tolerance * size:
             return False
     return True
 
 
-def _slopes(variable: cp.Variable, constraint: cp.Constraint) -> sparse.csr_array | None:
+def slopes_of(variable: cp.Variable, constraint: cp.Constraint) -> sparse.csr_array | None:
     """Return the gradient of each row of a constraint on `variable` alone, as a column."""
     is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
     if not is_plain or [other.id for other in constraint.variables()] != [variable.id]:

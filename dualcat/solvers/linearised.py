@@ -10,12 +10,12 @@ from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import Budget
 from dualcat.evaluation.evaluate import action_values, evaluate_bound
 from dualcat.solvers.certificate import BUDGET_TOLERANCE, Certificate, value_error, within_budgets
+from dualcat.solvers.lagrangian import slopes_of
 from dualcat.solvers.plain import Greedy, optimise
 from dualcat.solvers.pool import policy_of
 from dualcat.solvers.problem import Problem
@@ -25,7 +25,7 @@ MAX_SEPARATE_ROWS = 8
 
 
 class Tangent:
-    """One of the user's constraints, with its linearisation at the solver's occupancy if it has one.
+    """One of the user's constraints, and any linearisation of it at the solver's occupancy.
 
     Attributes:
         slopes: A column for each row of the constraint, in CVXPY's column order; or None.
@@ -34,18 +34,10 @@ class Tangent:
     def __init__(self, constraint: cp.Constraint, variable: cp.Variable, multiplier: Array) -> None:
         self.constraint, self.variable, self.multiplier = constraint, variable, multiplier
         self.is_equality = isinstance(constraint, cp.constraints.Equality)
-        self.slopes = None
-        is_plain = self.is_equality or isinstance(constraint, cp.constraints.Inequality)
-        if is_plain and [other.id for other in constraint.variables()] == [variable.id]:
-            try:
-                gradient = constraint.expr.grad[variable]
-            except NotImplementedError:
-                gradient = None
-            if gradient is not None:
-                table = gradient if sparse.issparse(gradient) else np.reshape(gradient, (variable.size, -1))
-                self.slopes = sparse.csc_array(table)
-                heights = np.ravel(constraint.expr.value, order="F")
-                self.limits = variable.value.ravel(order="F") @ self.slopes - heights
+        self.slopes = slopes_of(variable, constraint)
+        if self.slopes is not None:
+            heights = np.ravel(constraint.expr.value, order="F")
+            self.limits = variable.value.ravel(order="F") @ self.slopes - heights
 
     @property
     def is_exact(self) -> bool:
@@ -63,7 +55,9 @@ class Tangent:
             weights = np.ravel(self.multiplier, order="F")
             mixes = (weights if self.is_equality else weights.clip(0))[None]
         return [
-            Budget((self.slopes @ mix).reshape(self.variable.shape, order="F"), self.limits @ mix, name)
+            Budget(
+                (self.slopes @ mix).reshape(self.variable.shape, order="F"), self.limits @ mix, name
+            )
             for mix in mixes
         ]
 

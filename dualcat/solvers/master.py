@@ -157,7 +157,7 @@ def _line_search(function: Callable[[float], float]) -> tuple[float, float]:
         if points[far] - points[near] <= max(0.05 * points[far], 1e-4) and values[far] > -math.inf:
             break
         is_left_wider = points[peak] - points[near] > points[far] - points[peak]
-        place = peak if is_left_wider and values[far] > -math.inf or far == peak else far
+        place = peak if (is_left_wider and values[far] > -math.inf) or far == peak else far
         middle = (points[place - 1] + points[place]) / 2
         points.insert(place, middle)
         values.insert(place, function(middle))

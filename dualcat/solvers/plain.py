@@ -1,7 +1,7 @@
 """Optimal values and a policy for a reward, by inexact policy iteration."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dualcat.evaluation.sweeper import Sweeper
 from dualcat.kernels.banded import factorise, solve_banded
 from dualcat.kernels.bellman import back_up, row_maxima
 from dualcat.kernels.improvement import empty_matrix, improve
+from dualcat.kernels.threads import in_parts
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
@@ -135,7 +136,8 @@ class _Iteration:
         self.examined, self.values = self.values, self.values.copy()
         # Reading long rows backward defeats the processor's prefetching.
         self.backward = not self.backward and self.width > 0
-        low, high, self.changed = improve(
+        sweep = partial(
+            improve,
             self.dynamics.rows,
             self.rewards,
             self.discount,
@@ -147,6 +149,10 @@ class _Iteration:
             self.matrix,
             self.width,
         )
+        # In place, each state depends on the one before, and so takes one thread.
+        work = self.dynamics.n_outcomes * self.mixes_fast
+        lows, highs, counts = zip(*in_parts(sweep, len(self.values), work), strict=True)
+        low, high, self.changed = min(lows), max(highs), sum(counts)
         if self.mixes_fast and self.changed < len(self.values):
             self.values += self.discount / self.leak * (low + high) / 2
         else:

@@ -56,7 +56,7 @@ class Problem:
             return mdp.allowed
         support = divergence.reference > 0
         viable = viable_pairs(mdp.dynamics, support) if mdp.discount > 0 else support
-        stuck = ~viable.any(axis=1)
+        stuck = np.logical_not(viable.any(axis=1))
         if (starts := stuck & (mdp.start > 0)).any():
             raise InfeasibleError(
                 f"every policy from state {mdp.states[int(starts.argmax())]!r} may take a pair to "

@@ -69,7 +69,7 @@ def _newton(
 ) -> Tilt:
     weight, support = divergence.weight, divergence.reference > 0
     log_reference, temperature = log_of(divergence.reference), weight * mdp.leak
-    core = support.any(axis=1)
+    core = np.asarray(support.any(axis=1))
     source, equations = source_of(mdp, core), NormalEquations(mdp, core)
     if guess is None:
         values, (log_policy, _) = np.zeros(mdp.n_states), normalise(log_reference)

@@ -27,6 +27,7 @@ from scipy.special import rel_entr
 
 import dualcat as dc
 from dualcat import progress
+from dualcat.kernels import threads
 from dualcat.solvers import columns, plain, soft
 
 discounts = st.sampled_from([0.0, 0.5, 0.9, 0.99, 0.99999])
@@ -233,3 +234,11 @@ def test_progress_goes_to_a_terminal_only(monkeypatch, is_terminal):
     monkeypatch.setattr(progress, "QUIET_SECONDS", -1)
     dc.solve(dc.domains.garnet(50, 3))
     assert ("values: gap" in stream.getvalue()) == is_terminal
+
+
+def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
+    mdp = dc.domains.garnet(3000, 4, 5)
+    alone = dc.solve(mdp)
+    monkeypatch.setattr(threads, "OUTCOMES_PER_THREAD", 1)
+    monkeypatch.setattr(threads.numba.config, "NUMBA_NUM_THREADS", 3)
+    np.testing.assert_array_equal(dc.solve(mdp).q, alone.q)

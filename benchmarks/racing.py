@@ -1,0 +1,72 @@
+"""Timing a contender in a process of its own, which can be stopped when it has clearly lost."""
+
+import multiprocessing
+import resource
+import time
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Run:
+    """The best time, and how it ended: "accurate", "inaccurate", "failed" or "stopped"."""
+
+    name: str
+    seconds: float
+    outcome: str
+    megabytes: float = np.nan
+
+
+def _child(prepare, is_accurate, pipe):
+    warnings.simplefilter("ignore")
+    times, before = [], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    while len(times) < 200 and sum(times) < 0.4:
+        # Preparing afresh each time leaves no contender a cache from its last run.
+        call = prepare()
+        pipe.send("started")
+        started = time.perf_counter()
+        try:
+            answer = call()
+        except Exception:
+            answer = None
+        times.append(time.perf_counter() - started)
+        outcome = (
+            "failed" if answer is None else "accurate" if is_accurate(answer) else "inaccurate"
+        )
+        grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+        pipe.send((min(times), outcome, grown))
+        del call, answer
+    pipe.send(None)
+
+
+def run(name, prepare, is_accurate, cap):
+    """Time `prepare()()`, without the preparation, for at most `cap` seconds a call."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_child, args=(prepare, is_accurate, theirs))
+    process.start()
+    theirs.close()
+    result = Run(name, cap, "stopped")
+    while ours.recv() and ours.poll(cap):
+        result = Run(name, *ours.recv())
+    process.kill()
+    process.join()
+    return result
+
+
+def race(contenders, is_accurate, cap):
+    """Run each contender, stopping any that falls well behind an accurate one."""
+    runs = []
+    for name, prepare in contenders.items():
+        runs.append(run(name, prepare, is_accurate, cap))
+        if runs[-1].outcome == "accurate":
+            cap = min(cap, 1.5 * runs[-1].seconds + 0.05)
+    return runs
+
+
+def winner(runs):
+    """The fastest accurate run; failing that, one still running; failing that, the first to end."""
+    rank = {"accurate": 0, "stopped": 1, "inaccurate": 2, "failed": 3}
+    return min(runs, key=lambda run: (rank[run.outcome], run.seconds))
