@@ -111,7 +111,9 @@ def plain(seed, quick):
 
 def binding_cost(mdp, rng, share):
     """A cost on a fifth of the pairs; a limit `share` of the way from its least to the optimum."""
-    cost = (rng.random(mdp.shape) < 0.2) * 1.0
+    draws = rng.random(mdp.shape)
+    # On a tiny model, the optimum would often avoid such a cost already.
+    cost = draws if mdp.n_states < 100 else 1.0 * (draws < 0.2)
     least = -dc.solve(mdp.with_rewards(-cost)).objective * mdp.leak
     return cost, least + share * (np.sum(dc.solve(mdp).occupancy * cost) - least)
 

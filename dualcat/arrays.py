@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dualcat.errors import ModelError
 
 Array = NDArray[Any]
-EPSILON = float(np.finfo(float).eps)
+EPSILON, TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
 
 
 def frozen(array: Array) -> Array:
@@ -18,9 +18,11 @@ def frozen(array: Array) -> Array:
 
     Results are immutable, and kernels compile only once if their inputs are always read-only.
     """
-    view = np.ascontiguousarray(array).view()
-    view.setflags(write=False)
-    return view
+    array = np.ascontiguousarray(array)
+    if array.flags.writeable:
+        array = array.view()
+        array.setflags(write=False)
+    return array
 
 
 def as_floats(values: Any, name: str) -> Array:
@@ -48,6 +50,15 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def extremes(array: Array) -> tuple[float, float]:
+    """Return the least and the largest entry, or NaN if there is one."""
+    if array.size < 1000:
+        # On a small array, a reduction takes five times as long just to start.
+        return float(array.item(array.argmin())), float(array.item(array.argmax()))
+    return float(array.min()), float(array.max())
+
+
 def largest(array: Array) -> float:
     """Return the largest magnitude in `array`, or 0 if it is empty."""
-    return float(max(array.max(), -array.min())) if array.size else 0.0
+    low, high = extremes(array) if array.size else (0.0, 0.0)
+    return max(high, -low)

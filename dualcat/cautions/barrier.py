@@ -54,6 +54,9 @@ class BarrierTerm(Term):
     delta: float
 
     def value(self, x: Array) -> Array:
+        if x.ndim == 1:
+            room = self.delta - x.item()
+            return np.asarray(-self.weight * math.log(room) if room > 0 else math.inf)
         with np.errstate(divide="ignore"):
             return -self.weight * np.log(np.maximum(self.delta - x[0], 0.0))
 

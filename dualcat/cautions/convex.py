@@ -35,6 +35,8 @@ class ConvexFunction:
             raise ModelError(f"a caution's function must be convex, but {self.expression} is not")
         if {variable.id for variable in self.expression.variables()} - {self.point.id}:
             raise ModelError("a caution's function must not bring variables of its own")
+        if not all(isinstance(wall, cp.constraints.Inequality) for wall in self.expression.domain):
+            raise ModelError("a caution's function must not use atoms of symmetric matrices")
         self.walls = [constraint.expr for constraint in self.expression.domain]
 
     def value(self, x: Array) -> float:
@@ -58,8 +60,14 @@ class ConvexFunction:
     def jacobian(self, expression: cp.Expression, x: Array) -> Array | None:
         """Return a subgradient of each entry of `expression`, `(n, k)`, or None if it has none."""
         self.point.save_value(x)
-        with np.errstate(all="ignore"):
-            gradient = expression.grad.get(self.point, np.zeros((len(x), expression.size)))
+        try:
+            with np.errstate(all="ignore"):
+                gradient = expression.grad.get(self.point, np.zeros((len(x), expression.size)))
+        except (NotImplementedError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"CVXPY cannot differentiate the caution {self.expression}; write it in other "
+                "atoms, such as cp.max(cp.abs(x)) for cp.norm_inf(x)"
+            ) from error
         if gradient is None:
             return None
         dense = gradient.toarray() if sparse.issparse(gradient) else np.asarray(gradient)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import rel_entr
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import TINY, Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.terms import BoundCaution, Constants
 from dualcat.errors import ModelError
@@ -77,7 +77,7 @@ class Divergence:
     def gradient(self, occupancy: Array) -> Array:
         """Return the gradient: +inf off the support, and very negative on its unvisited pairs."""
         with np.errstate(divide="ignore"):
-            ratio = np.log(np.maximum(occupancy, np.finfo(float).tiny)) - np.log(self.reference)
+            ratio = np.log(np.maximum(occupancy, TINY)) - np.log(self.reference)
         return self.weight * (ratio + 1)
 
     def expression(self, occupancy: cp.Expression) -> cp.Expression:

@@ -98,7 +98,10 @@ class BoundCaution:
 
     def of_statistics(self, x: Array) -> Array:
         """Return the terms' value, without the divergence, for statistics `(K, ...)`."""
-        return sum((term.value(x[span]) for term, span in self.spans()), np.zeros(x.shape[1:]))
+        total = np.zeros(x.shape[1:])
+        for term, span in self.spans():
+            total += term.value(x[span])
+        return total
 
     def value(self, occupancy: Array) -> float:
         """Return c·ρ(d); it is infinite outside the domain."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import TINY, Array, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.terms import BoundCaution
 from dualcat.display import Displayable, label_index
@@ -96,9 +96,10 @@ def evaluate_bound(
     tolerance: float = EXACT,
     guess: Array | None = None,
     occupancy: Array | None = None,
+    chain: Chain | None = None,
 ) -> Evaluation:
-    """Evaluate a validated `(S, A)` policy, reusing a `guess` at its values and its `occupancy`."""
-    chain = chain_of(mdp, policy)
+    """Evaluate a validated `(S, A)` policy, reusing whatever is already known of it."""
+    chain = chain or chain_of(mdp, policy)
     values = chain.values(under(policy, mdp.rewards), guess, tolerance)
     if caution and occupancy is None:
         occupancy = occupancy_of(mdp, policy, chain, tolerance=tolerance)
@@ -134,7 +135,7 @@ def occupancy_of(
     visits = (chain or chain_of(mdp, policy)).visits(mdp.leak * mdp.start, guess, tolerance)
     taken = policy > 0
     possible = taken & visitable_states(mdp, taken)[:, None]
-    return frozen(np.maximum(visits[:, None] * policy, np.finfo(float).tiny) * possible)
+    return frozen(np.maximum(visits[:, None] * policy, TINY) * possible)
 
 
 def visitable_states(mdp: MDP, taken: Array) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array
+from dualcat.kernels.banded import factorise, solve_banded
 from dualcat.kernels.bellman import Rows
 from dualcat.kernels.chain import ONE, Matrix
 from dualcat.kernels.compile import kernel
@@ -93,3 +94,37 @@ def improve(
         low, high = change if change < low else low, change if change > high else high
         out[state] = top
     return low, high, changed
+
+
+@kernel
+def iterate_exactly(
+    rows: Rows, rewards: Array, discount: float, values: Array, bandwidth: int, rounds: int
+) -> tuple[Array, Array, float, bool]:
+    """Run policy iteration on a banded model from `values`, which are overwritten.
+
+    Returns the actions, the values, the span of their last change, and whether they are final.
+    """
+    # Plain constants would each make the compiler specialise the kernels anew.
+    n_states = len(values)
+    zero, no = n_states - n_states, n_states < 0
+    matrix = empty_matrix(rows[0], rewards.shape[1], zero)
+    actions, earned = np.full(n_states, -1, np.int32), np.empty(n_states)
+    policy = actions, earned, np.zeros(n_states), np.zeros(n_states, np.bool_)
+    while True:
+        low, high, changed = improve(
+            rows,
+            rewards,
+            discount,
+            values,
+            values,
+            no,
+            np.inf,
+            policy,
+            matrix,
+            zero,
+            zero,
+            n_states,
+        )
+        if not changed or not rounds:
+            return actions, values, max(high, 0.0) - min(low, 0.0), not changed
+        values, rounds = solve_banded(factorise(matrix, bandwidth), earned, no), rounds - 1

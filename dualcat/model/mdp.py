@@ -224,7 +224,11 @@ class MDP(Displayable):
 
     def restrict(self, table: Array) -> Array:
         """Return an `(S, A)` table with `-inf` on the forbidden actions."""
-        return table if self.allowed.all() else np.where(self.allowed, table, -np.inf)
+        return (
+            table
+            if np.count_nonzero(self.allowed) == self.allowed.size
+            else np.where(self.allowed, table, -np.inf)
+        )
 
     def name_pair(self, pair: int) -> str:
         """Name pair `s·A + a` by its labels."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, as_floats, frozen
+from dualcat.arrays import EPSILON, Array, as_floats, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.model.validation import SUM_TOLERANCE
@@ -77,7 +77,7 @@ def as_table(values: Any, name: str) -> Array:
 def as_weights(values: Any, name: str) -> Array:
     """Return a mask, or weights in [0, 1], per state or per pair."""
     table = as_table(values, name)
-    if table.min(initial=0) < 0 or table.max(initial=0) > 1:
+    if largest(table - 0.5) > 0.5:
         raise ModelError(
             f"{name} must be a mask or weights in [0, 1], not a list of indices; "
             "mdp.mask(labels) makes one"

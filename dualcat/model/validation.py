@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, as_floats, as_number, frozen
+from dualcat.arrays import EPSILON, Array, as_floats, as_number, extremes, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.labels import Labels
@@ -59,7 +59,8 @@ def checked_allowed(allowed: Any, shape: tuple[int, int]) -> Array:
 def check_probabilities(dynamics: Dynamics, name_pair: NamePair) -> None:
     """Refuse a probability that is negative or not finite."""
     probabilities = dynamics.probabilities
-    if not (probabilities.min(initial=0) >= 0 and probabilities.max(initial=0) < np.inf):
+    least, most = extremes(probabilities) if probabilities.size else (0, 0)
+    if not (least >= 0 and most < np.inf):
         outcome = int(np.argmin((probabilities >= 0) & np.isfinite(probabilities)))
         value = probabilities[outcome]
         fault = "NaN" if np.isnan(value) else f"negative, {value:g}" if value < 0 else "infinite"
@@ -73,7 +74,7 @@ def normalised(dynamics: Dynamics, allowed: Array, name_pair: NamePair) -> Dynam
     """
     sums = np.where(allowed, dynamics.total(dynamics.probabilities), 1.0).ravel()
     excess = np.abs(sums - 1)
-    worst = excess.max()
+    worst = largest(excess)
     if worst > SUM_TOLERANCE:
         pair = int(np.argmax(excess > SUM_TOLERANCE))
         hint = "; to forbid an action, use allowed= or a reward of -inf" * int(sums[pair] == 0)

@@ -88,6 +88,10 @@ class Program(ABC, Generic[Answer]):
                 raise ModelError(f"subject_to takes CVXPY constraints, not {constraint!r}")
             if not constraint.is_dcp():
                 raise ModelError(f"the constraint {constraint} is not convex by CVXPY's rules")
+            if any(
+                v.attributes["boolean"] or v.attributes["integer"] for v in constraint.variables()
+            ):
+                raise ModelError(f"the constraint {constraint} is not convex: it has integers")
         known = {self.variable.id} | {v.id for old in self.added for v in old.variables()}
         if constraints and not known & {v.id for new in constraints for v in new.variables()}:
             raise ModelError("the constraints do not involve this program's variable")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen, largest
-from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
+from dualcat.arrays import Array, extremes, frozen, largest
+from dualcat.evaluation.evaluate import Evaluation, chain_of, evaluate_bound, occupancy_of
 from dualcat.kernels.bellman import back_up, inflow
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
@@ -80,8 +80,8 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certifica
         upper, residual = tilt.bound, tilt.error + float(tilt.regret(policy).max()) / mdp.leak
     else:
         q, best = back_up(mdp.dynamics.rows, rewards, mdp.discount, values)
-        above = max(float((best - values).max()), 0.0) / mdp.leak
-        below = max(float((values - under(proposal.policy, q)).max()), 0.0) / mdp.leak
+        above = max(extremes(best - values)[1], 0.0) / mdp.leak
+        below = max(extremes(values - under(proposal.policy, q))[1], 0.0) / mdp.leak
         upper, residual = float(mdp.start @ values) + above, above + below
         if not len(prices):
             # Then r̃ is r, and the two residuals enclose the policy's own values as well.
@@ -92,7 +92,8 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certifica
     leverage = float(np.abs(prices) @ problem.sizes) + 10 * problem.caution.weight
     rough_size = abs(upper + offset) + problem.caution.weight
     closely = min(1e-8, aim(mdp, tolerance) * 0.05 * (rough_size / (leverage + rough_size or 1)))
-    occupancy = occupancy_of(mdp, policy, guess=proposal.visits, tolerance=closely)
+    chain = chain_of(mdp, policy)
+    occupancy = occupancy_of(mdp, policy, chain, guess=proposal.visits, tolerance=closely)
     evaluation = evaluate_bound(
         mdp,
         policy,
@@ -100,6 +101,7 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certifica
         tolerance=aim(mdp, tolerance) / 5,
         guess=values,
         occupancy=occupancy,
+        chain=chain,
     )
     size = largest(evaluation.values) + problem.caution.weight
     noise += rounding(mdp, size + leverage)

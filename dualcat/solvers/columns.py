@@ -32,19 +32,22 @@ class Search:
     """Yields ever better proposals for a convex problem that has statistics."""
 
     def __init__(
-        self, problem: Problem, tolerance: float, prices: Array, guess: Array | None
+        self, problem: Problem, tolerance: float, prices: Array | None, guess: Array | None
     ) -> None:
         self.problem, self.tolerance, self.master = problem, tolerance, Master(problem)
         self.is_small = problem.mdp.n_states <= SMALL_MODEL
         self.unit = reward_unit(problem.mdp)
+        if prices is None:
+            # A barrier's price is at least this, which it reaches with no time in danger.
+            limits = self.master.limits
+            prices = (
+                limits.weights / np.where(limits.weights > 0, limits.limits, 1)
+            ) @ limits.slopes
         self.latest = respond(problem, prices, 0.0 if self.is_small else 1e-2 * self.unit, guess)
         self.columns = [column_of(problem, self.latest.policy, 1e-9, None)]
         # The tolerance is relative to the final policy's values; `size` stands in for them.
-        self.least_size = 1e-2 * (
-            self.unit
-            if problem.divergence
-            else min(largest(self.latest.values), self.unit / problem.mdp.leak)
-        )
+        values_size = min(largest(self.latest.values), self.unit / problem.mdp.leak)
+        self.least_size = 1e-2 * (self.unit if problem.divergence else values_size)
         self._resize(self.columns[0].gain)
         make_feasible(self.master, self.columns)
 
@@ -61,7 +64,11 @@ class Search:
             self.latest = respond(
                 problem, prices, accuracy * (not self.is_small), self.latest.values
             )
-            column = self._column(self.latest.policy, prices, self.columns[-1], gap)
+            twins = [old for old in self.columns if _is_same(old.policy, self.latest.policy)]
+            if twins and problem.mdp.dynamics.bandwidth is not None:
+                column = twins[0]
+            else:
+                column = self._column(self.latest.policy, prices, self.columns[-1], gap)
             bound, alone = self.latest.bound + offset, self._value(column)
             upper, lower = min(upper, bound), max(mixture.value, alone)
             gap = min(upper - lower, self.size)
@@ -80,7 +87,7 @@ class Search:
                     if attempts == MAX_ATTEMPTS:
                         return
             self._drop_idle(mixture)
-            self.columns = [old for old in self.columns if not _is_same(old, column)] + [column]
+            self.columns = [old for old in self.columns if old not in twins] + [column]
             self._resize(lower)
 
     def _resize(self, objective: float) -> None:
@@ -95,11 +102,13 @@ class Search:
 
     def _column(self, policy: Array, prices: Array, near: Column, gap: float) -> Column:
         """Evaluate a policy closely enough that its priced gain is good to the tolerance."""
+        if self.is_small:
+            return column_of(self.problem, policy, 1e-13, near)
         leverage = self.unit / self.problem.mdp.leak + np.abs(prices) @ self.problem.sizes
         tolerance = min(1e-7, 0.1 * self.tolerance * self.size / (leverage + self.size))
-        if self.is_small or self.problem.budgets:
+        if self.problem.budgets:
             # A budget binds at a kink of the dual, which only the columns' last digits locate.
-            tolerance = min(tolerance, max(1e-13, 1e-6 * gap / self.size * (not self.is_small)))
+            tolerance = min(tolerance, max(1e-13, 1e-6 * gap / self.size))
         return column_of(self.problem, policy, tolerance, near)
 
     def _drop_idle(self, mixture: Mixture) -> None:
@@ -123,8 +132,14 @@ class Search:
         lost = kept = 0.0
         for (column, share), states in zip(used, strays, strict=True):
             differs = column.policy != response.policy if response.policy.ndim == 1 else ~states
-            lost += share * column.visits[states].sum()
-            kept += share * column.visits[differs & ~states].sum()
+            lost += share * (column.visits @ states)
+            kept += share * (column.visits @ (differs & ~states))
+        if (
+            lost == 0
+            and len(used) == np.count_nonzero(mixture.shares)
+            and mixture.value >= bound - allowed
+        ):
+            return [column for column, _ in used], np.array([share for _, share in used])
         if lost > kept + 1e-7 and not insist:
             return None
         columns = [response]
@@ -142,7 +157,7 @@ class Search:
         self, mixture: Mixture, response: Column, columns: list[Column], shares: Array
     ) -> Proposal:
         policy, visits = columns[0].policy, columns[0].visits
-        if len(columns) > 1:
+        if columns != [response]:
             occupancy = np.zeros(self.problem.mdp.shape)
             for share, column in zip(shares, columns, strict=True):
                 occupancy += (share * column.visits)[:, None] * one_hot(
@@ -152,10 +167,8 @@ class Search:
         return Proposal(policy, self.latest.values, mixture.limits, mixture.multipliers, visits)
 
 
-def _is_same(one: Column, other: Column) -> bool:
-    return math.isclose(one.gain, other.gain, rel_tol=1e-9) and np.array_equal(
-        one.policy, other.policy
-    )
+def _is_same(policy: Array, other: Array) -> bool:
+    return policy.shape == other.shape and not np.count_nonzero(policy != other)
 
 
 def _patched(policy: Array, other: Array, states: Array) -> Array:

@@ -42,6 +42,8 @@ def run(problem: cp.Problem, solver: str, closely: bool = True) -> bool:
             problem.solve(solver=solver, warm_start=False, **settings)
     except cp.DCPError as error:
         raise ModelError("a constraint is not convex by CVXPY's rules (DCP)") from error
+    except cp.error.ParameterError as error:
+        raise ModelError("a Parameter in an added constraint has no value") from error
     except cp.SolverError as error:
         tick(solver, math.inf)
         cause = " ".join(str(error).split()).split(". ")[0].rstrip(".")

@@ -1,7 +1,5 @@
 """Finding policies that can be mixed to meet the limits, or saying why there are none."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from dualcat.errors import InfeasibleError, SolverError
@@ -18,24 +16,20 @@ ROUGH = 1e-6
 
 def make_feasible(master: Master, columns: list[Column]) -> None:
     """Append to `columns` until some mixture of them lies strictly within the limits."""
-    room = master.least_violation(tabulate(columns)[1]).value
-    if room > ROUGH:
-        return
-    if room > -ROUGH:
+    mixture = master.least_violation(tabulate(columns)[1])
+    if abs(mixture.value) <= ROUGH:
         columns[:] = [column_of(master.problem, column.policy, EXACT, column) for column in columns]
-    if _descend(master, columns, master.least_violation).value <= STRICT:
-        least = _descend(master, columns, lambda x: master.least_violation(x, summed=True))
+        mixture = master.least_violation(tabulate(columns)[1])
+    if _descend(master, columns, mixture, summed=False).value <= STRICT:
+        mixture = master.least_violation(tabulate(columns)[1], summed=True)
+        least = _descend(master, columns, mixture, summed=True)
         raise _explanation(master, least, tabulate(columns)[1] @ least.shares)
 
 
-def _descend(
-    master: Master, columns: list[Column], mix: Callable[[np.ndarray], Mixture]
-) -> Mixture:
+def _descend(master: Master, columns: list[Column], mixture: Mixture, summed: bool) -> Mixture:
     """Generate columns until the violation is gone or is proved least."""
     problem, guess, accuracy = master.problem, None, 1e-3
     for _ in range(MAX_COLUMNS):
-        statistics = tabulate(columns)[1]
-        mixture = mix(statistics)
         if mixture.value > STRICT:
             return mixture
         tick("feasibility", -mixture.value)
@@ -43,9 +37,10 @@ def _descend(
         rewards = problem.priced(prices, 0.0)
         greedy = optimise(problem.mdp, rewards, absolute=accuracy, guess=guess)
         column, guess = column_of(problem, greedy.policy, EXACT, columns[-1]), greedy.values
-        progress = (prices @ statistics).min() - prices @ column.statistics
+        progress = min(prices @ old.statistics for old in columns) - prices @ column.statistics
         if progress > STRICT:
             columns.append(column)
+            mixture = master.least_violation(tabulate(columns)[1], summed)
         elif accuracy == 0 or greedy.error <= STRICT:
             return mixture
         if progress < 10 * accuracy:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -43,6 +44,7 @@ class Limits:
         self.limits = np.array([row.limit for row in rows])
         self.weights = np.array([row.weight for row in rows])
         self.margins = np.array([row.margin for row in rows])
+        self.relaxed = (self.limits + self.margins)[:, None]
         self.is_tangent = np.array([row.kind == "tangent" for row in rows], dtype=bool)
 
     @classmethod
@@ -77,7 +79,7 @@ class Limits:
 
     def excess(self, x: Array) -> Array:
         """Return how far each row `(m, n)` is exceeded at each column of statistics `(K, n)`."""
-        return self.slopes @ x - (self.limits + self.margins)[:, None]
+        return self.slopes @ x - self.relaxed
 
     def minorant(self, multipliers: Array) -> tuple[Array, float]:
         """Return λ and b such that the caution is ≥ λ·x − b wherever x is within the limits.
@@ -85,12 +87,12 @@ class Limits:
         It holds for any positive multipliers, however they were found.
         """
         shares = multipliers.copy()
-        if self.is_tangent.any():
+        if np.count_nonzero(self.is_tangent):
             shares[self.is_tangent] /= shares[self.is_tangent].sum()
         offset = float(shares @ self.limits)
-        for weight, share in zip(self.weights, shares, strict=True):
-            if weight > 0:
-                offset += weight * (np.log(weight / share) - 1)
+        for row, share in zip(self.rows, shares.tolist(), strict=True):
+            if row.weight > 0:
+                offset += row.weight * (math.log(row.weight / share) - 1)
         return shares @ self.slopes, offset
 
     def prices(self, multipliers: Array) -> Array:

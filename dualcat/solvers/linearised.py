@@ -13,6 +13,7 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import Budget
+from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import action_values, evaluate_bound
 from dualcat.solvers.certificate import BUDGET_TOLERANCE, Certificate, value_error, within_budgets
 from dualcat.solvers.lagrangian import slopes_of
@@ -64,8 +65,11 @@ class Tangent:
     def is_met(self, occupancy: Array) -> bool:
         """Return whether an occupancy meets the constraint as closely as it would a budget."""
         self.variable.save_value(np.array(occupancy))
-        size = 1.0 if self.slopes is None else largest(self.slopes.data) or 1.0
-        return bool(np.max(self.constraint.violation()) <= BUDGET_TOLERANCE * size)
+        size = 0.0 if self.slopes is None else largest(self.slopes.data)
+        # A curved constraint's gradient can be tiny, and the solver meets it in absolute terms.
+        size = (size if self.is_exact else max(size, 0.1)) or 1.0
+        with np.errstate(all="ignore"):
+            return bool(np.max(self.constraint.violation()) <= BUDGET_TOLERANCE * size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +105,11 @@ class ConicAnswer:
                 best = min(best, own, key=lambda certificate: certificate.gap)
         if best.gap < np.inf and self.is_accurate and not all(t.is_exact for t in self.tangents):
             return replace(best, gap=0.0, is_proved=False)
+        if best.gap == np.inf:
+            raise SolverError(
+                "the solver's answer, once evaluated, misses an added constraint; rescale the "
+                "constraint or try another solver"
+            )
         raise unmet(best, tolerance)
 
     def _relax(self, tolerance: float) -> Certificate:
@@ -130,16 +139,18 @@ class ConicAnswer:
     def _policies(self, tolerance: float) -> Iterator[Array]:
         """Yield the solver's policy without the actions that its multipliers rule out.
 
-        The second drops them only in states where they matter, which disturbs the flow less.
+        The second drops only as many as each state needs to, which disturbs the flow less.
         """
         response, problem = self._response, self.problem
         size = largest(self.values) + problem.caution.weight
         threshold = 0.1 * tolerance * size * problem.mdp.leak
         occupancy = self.occupancy.clip(0) * problem.usable
-        clean = policy_of(occupancy * (response.shortfalls <= threshold), response.policy)
-        yield clean
-        raw = policy_of(occupancy, response.policy)
-        yield np.where((response.regret(raw) <= threshold)[:, None], raw, clean)
+        policy = policy_of(occupancy * (response.shortfalls <= threshold), response.policy)
+        yield policy
+        for factor in (10, 1e2, 1e3, 1e4, 1e6, 1e9):
+            kept = policy_of(occupancy * (response.shortfalls <= factor * threshold), policy)
+            policy = np.where((response.regret(kept) <= 5 * threshold)[:, None], kept, policy)
+        yield policy
 
     def _against(self, relaxed: Certificate, policy: Array) -> Certificate:
         problem, response = self.problem, self._response

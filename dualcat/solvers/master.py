@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualcat.arrays import Array
+from dualcat.arrays import TINY, Array, frozen
+from dualcat.kernels.bellman import row_maxima
 from dualcat.kernels.mixture import mix
 from dualcat.progress import tick
 from dualcat.solvers.accuracy import rounding
@@ -47,10 +48,10 @@ class Master:
 
     def value(self, gain: float, x: Array) -> float:
         """Return the objective at one point, or -inf outside the limits."""
-        limits = self.limits
-        over = limits.excess(x[:, None])[:, 0] > limits.margins
-        if (over & (limits.margins > 0)).any():
-            return -math.inf
+        if self.problem.budgets:
+            over = self.limits.excess(x[:, None])[:, 0] > self.limits.margins
+            if (over & (self.limits.margins > 0)).any():
+                return -math.inf
         return gain - self._caution(x)
 
     def least_violation(self, statistics: Array, summed: bool = False) -> Mixture:
@@ -62,13 +63,15 @@ class Master:
         for _ in range(MAX_TANGENTS):
             limits = self.limits.selected(~self.limits.is_tangent) if self.curve else self.limits
             m = len(limits.rows)
-            sizes = np.maximum(np.abs(limits.slopes) @ self.problem.sizes, np.finfo(float).tiny)
+            sizes = np.maximum(np.abs(limits.slopes) @ self.problem.sizes, TINY)
             excess = limits.excess(statistics) / sizes[:, None]
             if m == 0:
                 found = Mixture(np.full(n, 1 / n), limits, np.empty(0), math.inf)
             elif m == 1:
                 best = int(excess.argmin())
-                found = Mixture(np.eye(n)[best], limits, 1 / sizes, -float(excess[0, best]) - doubt)
+                found = Mixture(
+                    1.0 * (np.arange(n) == best), limits, 1 / sizes, -float(excess[0, best]) - doubt
+                )
             else:
                 slacks = -np.eye(m) if summed else -np.ones((m, 1))
                 gains = np.append(np.zeros(n), -np.ones(slacks.shape[1]))
@@ -127,18 +130,19 @@ class Master:
 
     def _mix(self, gains: Array, statistics: Array, unit: float) -> Mixture:
         limits, n = self.limits, len(gains)
-        matrix, scaled = limits.excess(statistics), (gains - gains.max()) / unit
+        matrix, scaled = limits.excess(statistics), (gains - gains[gains.argmax()]) / unit
         if self.curve:
             # One free variable stands for the user's cautions, above all their tangents.
             matrix = np.hstack([matrix, -unit * limits.is_tangent[:, None]])
             scaled = np.append(scaled, -1.0)
-        sizes = np.abs(matrix).max(axis=1, initial=np.finfo(float).tiny)
+        sizes = np.maximum(row_maxima(frozen(np.abs(matrix))), TINY)
         z, dual = mix(
             scaled, np.divide(matrix, sizes[:, None], order="C"), limits.weights / unit, n, n
         )
         costs, y = dual[:n], dual[len(scaled) :]
-        shares = np.where(z[:n] > 1e-3 * costs / (1 + y.sum()) ** 2, z[:n], 0.0)
-        shares /= shares.sum()
+        # An interior point leaves dust on the columns that are priced out.
+        shares = z[:n] * (z[:n] > costs * (1e-3 / (1 + math.fsum(y)) ** 2))
+        shares /= math.fsum(shares)
         value = self.value(float(gains @ shares), statistics @ shares)
         return Mixture(shares, limits, y * unit / sizes, value)
 

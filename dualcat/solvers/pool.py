@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import TINY, Array, frozen
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.model.tables import one_hot, under
+from dualcat.model.tables import one_hot
 from dualcat.solvers.problem import Problem
 
 
@@ -30,11 +30,16 @@ def column_of(problem: Problem, policy: Array, tolerance: float, near: Column | 
     mdp = problem.mdp
     guess = near.visits if near else None
     visits = np.maximum(chain_of(mdp, policy).visits(mdp.leak * mdp.start, guess, tolerance), 0.0)
-    gain = float(visits @ under(policy, mdp.rewards)) / mdp.leak
+    if policy.ndim == 1 and not problem.divergence:
+        pairs = np.arange(0, mdp.rewards.size, mdp.n_actions) + policy
+        tables = problem.statistics.reshape(-1, mdp.rewards.size)
+        gain = float(mdp.rewards.ravel()[pairs] @ visits) / mdp.leak
+        return Column(policy, frozen(visits), gain, tables[:, pairs] @ visits)
+    occupancy = visits[:, None] * one_hot(policy, mdp.n_actions)
+    gain = float(mdp.rewards.ravel() @ occupancy.ravel()) / mdp.leak
     if divergence := problem.divergence:
-        occupancy = visits[:, None] * one_hot(policy, mdp.n_actions) * (divergence.reference > 0)
-        gain -= divergence.value(occupancy)
-    statistics = np.array([visits @ under(policy, table) for table in problem.statistics])
+        gain -= divergence.value(occupancy * (divergence.reference > 0))
+    statistics = problem.measure(occupancy)
     return Column(policy, frozen(visits), gain, statistics)
 
 
@@ -47,6 +52,6 @@ def tabulate(columns: list[Column]) -> tuple[Array, Array]:
 def policy_of(occupancy: Array, fallback: Array) -> Array:
     """Return the policy of an occupancy (eq 15), and the `fallback` policy where that is 0/0."""
     visits = occupancy @ np.ones(occupancy.shape[1])
-    visited = (visits >= np.finfo(float).tiny)[:, None]
+    visited = (visits >= TINY)[:, None]
     policy = np.array(one_hot(fallback, occupancy.shape[1]))
     return frozen(np.divide(occupancy, visits[:, None], out=policy, where=visited))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array, extremes, frozen
 from dualcat.cautions.budget import Budget
 from dualcat.cautions.kl import Divergence
 from dualcat.cautions.terms import BoundCaution
@@ -38,14 +38,14 @@ class Problem:
     def ranges(self) -> tuple[Array, Array]:
         """The least and the largest entry of each statistic over the allowed pairs."""
         allowed = self.mdp.allowed
-        tables = self.statistics if allowed.all() else self.statistics[:, allowed]
-        axes = tuple(range(1, tables.ndim))
-        return tables.min(axis=axes), tables.max(axis=axes)
+        tables = self.statistics if self._is_all_usable else self.statistics[:, allowed]
+        low, high = np.array([extremes(table) for table in tables]).reshape(-1, 2).T
+        return low, high
 
     @cached_property
     def sizes(self) -> Array:
         """The largest magnitude of each statistic, or 1 if it is all zero."""
-        sizes = np.abs(self.ranges).max(axis=0)
+        sizes = np.maximum(-self.ranges[0], self.ranges[1])
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
@@ -84,5 +84,9 @@ class Problem:
             flat = self.statistics.reshape(len(prices), -1)
             table = table - np.dot(self.mdp.leak * prices, flat).reshape(self.mdp.shape)
         return frozen(
-            np.asarray(table) if self.usable.all() else np.where(self.usable, table, -np.inf)
+            np.asarray(table) if self._is_all_usable else np.where(self.usable, table, -np.inf)
         )
+
+    @cached_property
+    def _is_all_usable(self) -> bool:
+        return bool(self.usable.all())

@@ -43,9 +43,9 @@ def unmet(certificate: Certificate | None, tolerance: float) -> SolverError:
 def _proposals(
     problem: Problem, tolerance: float, guess: Array | None, prices: Array | None
 ) -> Iterator[Proposal]:
-    count, nothing = len(problem.statistics), np.empty(0)
-    if count:
-        yield from Search(problem, tolerance, np.zeros(count) if prices is None else prices, guess)
+    nothing = np.empty(0)
+    if len(problem.statistics):
+        yield from Search(problem, tolerance, prices, guess)
         return
     # The second pass is for the rare model that the first leaves just short.
     for relative in (aim(problem.mdp, tolerance), 0.0):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import TYPE_CHECKING, cast
 
@@ -59,9 +60,12 @@ class Curve:
 
     def tangent(self, x: Array) -> Row:
         """Return the tangent at a point of the domain or, at its very edge, at one just inside."""
-        centre = np.mean(self.problem.ranges, axis=0)
-        for inward in (0.0, 1e-12, 1e-9, 1e-6):
-            if row := self._at(x + inward * (centre - x)):
+        if row := self._at(x):
+            return row
+        steps = np.diag(self.problem.sizes)
+        ways = [np.mean(self.problem.ranges, axis=0) - x, self.problem.sizes, *steps, *-steps]
+        for length, way in itertools.product((1e-12, 1e-9, 1e-6), ways):
+            if row := self._at(x + length * way):
                 return row
         raise SolverError(f"the caution has no gradient near the statistics {x}")
 

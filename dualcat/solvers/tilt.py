@@ -42,7 +42,7 @@ class Tilt:
     def bound(self) -> float:
         """μ·V + c·log Σ d̄·exp(A/c), which no policy's objective exceeds, whatever V is."""
         log_visits = self.log_visits[self.core]
-        top = log_visits.max()
+        top = log_visits[log_visits.argmax()]
         spread = top + math.log(np.exp(log_visits - top).sum()) + 1
         return float(self.mdp.start @ self.values + self.weight * spread)
 
