@@ -6,7 +6,8 @@ import numpy as np
 
 from dualcat.arrays import as_count, as_floats, frozen
 from dualcat.errors import ModelError
-from dualcat.kernels.chain import blend, carry
+from dualcat.kernels.chain import blend
+from dualcat.kernels.reach import carry
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, as_weights, on_pairs
 
