@@ -31,8 +31,9 @@ class TabularEnv(gymnasium.Env):
     """An environment that samples any model. Observations and actions are indices.
 
     An episode terminates on entering a state that is absorbing and pays nothing, or that leads
-    only to `"terminal"` and pays nothing. `info["action_mask"]` marks the allowed actions; any other
-    raises `ModelError`.
+    only to `"terminal"` and pays nothing. `info["action_mask"]` marks the allowed actions.
+    Gymnasium lets an agent take the others too, so they act as the state's first allowed action,
+    which leaves the optimal values as they are; `info["action"]` is the one taken.
 
     Args:
         mdp: The model.
@@ -55,15 +56,16 @@ class TabularEnv(gymnasium.Env):
     @cached_property
     def P(self) -> dict[int, dict[int, list[Outcome]]]:
         """`P[state][action]` lists (probability, successor, reward, terminated)."""
-        return {
-            state: {
-                action: [(1.0, state, 0.0, True)]
-                if self._ended[state]
-                else [self._outcome(k) for k in self._outcomes_of(state, action)]
-                for action in np.flatnonzero(allowed).tolist()
-            }
-            for state, allowed in enumerate(self.mdp.allowed)
-        }
+        dynamics, n_actions = self.mdp.dynamics, self.mdp.n_actions
+        successors, offsets = dynamics.successors, dynamics.offsets.tolist()
+        columns = dynamics.probabilities, successors, self._paid, self._ended[successors]
+        outcomes = list(zip(*(column.tolist() for column in columns), strict=True))
+        table: dict[int, dict[int, list[Outcome]]] = {s: {} for s in range(self.mdp.n_states)}
+        for pair in np.flatnonzero(self.mdp.allowed).tolist():
+            state, action = divmod(pair, n_actions)
+            listed = outcomes[offsets[pair] : offsets[pair + 1]]
+            table[state][action] = [(1.0, state, 0.0, True)] if self._ended[state] else listed
+        return table
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -75,20 +77,19 @@ class TabularEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
         """Draw one outcome of `action`."""
-        if not (self.action_space.contains(action) and self.mdp.allowed[self.state, action]):
-            raise ModelError(
-                f"state {self.mdp.states[self.state]!r} does not allow action {action!r}; "
-                "info['action_mask'] marks those that it does"
-            )
-        outcomes = self._outcomes_of(self.state, int(action))
-        chances = self.mdp.dynamics.probabilities[outcomes.start : outcomes.stop]
-        outcome = outcomes[self._draw(chances.cumsum())]
-        _, self.state, reward, terminated = self._outcome(outcome)
-        info = self._info()
+        if not self.action_space.contains(action):
+            raise ModelError(f"the action {action!r} is not in {self.action_space}")
+        allowed = self.mdp.allowed[self.state]
+        taken = int(action if allowed[int(action)] else allowed.argmax())
+        dynamics, pair = self.mdp.dynamics, self.state * self.mdp.n_actions + taken
+        first, end = dynamics.offsets[pair : pair + 2]
+        outcome = first + self._draw(dynamics.probabilities[first:end].cumsum())
+        self.state = int(dynamics.successors[outcome])
+        info = self._info() | {"action": taken}
         if self._features is not None:
             row = self._features[[outcome]]
             info["features"] = (row.toarray() if sparse.issparse(row) else row)[0]
-        return self.state, reward, terminated, False, info
+        return self.state, float(self._paid[outcome]), bool(self._ended[self.state]), False, info
 
     @cached_property
     def _start_totals(self) -> Array:
@@ -96,15 +97,6 @@ class TabularEnv(gymnasium.Env):
 
     def _draw(self, totals: Array) -> int:
         return int(totals.searchsorted(self.np_random.random() * totals[-1], side="right"))
-
-    def _outcomes_of(self, state: int, action: int) -> range:
-        pair = state * self.mdp.n_actions + action
-        return range(*self.mdp.dynamics.offsets[pair : pair + 2])
-
-    def _outcome(self, outcome: int) -> Outcome:
-        successor = int(self.mdp.dynamics.successors[outcome])
-        chance = float(self.mdp.dynamics.probabilities[outcome])
-        return chance, successor, float(self._paid[outcome]), bool(self._ended[successor])
 
     def _info(self) -> dict[str, Any]:
         return {"action_mask": self.mdp.allowed[self.state].astype(np.int8)}

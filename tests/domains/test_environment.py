@@ -43,11 +43,14 @@ def test_steps_follow_the_probabilities():
     np.testing.assert_allclose(np.bincount(entered, minlength=9) / 3000, expected, atol=0.03)
 
 
-def test_a_forbidden_action_is_masked_and_refused():
-    env = TabularEnv(dc.MDP(np.ones((1, 2, 1)), [[1, -np.inf]], 0.9))
-    assert env.reset()[1]["action_mask"].tolist() == [1, 0]
-    with pytest.raises(dc.ModelError, match="does not allow action 1"):
-        env.step(1)
+def test_a_forbidden_action_is_masked_and_acts_as_an_allowed_one():
+    env = TabularEnv(dc.MDP(np.ones((1, 3, 1)), [[-np.inf, -1, -2]], 0.9))
+    check_env(env, skip_render_check=True)
+    assert env.reset()[1]["action_mask"].tolist() == [0, 1, 1]
+    steps = [env.step(action) for action in range(3)]
+    assert [(step[1], step[4]["action"]) for step in steps] == [(-1, 1), (-1, 1), (-2, 2)]
+    with pytest.raises(dc.ModelError, match="not in Discrete"):
+        env.step(3)
 
 
 def test_only_a_model_labelled_as_a_grid_has_a_layout():
