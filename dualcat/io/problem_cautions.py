@@ -61,12 +61,11 @@ def _expert(table: Table, model: FileModel, policy_of: PolicyOf) -> Any:
     smoothing = as_number(table.get("smoothing", 0), "smoothing")
     if not 0 <= smoothing <= 1:
         raise ModelError(f"smoothing must lie in [0, 1], not {smoothing:g}")
-    is_log = given == LOG and model.logged is not None
-    if is_log or not isinstance(given, str | Mapping):
+    if not isinstance(given, str | Mapping):
         if smoothing:
             raise ModelError("smoothing needs an expert that is a policy, not an occupancy")
-        return model.logged if is_log else given
+        return given
     with located("expert"):
-        policy = policy_of(given)
+        policy = model.logged if given == LOG and model.logged is not None else policy_of(given)
     uniform = mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
     return occupancy_of(mdp, (1 - smoothing) * policy + smoothing * uniform)

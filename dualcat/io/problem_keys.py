@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from dualcat.errors import ModelError
+from dualcat.errors import DualcatError, ModelError
 
 MAX_BYTES = 32 * 2**20
 """The largest problem file; a larger model belongs in a CSV or .npz file."""
@@ -59,11 +59,12 @@ def read_document(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Begin the message of any `ModelError` in the block with `place`."""
+    """Begin the message of any of dualcat's errors in the block with `place`."""
     try:
         yield
-    except ModelError as error:
-        raise ModelError(f"{place}: {error}") from None
+    except DualcatError as error:
+        error.args = (f"{place}: {error}",)
+        raise
 
 
 def check_choice(word: object, valid: Collection[str], kind: str) -> str:

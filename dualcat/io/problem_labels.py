@@ -10,6 +10,7 @@ from dualcat.arrays import Array, as_number
 from dualcat.errors import ModelError
 from dualcat.io.problem_keys import Table, as_list
 from dualcat.model.endings import ended_states
+from dualcat.model.graph import reachable_states
 from dualcat.model.labels import TERMINAL, Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy
@@ -46,12 +47,17 @@ class Labelled:
 
     def entry_rewards(self, rewards: Table) -> Array:
         """Return `(S,)` rewards from a table by label, unless one of them can never be paid."""
-        paid = np.zeros(self.mdp.n_states)
-        for label, reward in rewards.items():
-            if not self._entered[state := self._state[label]]:
-                raise self._never_entered(state)
-            paid[state] += as_number(reward, f"the reward of {label!r}")
+        paid = self.numbers(rewards, "reward")
+        if (unpaid := (paid != 0) & ~self._entered).any():
+            raise self._never_entered(int(unpaid.argmax()))
         return paid
+
+    def numbers(self, by_label: Table, name: str) -> Array:
+        """Return `(S,)` numbers from a table by label; the states that it leaves out get 0."""
+        values = np.zeros(self.mdp.n_states)
+        for label, value in by_label.items():
+            values[self._state[label]] += as_number(value, f"the {name} of {label!r}")
+        return values
 
     def policy(self, given: Any, task: MDP) -> Array:
         """Return `(S, A)` probabilities from one action, one for each state, or probabilities."""
@@ -74,11 +80,16 @@ class Labelled:
 
     @cached_property
     def _entered(self) -> Array:
-        return self.mdp.allowed.ravel() @ self.mdp.transitions > 0
+        mdp, taken = self.mdp, self.mdp.allowed
+        if TERMINAL in mdp.states[-1:]:
+            # Moves that end the episode were diverted, as Taxi's deliveries are. Those that are
+            # left may enter such a state only from others that no episode is ever in.
+            taken = taken & reachable_states(mdp.dynamics, taken, mdp.start > 0)[:, None]
+        return taken.ravel() @ mdp.transitions > 0
 
     def _never_entered(self, state: int) -> ModelError:
         return ModelError(
-            f"no move enters state {self.mdp.states[state]!r}; name the pairs that should count "
+            f"no episode enters state {self.mdp.states[state]!r}; name the pairs that should count "
             f"or, if it ends the episode, the state {TERMINAL!r}"
         )
 

@@ -44,7 +44,7 @@ class FileModel:
         grid: Its drawing, if it has one.
         columns: Returns a transition table's further column by name.
         library: The sources in a saved library.
-        logged: The occupancy of the policy that wrote a log.
+        logged: The policy that wrote a log.
         features: Those that `[model]` names, or else those that come with the model.
         layout: How to draw a model that is not a grid.
     """
@@ -192,7 +192,7 @@ def _open_file(kind: str, path: Path, discount: Any, options: Table) -> FileMode
         check_keys(options, ("encoding", "decimal", *["renormalise"] * (kind == "file")))
     if kind == "log":
         log = from_log(path, discount, **options)
-        return FileModel(log.mdp, logged=log.occupancy)
+        return FileModel(log.mdp, logged=log.policy)
     if not is_archive(path):
         table = load_table(path, discount, **options)
         return FileModel(table.mdp, columns=table.column)
@@ -218,7 +218,9 @@ def _rewards(given: Any, n_states: int) -> Array:
 
 def _start(given: Any, model: FileModel) -> Any:
     if isinstance(given, Mapping):
-        return check_keys(given, ["weights"], ["weights"])["weights"]
+        if isinstance(given.get("weights"), list):
+            return check_keys(given, ["weights"])["weights"]
+        return model.labelled.numbers(given, "probability")
     mask = model.labelled.states(given)
     return mask / max(mask.sum(), 1)
 

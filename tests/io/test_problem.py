@@ -141,12 +141,27 @@ def test_a_log_is_its_own_expert(read, tmp_path):
     assert chance == pytest.approx(np.e / (3 + np.e), abs=1e-3)
 
 
+def test_a_logs_expert_begins_at_the_problems_start(read, tmp_path):
+    rows = ["state,action,reward,next_state,terminated", "a,x,1,b,0", "b,x,1,end,1"]
+    (tmp_path / "log.csv").write_text("\n".join(rows))
+    text = '[model]\nlog = "log.csv"\ndiscount = 0.5\nstart = { a = 0.25, b = 0.75 }\n'
+    test = read(f'{text}[caution]\nkind = "kl"\nexpert = "log"\n{SOURCE}').tests[0]
+    assert test.mdp.start.tolist() == [0.25, 0.75, 0]
+    assert dc.evaluate(test.mdp, [0, 0, 0], test.caution).caution == pytest.approx(0, abs=1e-12)
+
+
+def test_a_source_that_cannot_meet_its_caution_is_named(read):
+    with pytest.raises(dc.InfeasibleError, match="source 'source 1': no policy meets"):
+        read(f"{GRID}{SOURCE}caution = {{ kind = 'barrier', danger = 'S', delta = 0.01 }}")
+
+
 def test_a_file_from_windows_reads_the_same(read):
     problem = read(b"\xef\xbb\xbf" + (GRID + SOURCE).replace("\n", "\r\n").encode())
     assert problem.layout.states.shape == (2, 3)
 
 
 CLIFF = '[model]\ngymnasium = "CliffWalking-v1"\ndiscount = 0.9\n'
+TAXI = CLIFF.replace("CliffWalking-v1", "Taxi-v4")
 
 
 @pytest.mark.parametrize(
@@ -176,8 +191,10 @@ CLIFF = '[model]\ngymnasium = "CliffWalking-v1"\ndiscount = 0.9\n'
         (CSV + "options = { renormalize = true }\n" + SOURCE, "did you mean 'renormalise'"),
         (CSV.replace("data/", "") + SOURCE, "relative to the problem file"),
         (CSV.replace("discount = 0.5", "") + SOURCE, "'discount' is missing"),
-        (CLIFF + "danger = [38, 39]\n" + SOURCE, "no move enters state 38"),
-        (CLIFF + SOURCE + "on_entry = { 47 = 1 }", "no move enters state 47"),
+        (CLIFF + "danger = [38, 39]\n" + SOURCE, "no episode enters state 38"),
+        (CLIFF + SOURCE + "on_entry = { 47 = 1 }", "no episode enters state 47"),
+        (TAXI + "goal = [0, 85, 410, 475]\n" + SOURCE, "no episode enters state 0.*'terminal'"),
+        (TAXI + SOURCE + "on_entry = { 85 = 1 }", "no episode enters state 85"),
         (CLIFF + "layout = { rows = 2, columns = 2, moves = ['up'] }\n" + SOURCE, "48 states"),
         ("[model]\ndiscount = 0.9\n" + SOURCE, "give one of grid, gymnasium"),
         ("[model]\ndiscount = 0,9", "not valid TOML.*line 2"),
