@@ -168,8 +168,8 @@ def _read_table(args: argparse.Namespace, discount: float) -> tuple[MDP, dict[st
     if args.log or is_log(sheet):
         log = read_log(sheet, discount, None)
         return log.mdp, log.summary()
-    mdp = read_table(sheet, discount, None, args.renormalise).mdp
-    return mdp, mdp.summary()
+    table = read_table(sheet, discount, None, args.renormalise)
+    return table.mdp, table.summary()
 
 
 def _line(figures: dict[str, object]) -> str:

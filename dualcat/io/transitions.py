@@ -23,6 +23,7 @@ from dualcat.model.validation import SUM_TOLERANCE
 
 START = "start_probability"
 MISSING = ("na", "n/a", "#n/a", "nan", "<na>", "null", "#ref!", "#value!", "#div/0!")
+ROUNDING = 0.05
 ENDINGS = ("terminated", "done", "terminal")
 
 
@@ -40,10 +41,8 @@ class Table(Displayable):
 
     def column(self, name: str) -> Signal:
         """Return a column as a number per outcome, which `mdp.with_rewards` takes."""
-        values, (pairs, _, probabilities, _) = (
-            self._sheet.numbers(name, truths=True),
-            self._outcomes,
-        )
+        values = self._sheet.numbers(name, truths=True)
+        pairs, _, probabilities, _ = self._outcomes
         rows = np.flatnonzero(probabilities)
         rows = rows[np.argsort(pairs[rows], kind="stable")]
         # The other outcomes are those of the absorbing states, which have no rows.
@@ -64,8 +63,10 @@ class Table(Displayable):
         return Signal(np.column_stack([self.column(name).table for name in names]), "outcome")
 
     def summary(self) -> dict[str, object]:
-        """Return the model's sizes and the table's columns."""
-        return {**self.mdp.summary(), "columns": ", ".join(filter(None, self._sheet.names))}
+        """Return the model's sizes, and how many states lack rows, as a mistyped one would."""
+        has_rows = np.zeros(self.mdp.n_states, dtype=bool)
+        has_rows[self._outcomes.pairs // self.mdp.n_actions] = True
+        return {**self.mdp.summary(), "states_without_rows": int((~has_rows).sum())}
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return the transitions as they were understood."""
@@ -201,14 +202,20 @@ def _summing_to_one(
     is_faulty[pairs[(rewards == -np.inf) & ((probabilities > 0) | (sums == 0)[pairs])]] = False
     if (faulty := is_faulty[pairs]).any():
         pair = pairs[row := faulty.argmax()]
-        fix = (
-            "if they are rounded, pass renormalise=True (--renormalise)"
-            if sums[pair]
-            else "to forbid the action, leave out its rows"
-        )
         raise sheet.error(
             row,
             f"{name_pair(states, actions, pair)}: probabilities sum to {sums[pair]:.9g}, not 1; "
-            f"{fix}",
+            f"{_advice(sums[pair])}",
         )
     return outcomes._replace(probabilities=probabilities)
+
+
+def _advice(total: float) -> str:
+    if total == 0:
+        return "to forbid the action, leave out its rows"
+    if abs(total - 1) <= ROUNDING:
+        return "if they are rounded, pass renormalise=True (--renormalise)"
+    return (
+        "look for a row that is missing, repeated or misspelt or, if they are counts or weights, "
+        "pass renormalise=True (--renormalise)"
+    )

@@ -143,6 +143,13 @@ def test_a_lone_separator_of_thousands_needs_the_decimal_mark(load):
     assert load(HEADER + "a,x,a,1,1.234\n").rewards[0, 0] == 1.234
 
 
+def test_a_mistyped_label_is_not_blamed_on_rounding_and_is_counted(load):
+    with pytest.raises(dc.ModelError, match=r"sum to 0\.75, not 1; look for a row that is missing"):
+        load(RIVER.replace("bank,swim,bank", "bank,swin,bank"))
+    for text, count in ((RIVER, 1), (RIVER.replace("swim,bank", "swim,bnak"), 2)):
+        assert load(text, read=dc.io.load_table).summary()["states_without_rows"] == count
+
+
 def test_rounded_probabilities_are_renormalised_only_on_request(load):
     text = HEADER + "a,x,a,0.333,0\na,x,b,0.333,0\na,x,c,0.333,3\n"
     with pytest.raises(dc.ModelError, match=r"line 2: state 'a', action 'x'.*0\.999.*renormalise="):
