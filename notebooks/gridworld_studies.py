@@ -10,7 +10,7 @@ from matplotlib import pyplot
 import dualcat as dc
 from dualcat.report import compare_layouts, compare_problem, plot_tests, summarise_layouts
 
-pyplot.rc("figure", dpi=51)
+pyplot.rc("figure", dpi=60)
 
 # %% [markdown]
 # ## Three sources and ten test tasks (Figures 4 and 5)

@@ -92,9 +92,9 @@ class Comparison(Displayable):
         """Return the table as plain text, with the sources set apart."""
         return text_table(formatted(self.table), breaks=(1, 1 + len(self.sources)))
 
-    def latex(self) -> str:
+    def latex(self, title: str = "") -> str:
         """Return the table as a LaTeX `tabular`, which needs the package booktabs."""
-        return latex_table(formatted(self.table), breaks=(1, 1 + len(self.sources)))
+        return latex_table(formatted(self.table), (1, 1 + len(self.sources)), title)
 
     def document(self) -> dict[str, Any]:
         """Return the figures as plain dictionaries, as `dualcat compare --json` prints them."""
@@ -114,9 +114,7 @@ class Comparison(Displayable):
         """Return a sentence for each breach and fallback, and for what the bounds say."""
         found = [f"BREACH by {name}: {why}." for name, why in self.breaches.items()]
         if fallen := list(self.table.index[self.table["fell_back"]]):
-            found.append(
-                f"Fell back on the least danger, with no safe source: {', '.join(fallen)}."
-            )
+            found.append(f"Took the least danger where no source was safe: {', '.join(fallen)}.")
         others = [check for name, check in self.checks.items() if name != "theorem1"]
         found.append(_theorem1(self.checks["theorem1"]))
         found += [f"{c.name} is VIOLATED: {c.reason}." for c in others if c.verdict == VIOLATED]
@@ -149,6 +147,6 @@ def _theorem1(check: Check) -> str:
     options = check.instance.reading.options
     reading = ", ".join(f"{name} = {value}" for name, value in options.items())
     verdict = "holds" if check.verdict == HOLDS else "is VIOLATED"
-    sides = f"gap {check.gap:.4g}, bound {check.bound:.4g} (ratio {check.ratio:.2g})"
+    sides = f"worst gap {check.gap:.4g}, bound {check.bound:.4g} (ratio {check.ratio:.2g})"
     constants = f"{check.constants} L = {check.L:.3g} and K = {check.K:.3g}"
     return f"Theorem 1 {verdict}{f' for {reading}' if reading else ''}: {sides}, with {constants}."

@@ -17,7 +17,7 @@ from dualcat.io.problem_keys import check_choice
 from dualcat.report.comparison import Comparison
 from dualcat.report.policy_plots import add_key, plot_policy
 from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new, colour_of, literal
-from dualcat.report.tables import percentage
+from dualcat.report.tables import duration, percentage, reward_speller, share
 from dualcat.theory.claim import NOT_APPLICABLE, VIOLATED
 
 if TYPE_CHECKING:
@@ -48,17 +48,17 @@ def plot_policies(
     layout = layout or Layout.of(comparison.oracle.mdp)
     panels = policy_panels(len(names), layout, figure)
     for name, ax in zip(names, panels, strict=True):
-        draw_row(comparison, name, name, layout, ax)
+        draw_row(comparison, name, name, layout, ax, faint=True)
     add_key(panels)
     return panels
 
 
 def draw_row(
-    comparison: Comparison, name: str, title: str, layout: Layout | None, ax: Axes
+    comparison: Comparison, name: str, title: str, layout: Layout | None, ax: Axes, faint: bool
 ) -> None:
     """Draw one row's policy as a panel, headed by its gap and its chance of failure."""
     found = comparison.evaluations[check_choice(name, comparison.evaluations, "row")]
-    plot_policy(found, comparison.danger, comparison.goal, layout=layout, ax=ax)
+    plot_policy(found, comparison.danger, comparison.goal, layout=layout, faint=faint, ax=ax)
     row, is_breach = comparison.table.loc[name], name in comparison.breaches
     is_optimal = row["gap"] <= 1e-6 * abs(comparison.oracle.objective)
     figures = ["BREACH" if is_breach else "optimal" if is_optimal else f"gap {row['gap']:.2g}"]
@@ -94,9 +94,8 @@ def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = 
     lengths = np.where(np.isfinite(values), values, 0.0)
     bars = ax.barh(range(len(table)), lengths, color=colours)
     is_chance = column in ("failure", "goal")
-    # Three digits of the largest bar, so that a solver's last digits do not show.
-    step = 10.0 ** (math.floor(math.log10(np.abs(lengths).max() or 1)) - 2)
-    texts = [percentage(v) if is_chance else f"{np.round(v / step) * step:z.3g}" for v in values]
+    spell = {"time_in_danger": share, "seconds": duration}.get(column, reward_speller(table))
+    texts = [percentage(value) if is_chance else spell(value) for value in lengths]
     texts = np.where(np.isinf(values), "breach", np.where(np.isnan(values), "", texts)).tolist()
     for text in ax.bar_label(bars, texts, padding=3, size=8):
         text.set_color(DANGER if text.get_text() == "breach" else BLACK)
@@ -110,7 +109,7 @@ def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = 
 
 def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     """Draw each claim's gap beside its bound."""
-    ax, bounds = axes_or_new(ax, (6.4, 4.2)), comparison.bounds
+    ax, bounds = axes_or_new(ax, bounds_size(comparison)), comparison.bounds
     applies = (bounds["verdict"] != NOT_APPLICABLE).to_numpy()
     sides = bounds[["gap", "bound"]].to_numpy(float)
     shown = np.where(applies[:, None] & np.isfinite(sides), sides, np.nan)
@@ -127,6 +126,11 @@ def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
         ax.text(1.03, place, verdict, transform=beside, va="center", size=9, color=colour)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return _named_rows(ax, list(bounds.index))
+
+
+def bounds_size(comparison: Comparison) -> tuple[float, float]:
+    """Return the inches that `plot_bounds` needs."""
+    return 6.4, 1.2 + 0.22 * len(comparison.checks)
 
 
 def _named_rows(ax: Axes, names: Sequence[str]) -> Axes:

@@ -23,7 +23,7 @@ SHADES = LinearSegmentedColormap.from_list("occupancy", ["white", SKY, "#2B7FB8"
 OUTLINES = {"danger": DANGER, "goal": GREEN, "start": BLACK}
 DECADES = 3
 MAX_ARROW_CELLS = 2500
-MAX_LISTED_STATES = 25
+MAX_LISTED_STATES = 14
 
 
 def plot_policy(
@@ -32,6 +32,7 @@ def plot_policy(
     goal: Any = None,
     *,
     layout: Layout | None = None,
+    faint: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw a policy over its occupancy.
@@ -44,6 +45,7 @@ def plot_policy(
         danger: A mask or weights, `(S,)` or `(S, A)`.
         goal: The same.
         layout: Where the states lie, unless the model is a gridworld.
+        faint: Whether cells that the policy seldom visits get faint arrows, or none.
         ax: Where to draw; new axes get a key.
     """
     mdp, axes = evaluation.mdp, axes_or_new(ax, (5.0, 3.8))
@@ -52,7 +54,7 @@ def plot_policy(
         for name, weights in (("danger", danger), ("goal", goal))
     }
     if layout := layout or Layout.of(mdp):
-        _draw_grid(evaluation, sets, layout, axes)
+        _draw_grid(evaluation, sets, layout, faint, axes)
     else:
         _draw_pairs(evaluation, sets, axes)
     if ax is None:
@@ -79,7 +81,9 @@ def _shade(occupancy: Array, ax: Axes, **options: Any) -> None:
     ax.imshow(np.maximum(occupancy, floor), cmap=SHADES, norm=LogNorm(floor, 1), **options)
 
 
-def _draw_grid(found: Evaluation, sets: dict[str, Any], layout: Layout, ax: Axes) -> None:
+def _draw_grid(
+    found: Evaluation, sets: dict[str, Any], layout: Layout, faint: bool, ax: Axes
+) -> None:
     mdp, time = found.mdp, found.occupancy.sum(axis=1)
     _shade(layout.image(time), ax)
     for name, weights in sets.items():
@@ -87,12 +91,12 @@ def _draw_grid(found: Evaluation, sets: dict[str, Any], layout: Layout, ax: Axes
     if layout.states.size <= MAX_ARROW_CELLS:
         rows, columns = np.nonzero(layout.image(~ended_states(mdp)) == 1)
         states = layout.states[rows, columns]
-        cells, actions = np.nonzero(found.policy[states] > 0.05)
+        is_visited = time[states] > 0.05 * time[states].max(initial=0)
+        cells, actions = np.nonzero((found.policy[states] > 0.05) & (is_visited | faint)[:, None])
         steps = np.array([MOVES[move] for move in layout.moves])[actions]
         chances = found.policy[states[cells], actions, None]
         down, right = (0.62 * np.sqrt(chances) * steps).T
-        is_visited = time[states[cells]] > 0.05 * time[states].max(initial=0)
-        inks = np.where(is_visited[:, None], [0, 0, 0, 1], [0, 0, 0, 0.22])
+        inks = np.where(is_visited[cells, None], [0, 0, 0, 1], [0, 0, 0, 0.22])
         arrows = (columns[cells], rows[cells], right, down)
         sizes: dict[str, Any] = {
             "width": 0.07,

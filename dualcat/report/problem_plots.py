@@ -30,11 +30,11 @@ def plot_sources(problem: TransferProblem, *, figure: FigureBase | None = None) 
 def plot_tests(
     report: ProblemReport, methods: Sequence[str], *, figure: FigureBase | None = None
 ) -> list[Axes]:
-    """Draw the policies of `methods` side by side, in each test task."""
+    """Draw the policies of `methods` side by side in each test task, where they go."""
     shown = [(test, method) for test in report.comparisons for method in methods]
     layout, across = report.problem.layout, len(methods) * (2 if len(methods) < 3 else 1)
     panels = policy_panels(len(shown), layout, figure, across)
     for (test, method), ax in zip(shown, panels, strict=True):
-        draw_row(report.comparisons[test], method, f"{test}: {method}", layout, ax)
+        draw_row(report.comparisons[test], method, f"{test}: {method}", layout, ax, faint=False)
     add_key(panels)
     return panels

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from dualcat.display import Displayable
-from dualcat.errors import InfeasibleError
 from dualcat.io.problem import TransferProblem, load_problem
 from dualcat.io.problem_keys import located
 from dualcat.io.writing import strict_json, whole_file
@@ -20,13 +19,7 @@ from dualcat.progress import QUIET_SECONDS
 from dualcat.report import routes
 from dualcat.report.compare import compare
 from dualcat.report.comparison import Comparison
-from dualcat.report.tables import (
-    formatted,
-    latex_table,
-    one_line,
-    paragraphs,
-    text_table,
-)
+from dualcat.report.tables import formatted, latex_table, one_line, paragraphs, text_table
 from dualcat.theory.reading import Reading
 
 if TYPE_CHECKING:
@@ -98,10 +91,11 @@ class ProblemReport(Displayable):
 
     def latex(self) -> str:
         """Return a booktabs `tabular` for each test and, if there are several, for their mean."""
-        tables = [(name, found.latex()) for name, found in self.comparisons.items()]
-        if len(tables) > 1:
-            tables.append(("Mean of the tests", latex_table(formatted(self.means), self._breaks)))
-        return "\n".join(f"% {one_line(name)}\n{table}" for name, table in tables)
+        if len(self.comparisons) == 1:
+            return next(iter(self.comparisons.values())).latex()
+        tables = [found.latex(name) for name, found in self.comparisons.items()]
+        tables.append(latex_table(formatted(self.means), self._breaks, "Mean of the tests"))
+        return "\n\\bigskip\n".join(tables)
 
     def write(self, directory: str | os.PathLike[str]) -> list[Path]:
         """Write the tables and figures into `directory`, and return their paths."""
@@ -143,11 +137,17 @@ class ProblemReport(Displayable):
     def _figures(self) -> Iterator[tuple[str, Figure]]:
         from matplotlib.figure import Figure
 
-        from dualcat.report.comparison_plots import plot_bounds, plot_methods, plot_policies
+        from dualcat.report.comparison_plots import (
+            bounds_size,
+            plot_bounds,
+            plot_methods,
+            plot_policies,
+        )
 
         means = self.means
         columns = [name for name in ("gap", "failure", "goal") if means[name].notna().any()]
-        figure = Figure((1.5 + 3 * len(columns), 1 + 0.28 * len(means)), layout="constrained")
+        width = 0.5 + 0.09 * max(map(len, means.index)) + 3 * len(columns)
+        figure = Figure((width, 1 + 0.28 * len(means)), layout="constrained")
         for place, column in enumerate(columns, 1):
             plot_methods(means, column, ax=figure.add_subplot(1, len(columns), place)).label_outer()
         yield "methods", figure
@@ -158,7 +158,7 @@ class ProblemReport(Displayable):
             methods = [name for name in found.evaluations if name not in found.sources]
             plot_policies(found, methods, layout=self.problem.layout, figure=figure)
             yield f"policies{suffix}", figure
-            figure = Figure((6.4, 1.2 + 0.28 * len(found.checks)), layout="constrained")
+            figure = Figure(bounds_size(found), layout="constrained")
             plot_bounds(found, ax=figure.add_subplot())
             yield f"bounds{suffix}", figure
 
@@ -171,7 +171,7 @@ def compare_problem(problem: TransferProblem | str | os.PathLike[str]) -> Proble
         Reading.of(**problem.reading)
     comparisons = {}
     for test in tqdm(problem.tests, "tests", leave=False, delay=QUIET_SECONDS, disable=None):
-        try:
+        with located(f"test {test.name!r}"):
             comparisons[test.name] = compare(
                 problem.library,
                 test.mdp,
@@ -181,9 +181,6 @@ def compare_problem(problem: TransferProblem | str | os.PathLike[str]) -> Proble
                 reading=problem.reading,
                 **problem.options,
             )
-        except InfeasibleError as error:
-            message = f"test {test.name!r}: {error}"
-            raise InfeasibleError(message, error.conflict, error.loosening) from None
     return ProblemReport(problem, comparisons)
 
 

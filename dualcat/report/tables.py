@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 import textwrap
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from dualcat.report.latex import latex_cell, latex_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,31 +17,14 @@ if TYPE_CHECKING:
 WIDTH = 96
 IN_REWARD_UNITS = ("objective", "expected_return", "caution", "gap")
 HEADINGS = {"expected_return": "return", "time_in_danger": "in danger", "seconds": "time"}
-LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # At the start of a row, these would be read as arguments of the line break before it.
-    "[": "{[}",
-    "*": "{*}",
-}
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """Return a comparison's columns as rounded text, without those that are empty."""
     rewards = table[list(IN_REWARD_UNITS)]
-    size = float(rewards.abs().where(np.isfinite(rewards)).max(axis=None))
-    # One precision for all four, so that a reader can subtract one column from another.
-    is_plain = 1e-3 <= size < 1e7 or size == 0
-    decimals = max(0, 3 + (size >= 10) - math.floor(math.log10(size or 1)))
-    style = f"z.{decimals}f" if is_plain else "z.3e"
-    cells = rewards.map(lambda value: format(value, style))
+    cells = rewards.map(reward_speller(table))
     for name, spell in (
-        ("time_in_danger", "{:.3f}".format),
+        ("time_in_danger", share),
         ("failure", percentage),
         ("goal", percentage),
         ("seconds", duration),
@@ -52,6 +36,30 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
         counts = table["breach"].map(lambda count: "BREACH" if is_flag else str(count))
         cells["" if is_flag else "breaches"] = counts.where(table["breach"] > 0, "")
     return cells.rename(columns=HEADINGS)
+
+
+def reward_speller(table: pd.DataFrame) -> Callable[[float], str]:
+    """Return how to write a comparison's figures that are in units of return.
+
+    All get one precision, so that a reader can subtract them. The first row with a size sets it,
+    since a huge penalty that some other row pays must not blur the oracle's figures.
+    """
+    figures = table.filter(IN_REWARD_UNITS).abs()
+    sizes = figures.where(np.isfinite(figures)).max(axis=1)
+    size = next(iter(sizes[sizes > 0]), 1.0)
+    decimals = max(0, 3 + (size >= 10) - math.floor(math.log10(size)))
+
+    def spell(value: float) -> str:
+        if size >= 1e-3 and abs(value) < 1e7:
+            return f"{value:z.{decimals}f}"
+        return f"{value:.3e}" if round(value, decimals) else "0"
+
+    return spell
+
+
+def share(part: float) -> str:
+    """Return a share of time to three decimals or, below that, to one digit."""
+    return f"{part:.0e}" if 1e-12 < part < 5e-4 else f"{part:.3f}"
 
 
 def percentage(chance: float) -> str:
@@ -84,33 +92,30 @@ def text_table(cells: pd.DataFrame, breaks: Collection[int] = ()) -> str:
     return "\n".join(_ruled(lines, breaks, "-" * len(lines[0])))
 
 
-def latex_table(cells: pd.DataFrame, breaks: Collection[int] = ()) -> str:
+def latex_table(cells: pd.DataFrame, breaks: Collection[int] = (), title: str = "") -> str:
     """Return a booktabs `tabular`, with a rule above each row in `breaks`; all text is escaped."""
     lines = [
-        " & ".join([latex_text(name), *map(_latex_cell, rest)]) + r" \\"
+        " & ".join([latex_text(name), *map(latex_cell, rest)]) + r" \\"
         for name, *rest in _rows(cells)
     ]
-    opening = rf"\begin{{tabular}}{{l{'r' * cells.shape[1]}}}"
-    body = _ruled(lines, breaks, r"\midrule")
-    return "\n".join([opening, r"\toprule", *body, r"\bottomrule", r"\end{tabular}", ""])
-
-
-def latex_text(text: str) -> str:
-    """Return text that LaTeX prints as typed."""
-    return one_line(text).translate(str.maketrans(LATEX))
+    columns = cells.shape[1]
+    name = latex_text(one_line(title))
+    heading = rf"\multicolumn{{{columns + 1}}}{{@{{}}l}}{{{name}}} \\"
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{@{{}}l{'r' * columns}@{{}}}}",
+            *[heading] * bool(title),
+            r"\toprule",
+            *_ruled(lines, breaks, r"\midrule"),
+            r"\bottomrule",
+            "\\end{tabular}\n",
+        ]
+    )
 
 
 def one_line(text: object) -> str:
     """Return text with a space for each line break or other control character."""
     return "".join(character if character.isprintable() else " " for character in str(text))
-
-
-def _latex_cell(cell: str) -> str:
-    if re.fullmatch(r"-?(inf|[\d.]+)", cell):
-        return "$" + cell.replace("inf", r"\infty") + "$"
-    if found := re.fullmatch(r"(-?[\d.]+)e([+-]\d+)", cell):
-        return rf"${found[1]} \times 10^{{{int(found[2])}}}$"
-    return latex_text(cell)
 
 
 def _rows(cells: pd.DataFrame) -> list[list[str]]:

@@ -9,7 +9,8 @@ from reference import dense, occupancy_of, random_mdp, random_policy, seeds, val
 
 import dualcat as dc
 from dualcat.io.writing import strict_json
-from dualcat.report.tables import latex_text, percentage
+from dualcat.report.latex import latex_text
+from dualcat.report.tables import formatted, percentage
 
 CAUTIONS = {
     "none": lambda mdp, danger: None,
@@ -116,9 +117,25 @@ def test_a_users_name_stays_text():
     report = dc.compare(*unsafe_instance("<b>$\\x_%$"))
     assert "<b>$" not in report._repr_html_()
     assert r"\textless{}b\textgreater{}\$\textbackslash{}x\_\%\$ &" in report.latex()
-    assert latex_text("[1]\n*") == "{[}1] {*}"
+    assert "\n{[}1] {*} &" in dc.compare(*unsafe_instance("[1]\n*"), methods=[]).latex()
     dc.report.plot_policies(report, ["oracle", *report.sources])[0].figure.canvas.draw()
     dc.report.plot_methods(report.table).figure.canvas.draw()
+
+
+def test_latex_gets_only_what_its_default_fonts_print():
+    assert latex_text("β₁ ≥ −2") == r"$\beta$$_1$ $\geq$ $-$2"
+    assert latex_text("a--b ?` e\u0301") == r"a-{}-b ?\textasciigrave{} é"
+
+
+@pytest.mark.parametrize(("penalty", "paid"), [(-1e5, "-100000.000"), (-1e9, "-1.000e+09")])
+def test_a_huge_penalty_in_one_row_blurs_no_other(penalty, paid):
+    task = dc.MDP(np.ones((1, 3, 1)), [[1.25, 1, penalty]], 0)
+    library = dc.Library(task, np.eye(3)[1:, None], names=["near", "reckless"])
+    table = dc.compare(library, task, None, danger=[[2e-5, 0, 1]], methods=[]).table
+    cells = formatted(table)
+    assert cells["return"].tolist() == ["1.250", "1.000", paid]
+    assert cells["in danger"].tolist() == ["2e-05", "0.000", "1.000"]
+    assert dc.report.plot_methods(table).texts[1].get_text() == "0.250"
 
 
 def test_only_a_certainty_prints_as_one():

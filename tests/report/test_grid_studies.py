@@ -13,6 +13,7 @@ def test_on_ten_tasks_cat_has_a_smaller_mean_gap_than_the_baseline():
     assert gaps["guarded"] < gaps["cat"] < gaps["baseline"] < gaps["gpi"]
     assert "Mean of the 10 tests" in report.text()
     assert report.latex().count(r"\begin{tabular}") == 11
+    assert r"{central block} \\" in report.latex()
 
 
 def test_without_slip_the_returns_variance_sees_no_risk():
