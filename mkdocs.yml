@@ -1,0 +1,59 @@
+site_name: dualcat
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+
+nav:
+  - index.md
+  - Solving:
+      - programs.md
+      - cautions.md
+      - constraints.md
+      - criteria.md
+      - solvers.md
+      - benchmarks.md
+  - Transfer:
+      - compare.md
+      - transfer.md
+      - rasf.md
+      - learning.md
+  - Theory:
+      - theory.md
+      - claims.md
+      - papers.md
+  - Models:
+      - your-own-mdp.md
+      - problem-files.md
+      - csv-to-latex.md
+      - archives.md
+      - gridworld.md
+      - reacher.md
+      - discretise.md
+  - api.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            merge_init_into_class: true
+            filters: ["!^_"]
+            docstring_options: { warnings: false }
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - pymdownx.arithmatex: { generic: true }
+
+extra_javascript:
+  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
