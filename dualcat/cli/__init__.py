@@ -5,6 +5,7 @@ A command imports the rest of dualcat inside `run`, so that `--help` answers at 
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -34,6 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
         module.configure(command)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label that the output's encoding lacks must not cost the whole result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return options.run(options)
     except BrokenPipeError:

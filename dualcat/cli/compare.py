@@ -1,7 +1,6 @@
 """Measure transfer methods against the oracle on a problem, and check the bounds."""
 
 import argparse
-import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -25,9 +24,6 @@ def run(options: argparse.Namespace) -> int:
     from dualcat.io.problem_keys import find_problem, read_document, shipped_problems
     from dualcat.io.writing import strict_json
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A pipe on Windows may have an encoding without the letters of a label or a formula.
-        sys.stdout.reconfigure(errors="backslashreplace")
     if options.list:
         shipped = shipped_problems()
         for name, path in shipped.items():

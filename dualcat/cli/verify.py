@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-import io
 import math
 import sys
 from pathlib import Path
@@ -64,8 +63,6 @@ def run(args: argparse.Namespace) -> int:
     """Sweep or search, and print the verdicts."""
     from dualcat.theory.check import CLAIMS, as_claims
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     if args.search and (misplaced := _given(args, (*SWEEP_OPTIONS, "claim"))):
         raise ModelError(f"--{min(misplaced)} is for a sweep, not for --search")
     if not args.search and (misplaced := _given(args, SEARCH_OPTIONS)):

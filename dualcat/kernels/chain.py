@@ -103,20 +103,3 @@ def arrange(
             stay += there * back * relaxations[ahead]
         relaxations[k] = 1 / (1 - stay)
     return int(cursor)
-
-
-@kernel
-def carry(matrix: Matrix, hitting: Array, mass: Array, steps: int) -> tuple[Array, float]:
-    """Move `mass` forward; return it, and the total of mass × `hitting` before each step."""
-    starts, ends, columns, weights, _ = matrix
-    arriving, total = np.zeros(len(mass)), 0.0
-    for _step in range(steps):
-        for state in range(len(mass)):
-            # Thinner mass cannot matter, and would soon be slow denormal arithmetic.
-            if mass[state] > 1e-200:
-                total += mass[state] * hitting[state]
-                for entry in range(starts[state], ends[state]):
-                    arriving[columns[entry]] += weights[entry] * mass[state]
-            mass[state] = 0.0
-        mass, arriving = arriving, mass
-    return mass, total

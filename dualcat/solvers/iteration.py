@@ -44,6 +44,7 @@ class Iteration:
         self.sweeper = Sweeper(self.matrix)
         self.mixes_fast = mixes_fast
         self.backward = False
+        self.total, self.least_error, self.setbacks = -np.inf, np.inf, 0
 
     def improve(self) -> float:
         """Update the policy and the values; return a bound on the error in both."""
@@ -79,9 +80,15 @@ class Iteration:
 
     def evaluate(self, error: float, allowed: float, exactly: bool) -> None:
         """Move the values toward the policy's own."""
+        # Exact evaluation never lowers the values. Rough evaluation can, and may then cycle.
+        total = float(self.values.sum())
+        self.setbacks += total <= self.total and error > self.least_error / 2
+        self.total, self.least_error = total, min(self.least_error, error)
         # The fewer actions have changed, the nearer this policy is to the last one.
         share = self.changed / len(self.values)
         factor = max(min(0.03, share**0.7), 1e-5, 0.2 * allowed / error)
+        factor *= 0.3 ** min(max(self.setbacks - 1, 0), 20)
+        exactly |= self.setbacks > 30
         if self.mixes_fast and not exactly:
             span = factor * self.spread
             self.values, self.mixes_fast = mix(
