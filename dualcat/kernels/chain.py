@@ -89,13 +89,20 @@ def arrange(
         if not stale[state]:
             continue
         new_starts[k], ahead, stay, there = cursor, place[likeliest[state]], 0.0, 0.0
+        critical = cursor
         for entry in range(starts[state], ends[state]):
             column, weight = place[columns[entry]], weights[entry]
             new_columns[cursor], new_weights[cursor] = column, weight
+            critical = cursor if column == ahead else critical
             cursor += ONE
             stay += weight * (column == k)
             there += weight * (column == ahead)
         new_ends[k] = cursor
+        if cursor > critical:
+            # A sweep has only just updated the likeliest successor, so let it wait for that last.
+            last = cursor - ONE
+            new_columns[critical], new_columns[last] = new_columns[last], new_columns[critical]
+            new_weights[critical], new_weights[last] = new_weights[last], new_weights[critical]
         if ahead < k:
             back = 0.0
             for entry in range(new_starts[ahead], new_ends[ahead]):
