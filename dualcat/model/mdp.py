@@ -164,7 +164,13 @@ class MDP(Displayable):
         """Return a boolean `(S,)` array that is true at the states with these labels."""
         mask = np.zeros(self.n_states, dtype=bool)
         index = dict(zip(self.states, range(self.n_states), strict=True))
-        for label in [labels] if isinstance(labels, str | int) else labels:
+        is_one = isinstance(labels, str) or not isinstance(labels, Iterable)
+        for label in [labels] if is_one else labels:
+            # True equals 1, so a mask passed for labels would silently name states 0 and 1.
+            if isinstance(label, bool | np.bool_) and not isinstance(self.states[0], bool):
+                raise ModelError(
+                    "mask takes labels, but was given booleans: that is a mask already"
+                )
             if not isinstance(label, Hashable) or label not in index:
                 some = ", ".join(map(repr, self.states[:3]))
                 raise ModelError(f"no state is labelled {label!r}; the labels begin {some}")
@@ -284,3 +290,9 @@ class MDP(Displayable):
             sibling.__dict__.pop(derived, None)
         sibling.__dict__.update(changes)
         return sibling
+
+
+def check_model(mdp: object) -> None:
+    """Refuse anything but an MDP."""
+    if not isinstance(mdp, MDP):
+        raise ModelError(f"this needs an MDP, not {type(mdp).__name__}; dualcat.MDP builds one")

@@ -6,12 +6,13 @@ import numpy as np
 
 from dualcat.arrays import EPSILON, Array, as_floats, frozen, largest
 from dualcat.errors import ModelError
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_model
 from dualcat.model.validation import SUM_TOLERANCE
 
 
 def as_policy(mdp: MDP, policy: Any) -> Array:
     """Return a copy of `policy`, given as `(S, A)` probabilities or `(S,)` actions, as `(S, A)`."""
+    check_model(mdp)
     table = as_floats(policy, "policy")
     if table.shape == (mdp.n_states,):
         valid = (table >= 0) & (table < mdp.n_actions) & (table == np.floor(table))
@@ -87,6 +88,7 @@ def as_weights(values: Any, name: str) -> Array:
 
 def on_pairs(mdp: MDP, table: Array, name: str) -> Array:
     """Return an `(S,)` or `(S, A)` table as `(S, A)`, with 0 on the forbidden actions."""
+    check_model(mdp)
     if table.shape not in (mdp.shape, (mdp.n_states,)):
         raise ModelError(
             f"{name} has shape {table.shape}, but must be (S,) = ({mdp.n_states},) or "

@@ -118,6 +118,16 @@ def test_masks_go_by_label():
     assert mdp.mask(["C", "A"]).tolist() == [True, False, True]
     with pytest.raises(dc.ModelError, match="no state is labelled 'D'"):
         mdp.mask(["D"])
+    numbered = dc.MDP(P, R, 0.9)
+    assert numbered.mask(np.int64(2)).tolist() == [False, False, True]
+    with pytest.raises(dc.ModelError, match="a mask already"):
+        numbered.mask(numbered.mask([2]))
+
+
+def test_an_array_is_not_a_model():
+    for call in (dc.solve, lambda mdp: dc.evaluate(mdp, [0, 0, 0])):
+        with pytest.raises(dc.ModelError, match="needs an MDP"):
+            call(P)
 
 
 def test_labels_stay_text_in_a_notebook():
