@@ -1,4 +1,7 @@
-"""The wall time of `dualcat verify` on 10,000 instances, start-up included, by workers."""
+"""The wall time of `dualcat verify` on 10,000 instances, start-up included, by workers.
+
+An argument sets another number of instances.
+"""
 
 import subprocess
 import sys
@@ -12,8 +15,9 @@ def verify(instances: int, jobs: int) -> tuple[float, str]:
     return time.perf_counter() - started, done.stdout
 
 
+count = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
 verify(200, 1)  # Compiles the kernels.
-(one, table), (two, again) = verify(10_000, 1), verify(10_000, 2)
+(one, table), (two, again) = verify(count, 1), verify(count, 2)
 print(table)
 print(f"one worker {one:.1f} s, two workers {two:.1f} s: {one / two:.2f}x")
 print("the results are", "the same" if table == again else "DIFFERENT")

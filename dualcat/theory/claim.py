@@ -13,7 +13,7 @@ import numpy as np
 from dualcat.arrays import EPSILON, Array
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
-from dualcat.theory.instance import Instance
+from dualcat.theory.instance import NEARLY, Instance
 from dualcat.theory.policies import NotApplicable
 
 if TYPE_CHECKING:
@@ -95,7 +95,14 @@ class Claim:
             verdict = VIOLATED if gap - slack > bound else HOLDS
             relation = "exceeds" if verdict == VIOLATED else "is within"
             reason = f"the gap {gap:.4g} {relation} the bound {bound:.4g}"
-            reason += f", up to an error of {slack:.1g}" * (verdict == HOLDS and gap > bound)
+            if verdict == HOLDS and gap > bound:
+                reason += f", up to an error of {slack:.1g}"
+                if gap - bound > NEARLY * abs(bound) + instance.resolution:
+                    verdict = NOT_APPLICABLE
+                    reason = (
+                        f"the gap {gap:.4g} exceeds the bound {bound:.4g}, but by less than the "
+                        f"numerical error {slack:.2g}"
+                    )
         return Check(self, instance, verdict, reason, gap, bound, slack, place)
 
     def _side(self, side: str, instance: Instance) -> Array:

@@ -12,18 +12,19 @@ from scipy import sparse
 
 from dualcat.arrays import EPSILON, Array, largest
 from dualcat.cautions.terms import Constants
-from dualcat.evaluation.evaluate import action_values
+from dualcat.errors import SolverError
 from dualcat.kernels.greedy import OWN_TIE, SHARED_TIE
-from dualcat.model.tables import under
 from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.certificate import occupancy_error, value_error
 from dualcat.theory.constants import box_around, is_covered, reachable_box
+from dualcat.theory.oracles import allowance, certified_error, stationary_error
 from dualcat.theory.policies import NotApplicable, Policies
 
 NEARLY = 1e-4
 """A policy counts as optimal if it loses at most this share; what it loses goes into the slack."""
-LOOSEST = 1e-2
-"""An oracle that may be off by more than this share would make any bound hold."""
+STEEP = 0.01
+"""A gradient that prices the oracle this closely, as a share of its span, is not at a kink."""
+UNBOUNDED = Constants(math.inf, math.inf, math.inf)
 
 Shared = TypeVar("Shared")
 
@@ -101,10 +102,17 @@ class Instance(Policies):
 
     @cached_property
     def gradient_span(self) -> float:
-        """c·span ∇ρ(d°)."""
-        if self._stationary_error is None:
-            raise NotApplicable("the caution has no gradient at the oracle's occupancy")
-        return float(np.ptp(self.bound_caution.gradient(self.oracle.occupancy)[self.task.allowed]))
+        """c·span ∇ρ(d°), plus any error in that gradient which the slack leaves out."""
+        error = self._stationary_error
+        if error < math.inf:
+            gradient = self.bound_caution.gradient(self.oracle.occupancy)
+            span = float(np.ptp(gradient[self.task.allowed]))
+            if error <= self._allowance:
+                return span
+            # A steep barrier's gradient moves far more than the objective that was certified.
+            if error <= STEEP * span:
+                return span + error
+        raise NotApplicable("the caution has no gradient at the oracle's occupancy")
 
     @cached_property
     def evaluation_error(self) -> float:
@@ -126,13 +134,23 @@ class Instance(Policies):
     @cached_property
     def slack(self) -> float:
         """The allowance for a claim about the oracle, CAT and the sources: all certified errors."""
-        solution = self._solution
-        doubt = max(solution.residual, self._stationary_error or 0.0) + (solution.gap or 0.0)
-        if doubt > self.source_slack + LOOSEST * self._oracle_size:
-            raise NotApplicable(
-                f"the oracle is certified only to {doubt:.2g}; solve it more closely"
-            )
+        solution, stationary = self._solution, self._stationary_error
+        doubt = certified_error(solution)
+        if stationary <= self._allowance:
+            doubt += max(stationary - solution.residual, 0.0)
+        if not doubt <= self.source_slack + 10 * self._allowance:
+            raise SolverError(f"the oracle is certified only to {doubt:.2g}, which checks no bound")
         return self.source_slack + doubt + value_error(self.oracle)
+
+    @cached_property
+    def resolution(self) -> float:
+        """A difference of values too small to matter: a share of a typical return, plus c.
+
+        Unlike the slack, it does not grow with one state's penalty or one source's rewards.
+        """
+        best = np.abs(self.task.restrict(self.task.rewards).max(axis=1))
+        typical = np.quantile(best[best > 0], 0.5, method="lower") if best.any() else 1.0
+        return NEARLY * (float(typical) / self.leak + self.c)
 
     def why_unbounded(self) -> str:
         """Return the reason that a bound is infinite."""
@@ -181,41 +199,37 @@ class Instance(Policies):
         if lipschitz is not None and bound is not None:
             given = (lipschitz, bound, 2 * min(lipschitz, bound))
             return Constants(*(self.c * constant for constant in given)), "given"
-        if not caution.terms:
-            return caution.constants(np.empty(0), np.empty(0)), "global"
-        # A source outside the domain rules out global constants, and so spares their solves.
-        if caution.divergence or np.isfinite(self._penalties).all():
-            box = reachable_box(self.task, caution, self.reading.scope)
-            if is_covered(caution, *box):
-                return caution.constants(*box), "global"
+        if caution.divergence is None or caution.divergence.reference[self.task.allowed].all():
+            if not caution.terms:
+                return caution.constants(np.empty(0), np.empty(0)), "global"
+            # A source outside the domain rules out global constants, and so spares their solves.
+            if np.isfinite(self._penalties).all():
+                box = reachable_box(self.task, caution, self.reading.scope)
+                if is_covered(caution, *box):
+                    return caution.constants(*box), "global"
         try:
             policies = (*self.sources, self.cat, self.oracle)
         except NotApplicable:
-            return Constants(math.inf, math.inf, math.inf), "local"
+            return UNBOUNDED, "local"
+        if caution.divergence and not self._has_finite_cautions():
+            return UNBOUNDED, "local"
         x = np.hstack([self.statistics(each) for each in policies])
         error = max(occupancy_error(self.task, each.occupancy) for each in policies)
         return caution.constants(*box_around(self.task, caution, x, error)), "local"
 
-    @cached_property
-    def _stationary_error(self) -> float | None:
-        """Bound what the oracle loses for r − h·c·∇ρ(d°), or return None if that is not small.
+    def _has_finite_cautions(self) -> bool:
+        """Say whether CAT and the oracle stay where KL's constants are valid: on its support."""
+        allowed = self.task.allowed
+        return all(
+            np.isfinite(self.penalised(each)[allowed]).all() for each in (self.cat, self.oracle)
+        )
 
-        The solution's own residual is at the solver's multipliers, which only approach c·∇ρ.
-        """
-        task, solution = self.task, self._solution
-        if not self.bound_caution:
-            return solution.residual
+    @cached_property
+    def _stationary_error(self) -> float:
         scale = self.leak if self.reading.scale == "matched" else 1.0
-        pull = scale * self.bound_caution.gradient(solution.occupancy)
-        if not np.isfinite(pull[task.allowed]).all():
-            return None
-        q = action_values(task, task.rewards - pull, solution.duals)
-        above = (q.max(axis=1) - solution.duals).max()
-        below = (solution.duals - under(solution.policy, q)).max()
-        error = float(above + below) / self.leak + rounding(task, largest(solution.duals))
-        return error if error <= LOOSEST / 10 * self._oracle_size else None
+        return stationary_error(self._solution, self.bound_caution, scale)
 
     @property
-    def _oracle_size(self) -> float:
+    def _allowance(self) -> float:
         weight = self.c if self.reading.scale == "matched" else self.c / self.leak
-        return largest(self._solution.values) + weight
+        return allowance(self._solution, weight)

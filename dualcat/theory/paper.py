@@ -4,7 +4,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from dualcat.arrays import Array
+from dualcat.arrays import Array, largest
 from dualcat.evaluation.evaluate import action_values
 from dualcat.model.tables import under
 from dualcat.solvers.accuracy import rounding
@@ -30,6 +30,11 @@ def per_source(numbers: Array) -> Array:
 
 def _eq8_bound(x: Instance, distances: Array) -> float:
     return 2 * distances.min() / x.leak + 4 * x.constants.lipschitz + x.constants.bound
+
+
+def _lemma2_slack(x: Instance) -> float:
+    # A source's own values can be far larger than any in the task.
+    return x.source_slack + 4 * rounding(x.task, largest(x.source_own_q[:, x.task.allowed]))
 
 
 def _lemma3_slack(x: Instance) -> float:
@@ -87,7 +92,7 @@ CLAIMS = (
         bound=lambda x: per_source(x.distances) / x.leak,
         statement="|Q*_j − Q_j| ≤ ‖r − r_j‖/h",
         proved=True,
-        slack=WITHOUT_ORACLE,
+        slack=_lemma2_slack,
     ),
     Claim(
         "lemma3",

@@ -19,6 +19,7 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
 from dualcat.programs.occupancy import solve
 from dualcat.solvers.solution import Solution
+from dualcat.theory.oracles import is_confirmed
 from dualcat.theory.reading import Reading
 from dualcat.transfer.appraisal import Appraisal, check_library
 from dualcat.transfer.cat import cautious_choice
@@ -156,11 +157,13 @@ class Policies:
         x = self._alone(policy).statistics(self.reading.scope)[:, 0]
         return np.broadcast_to(x, (len(x), *self.task.shape))[:, self.task.allowed]
 
-    @property
+    @cached_property
     def _solution(self) -> Solution:
         if self.reading.scale == "printed" and self.caution:
             return self._optimum("printed", self.task, self.caution / self.leak)
-        return self._given or self._optimum("matched", self.task, self.caution)
+        if self._given and is_confirmed(self._given, self.bound_caution):
+            return self._given
+        return self._optimum("matched", self.task, self.caution)
 
     @cached_property
     def _appraisal(self) -> Appraisal:

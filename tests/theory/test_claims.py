@@ -223,13 +223,61 @@ def test_all_claims_share_two_solves(monkeypatch):
     assert len(calls) == 3
 
 
-def test_an_oracle_that_is_too_loose_settles_nothing():
+def test_a_loose_oracle_is_solved_again_and_a_loose_solve_is_an_error(monkeypatch):
     task, caution = two_rooms(), dc.Barrier([0, 1], 1.0)
     loose = replace(dc.solve(task, caution), gap=5.0)
-    assert (
-        "certified only to 5"
-        in dc.check_theorem1(own_library(task), task, caution, oracle=loose).reason
-    )
+    assert dc.check_theorem1(own_library(task), task, caution, oracle=loose).slack < 1e-6
+    monkeypatch.setattr(policies, "solve", lambda *_: loose)
+    with pytest.raises(dc.SolverError, match="certified only to 5"):
+        dc.check_theorem1(own_library(task), task, caution)
+
+
+@pytest.mark.parametrize("weight", [0.0, 1e-3])
+def test_a_solution_that_only_pays_the_same_caution_is_not_taken_for_the_oracle(weight):
+    task, barrier = two_rooms(), dc.Barrier([0, 1], 1.0)
+    # Both stay in the hall, where the barrier costs nothing at any weight.
+    for other in (dc.solve(task, 1000 * barrier), dc.q_program(task, [0, 0]).solve()):
+        check = dc.check_theorem1(own_library(task), task, weight * barrier, oracle=other)
+        assert (check.verdict, check.gap) == ("holds", pytest.approx(0, abs=1e-9))
+
+
+def test_bound_d_applies_to_an_oracle_whose_gradient_is_less_accurate_than_its_objective():
+    task, caution = two_rooms(), 0.01 * dc.Barrier([0, 1], 0.01)
+    exact = dc.solve(task, caution)
+    # A unit of time in danger earns 1/(γh); this moves the gradient half a percent from that.
+    nudged = exact.occupancy + 5e-6 * np.array([[1, 0], [-1, 0]])
+    near = replace(exact, _occupancy=nudged, caution=caution.bind(task).value(nudged))
+    check = check_all(own_library(task), task, caution, oracle=near)
+    instance = check["bound_d"].instance
+    assert instance.oracle is near
+    assert instance.gradient_span == pytest.approx(1 / 0.09)
+
+
+def test_no_constants_cover_a_cat_that_leaves_the_support_of_kl():
+    task, source = two_rooms(), two_rooms((1.0, 0.0))
+    checks = check_all(own_library(source), task, dc.KL([[0.5, 0.0], [0.5, 0.0]]))
+    assert checks.summary()["violated"] == 0
+    assert "CAT breaches the KL reference's support" in checks["bound_b_spread"].reason
+    assert checks["bound_c"].verdict == "holds"
+
+
+def test_rounding_in_a_sources_own_task_is_no_violation():
+    for seed in range(10):
+        task = dc.domains.garnet(5, 2, seed=seed, discount=0.9999)
+        # The source earns exactly 1e9 less at every step, so Lemma 2 is an equality.
+        own = task.with_rewards(task.rewards - [1e9, 0])
+        library = dc.Library(task, [np.zeros(5, int)], tasks=[own])
+        assert check_all(library, task, None, claims="lemma2")["lemma2"].verdict == "holds"
+
+
+def test_a_plain_excess_never_holds_by_hiding_in_the_slack():
+    task = two_rooms()
+    # Beside rewards of 1e9, a source that loses 10 passes as optimal.
+    library = dc.Library(task, [[0, 0]], tasks=[task.with_rewards(task.rewards + 1e9)])
+    false = dc.Claim("false", lambda x: 0.5, lambda x: 0.0)
+    check = false.check(Instance(library, task))
+    assert check.verdict == "not applicable"
+    assert "by less than the numerical error" in check.reason
 
 
 def test_your_own_claim_names_its_worst_place():
