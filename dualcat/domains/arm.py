@@ -168,7 +168,9 @@ class Reacher(Displayable):
         return Episodes(paths, point, box, self.mdp.discount)
 
     def predict(self, policy: Any, target: Any, danger: Any = None) -> dict[str, float]:
-        """Return what the model expects of `simulate(...).means` under a tabular policy."""
+        """Return what the model expects of `simulate(...).means` for a controller or a policy."""
+        if isinstance(policy, Controller):
+            policy = policy.plan.policy
         hits = np.zeros(self.mdp.n_states) if danger is None else self.danger(danger)
         distances = distance(self.tips, as_target(target))
         return arm_episodes.predict(self.task(target), as_policy(self.mdp, policy), hits, distances)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -70,6 +70,8 @@ class Discretiser:
             discount: γ.
             start: A point `(D,)`, or equally likely points `(M, D)`; by default, any node.
         """
+        if not isinstance(actions, Sized):
+            raise ModelError(f"actions must be a list, such as [0, 1, 2], not {actions!r}")
         shape = self.n_states, as_count(len(actions), "the number of actions")
         check_size(shape, math.prod(shape) * (len(self.axes) + 1))
         by_action = [self._outcomes(step, actions, index) for index in range(len(actions))]

@@ -41,6 +41,8 @@ def sweep_beta(
         episodes: How many for each β and target; they start alike and have the same noise.
         seed: The first episode's seed.
     """
+    if not isinstance(zones, DangerZones) or not isinstance(betas, Iterable):
+        raise ModelError("sweep_beta takes DangerZones(arm) and a list of β, such as [0, -2]")
     arm, seeds = zones.arm, checked_episodes(episodes, seed)
     points, levels = list(map(as_target, targets)), [as_number(beta, "beta") for beta in betas]
     if not points or not levels:

@@ -37,7 +37,8 @@ class Claim:
         name: Letters, digits, `_` and `-`; it names rows and files.
         gap: The left side.
         bound: The right side.
-        assumes: Maps each assumption, in words that follow "assumes that", to its test.
+        assumes: Maps each assumption, in words that follow "assumes that", to its test; an
+            array must be true throughout.
         statement: The claim in one line.
         proved: Whether it is stated as proved under our conventions, so that a violation there is
             a fault.
@@ -71,7 +72,7 @@ class Claim:
         with np.errstate(invalid="ignore"):
             try:
                 for assumption, test in self.assumes.items():
-                    if not test(instance):
+                    if not np.all(test(instance)):
                         raise NotApplicable(f"assumes that {assumption}, which is not so here")
                 return self._compare(instance)
             except NotApplicable as obstacle:
@@ -82,7 +83,9 @@ class Claim:
 
     def _compare(self, instance: Instance) -> Check:
         bounds, gaps = self._side("bound", instance), self._side("gap", instance)
-        slack = float(self.slack(instance))
+        slack = float(self._side("slack", instance).max())
+        if slack < 0:
+            raise ModelError(f"claim {self.name!r}: slack must not be negative, but is {slack:g}")
         gap, bound, place = self._worst(instance, gaps, bounds, slack)
         if math.isnan(gap) or math.isnan(bound):
             verdict, reason = NOT_APPLICABLE, "a side is not a number"

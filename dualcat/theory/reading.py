@@ -49,12 +49,14 @@ class Reading:
         if (self.L is None) != (self.K is None):
             raise ModelError("give both L and K, or neither")
         for name in ("source_caution", *(("L", "K") if self.L is not None else ())):
-            if as_number(value := getattr(self, name), name) < 0:
+            if (value := as_number(getattr(self, name), name)) < 0:
                 raise ModelError(f"{name} must not be negative, but is {value:g}")
+            # A problem file cannot hold a NumPy scalar.
+            self.__dict__[name] = value
         if self.beta is not None:
-            as_number(self.beta, "beta")
+            self.__dict__["beta"] = as_number(self.beta, "beta")
         if self.horizon is not None:
-            as_count(self.horizon, "horizon")
+            self.__dict__["horizon"] = as_count(self.horizon, "horizon")
 
     @classmethod
     def of(cls, **options: Any) -> "Reading":

@@ -17,7 +17,7 @@ from dualcat.errors import ModelError
 from dualcat.io.writing import strict_json, whole_file
 from dualcat.progress import QUIET_SECONDS
 from dualcat.theory.check import CLAIMS, Claims, as_claims
-from dualcat.theory.claim import VERDICTS, VIOLATED
+from dualcat.theory.claim import VERDICTS, VIOLATED, Claim
 from dualcat.theory.families import draw
 from dualcat.theory.reading import Reading
 from dualcat.theory.records import BATCH, FACTS, SIDES, Checkpoints, Plan
@@ -59,13 +59,13 @@ class Sweep(Displayable):
         """The instances on which a solve failed; the claims left unchecked are not applicable."""
         return self.records["instance"][~self.records["solved"]].tolist()
 
-    def violations(self, claim: str) -> list[int]:
+    def violations(self, claim: Claim | str) -> list[int]:
         """Return the instances that violate a claim, the largest gap/bound first."""
         place = self._place(claim)
         found = self.records[self.records["verdict"][:, place] == VERDICTS.index(VIOLATED)]
         return found["instance"][np.argsort(-found["ratio"][:, place], kind="stable")].tolist()
 
-    def ratios(self, claim: str) -> Array:
+    def ratios(self, claim: Claim | str) -> Array:
         """Return a claim's gap/bound on each instance; NaN where it is not applicable."""
         return self.records["ratio"][:, self._place(claim)]
 
@@ -73,7 +73,7 @@ class Sweep(Displayable):
         """Rebuild one instance's numbers from the seed."""
         return draw(self.plan.seed, index, **self.plan.reading)
 
-    def results(self, claim: str) -> pd.DataFrame:
+    def results(self, claim: Claim | str) -> pd.DataFrame:
         """Return a claim's verdict and sides on each instance; `distance` is min ‖r − r_j‖∞."""
         import pandas as pd
 
@@ -113,10 +113,11 @@ class Sweep(Displayable):
         with whole_file(folder.with_name("summary.json")) as draft:
             draft.write_text(strict_json(self.document()), encoding="utf-8")
 
-    def _place(self, claim: str) -> int:
-        if claim not in self.names:
-            raise ModelError(f"the sweep has no claim {claim!r}, only {', '.join(self.names)}")
-        return self.names.index(claim)
+    def _place(self, claim: Claim | str) -> int:
+        name = claim.name if isinstance(claim, Claim) else claim
+        if name not in self.names:
+            raise ModelError(f"the sweep has no claim {name!r}, only {', '.join(self.names)}")
+        return self.names.index(name)
 
     def _rows(self) -> dict[str, dict[str, Any]]:
         is_conventional, rows = Reading.of(**self.plan.reading).is_conventional, {}

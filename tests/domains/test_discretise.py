@@ -100,6 +100,7 @@ def test_a_controller_obeys_what_the_nearest_node_forbids():
         (lambda: Discretiser([Axis(0, 1, 1000)] * 4), "too many"),
         (lambda: LINE.mdp(lambda s, a: s, [0], 0.9), "must be a tuple"),
         (lambda: LINE.mdp(lambda s, a: (s, 0), [], 0.9), "number of actions"),
+        (lambda: LINE.mdp(lambda s, a: (s, 0), 3, 0.9), "must be a list"),
         (lambda: LINE.mdp(lambda s, a: (s[:2], 0), [0], 0.9), r"not \(S, D\)"),
         (lambda: LINE.mdp(lambda s, a: (s * np.nan, 0), ["up"], 0.9), "'up' must be finite"),
         (lambda: LINE.mdp(lambda s, a: (s, [0, 1]), [0], 0.9), "rewards has shape"),

@@ -77,6 +77,11 @@ def test_risk_aversion_leaves_a_zone_round_the_target(options):
     assert bands.loc[-4, "distance"] > bands.loc[0, "distance"]
 
 
+def test_a_sweep_without_zones_is_refused():
+    with pytest.raises(dc.ModelError, match="DangerZones"):
+        sweep_beta(None, [0, -2])
+
+
 def test_bands_are_students_intervals_over_the_unit():
     samples = np.random.default_rng(0).random((2, 6, 3))
     index = pd.MultiIndex.from_product([[0, -1], range(6), range(3)], names=["beta", "run", "x"])

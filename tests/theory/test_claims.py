@@ -280,6 +280,13 @@ def test_a_plain_excess_never_holds_by_hiding_in_the_slack():
     assert "by less than the numerical error" in check.reason
 
 
+@pytest.mark.parametrize(("least", "verdict"), [(8.5, "holds"), (9.5, "not applicable")])
+def test_an_assumption_about_every_pair_must_be_true_of_all(least, verdict):
+    task, assumes = two_rooms(), {"Q is large": lambda x: x.cat.q > least}
+    claim = dc.Claim("sure", lambda x: 0, lambda x: 1, assumes=assumes)
+    assert claim.check(Instance(own_library(task), task)).verdict == verdict
+
+
 def test_your_own_claim_names_its_worst_place():
     task = two_rooms()
     claim = dc.Claim("capped", lambda x: x.cat.q, lambda x: np.array([[20.0], [9.5]]))
@@ -333,6 +340,7 @@ def test_verdicts_at_the_edges(gap, bound, verdict):
         ({"claims": ["lemma1", replace(SHIPPED["lemma2"], name="lemma1")]}, "two claims"),
         ({"claims": dc.Claim("empty", lambda x: None, lambda x: 1)}, "must return numbers"),
         ({"claims": dc.Claim("odd", lambda x: [1, 2], lambda x: [1, 2, 3])}, "does not broadcast"),
+        ({"claims": dc.Claim("odd", lambda x: 0, lambda x: 1, slack=lambda x: -2)}, "negative"),
     ],
 )
 def test_bad_input_is_refused(options, message):

@@ -64,6 +64,14 @@ def test_a_saved_instance_gives_the_same_checks_for_every_caution(swept, tmp_pat
             np.testing.assert_allclose(found, swept.records[side][index, :-1], 1e-9, 1e-12)
 
 
+def test_a_violation_is_saved_under_options_that_are_numpy_scalars(tmp_path):
+    false = dc.Claim("false", lambda x: 1, lambda x: 0)
+    result = sweep(1, claims=false, out=tmp_path, horizon=np.int64(2), L=np.float32(1), K=2)
+    assert result.violations(false) == [0]
+    reading = dc.report.load_problem(tmp_path / "violated" / "instance-0.toml").reading
+    assert (reading["horizon"], reading["L"]) == (2, 1)
+
+
 def test_processes_give_the_results_of_one():
     options = {"instances": 110, "claims": ["bound_b", PLANTED]}
     assert same(sweep(**options), sweep(**options, jobs=2))
