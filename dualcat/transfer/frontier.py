@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats, frozen, largest
+from dualcat.arrays import Array, as_count, as_floats, frozen, largest
 from dualcat.display import Displayable
-from dualcat.errors import ModelError
+from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 SLACK = 2e-11
 """Covers, as a share of the values, the rounding in the points and in the corners."""
+DISTINCT = 1e-9
+"""A point that never leads by about this share of the values lies within a face."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +91,7 @@ def frontier(
     *,
     names: Iterable[str] | None = None,
     tolerance: float = 1e-9,
+    max_solves: int = 20_000,
     time_limit: float | None = None,
 ) -> Frontier:
     """Return every vertex of the trade-off between two or more rewards, all to be maximised.
@@ -100,13 +103,17 @@ def frontier(
         mdp: The model; its own rewards count only if they are listed.
         rewards: From 2 to 8 rewards, each in any form that `MDP` takes. Negate a cost.
         names: A name for each reward.
-        tolerance: The least gain that makes a vertex, relative to each reward's largest values.
-            A large model can have thousands of vertices, and 1e-3 keeps those that a plot shows.
+        tolerance: The gap to accept, relative to each reward's largest values. A large model can
+            have millions of vertices, and 1e-3 keeps those that a plot shows.
+        max_solves: Give up as soon as the corners, one solve each, are set to outnumber this.
         time_limit: Seconds after which to give up.
+
+    Raises:
+        SolverError: A limit was met. For `max_solves`, it names a tolerance to try.
     """
     mdp, tables = _read(mdp, rewards)
     labels = _as_names(names, len(tables))
-    simplex = Polytope(np.eye(len(tables)))
+    simplex, max_solves = Polytope(np.eye(len(tables))), as_count(max_solves, "max_solves")
     with watched(time_limit):
         optimum = WeightedOptimum(mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance)
         actions = [
@@ -114,16 +121,18 @@ def frontier(
         ]
         returns, units = _measure(mdp, tables, actions)
         while True:
-            scaled = tables / units[:, None, None]
-            points, gap = _search(mdp, scaled, simplex, returns / units, actions, tolerance)
-            kept = simplex.vertices(points, tolerance / 8)
+            scaled, points = tables / units[:, None, None], returns / units
+            points, gap = _search(mdp, scaled, simplex, points, actions, tolerance, max_solves)
             # One reward's own optimum may pay another's huge penalty needlessly, and so set a
             # scale on which the true vertices are too close to tell apart.
-            extremes = [actions[place] for place in kept[points[kept].argmax(axis=0)]]
+            is_top = points >= points.max(axis=0) - tolerance / 8
+            thriftiest = np.where(is_top, points.sum(axis=1, keepdims=True), -np.inf).argmax(axis=0)
+            extremes = [actions[place] for place in thriftiest]
             returns, finer = _measure(mdp, tables, extremes)
             if (finer > units / 1e3).all():
                 break
             actions, units = extremes, np.minimum(units, finer)
+    kept = simplex.vertices(points, min(tolerance, DISTINCT) / 8)
     kept = kept[np.lexsort(-points[kept].T[::-1])]
     corners = simplex.corners(points[kept])
     dropped = np.delete(points, kept, axis=0)
@@ -191,24 +200,39 @@ def _search(
     points: Array,
     actions: list[Array],
     tolerance: float,
+    max_solves: int,
 ) -> tuple[Array, float]:
     """Add points, and append their `actions`, until every corner is solved; return the gap too."""
-    flat = tables.reshape(len(tables), -1)
+    flat, reached = tables.reshape(len(tables), -1), 0.0
     optimum = WeightedOptimum(mdp, lambda weights: (weights @ flat).reshape(mdp.shape), tolerance)
+    # The rest of the tolerance is for the solves' own gaps.
+    least_gain = 0.75 * tolerance
     while True:
-        corners, found = simplex.corners(points), np.empty((0, len(tables)))
+        corners, found, worst = simplex.corners(points), np.empty((0, len(tables))), 0.0
         for weights, height in zip(corners.weights, corners.heights, strict=True):
             # A point of this round that passes above a corner has already removed it.
-            if optimum.knows(weights) or (found @ weights > height + tolerance / 2).any():
+            if optimum.knows(weights) or (found @ weights > height + least_gain / 8).any():
                 continue
+            # Each corner will need a solve. Foreseeing them spares Qhull, which cannot be stopped.
+            if len(corners.weights) * (1 + len(found) / len(points)) > max_solves:
+                raise _too_many(len(points) + len(found), max_solves, worst or reached, tolerance)
             best = optimum.solve(weights).evaluation
-            tick("frontier", best.expected_return - height)
-            if best.expected_return > height + tolerance / 4:
+            worst = max(worst, best.expected_return - height)
+            tick(f"the frontier ({len(points) + len(found):,} vertices)", max(worst, reached))
+            if best.expected_return > height + least_gain:
                 point = flat @ best.occupancy.ravel() / mdp.leak
-                if point @ weights > height + tolerance / 4:
+                if point @ weights > height + least_gain / 2:
                     found = np.vstack([found, point])
                     actions.append(_compact(best.policy))
         if not len(found):
             ceilings = [sum(optimum.at(weights)) for weights in corners.weights]
             return points, max(float((ceilings - corners.heights).max()), 0.0) + SLACK
-        points = np.vstack([points, found])
+        points, reached = np.vstack([points, found]), worst
+
+
+def _too_many(vertices: int, max_solves: int, shortfall: float, tolerance: float) -> SolverError:
+    looser = min(2 * max(shortfall, tolerance), 0.9) if shortfall else 0.1
+    return SolverError(
+        f"the frontier has over {vertices:,} vertices, and needs more than {max_solves:,} solves; "
+        f"try tolerance={looser:.1g} to keep the main ones, or raise max_solves"
+    )

@@ -79,17 +79,21 @@ def grow_library(
     extremes = _as_family(family, library.n_features)
     tasks, optimum = Polytope(extremes), WeightedOptimum(mdp, library.rewards, tolerance)
     features = library.features.on_pairs(mdp.dynamics)
-    worst, shortfalls, gap = [], [], 0.0
+    shortfalls: list[float] = []
+    worst, gap = [], 0.0
     with watched(time_limit):
         while True:
             points = library.occupancies.reshape(len(library), -1) @ features / mdp.leak
             corners = tasks.corners(points)
-            returns, gaps = np.transpose([optimum.at(weights) for weights in corners.weights])
+            returns, gaps = np.zeros((2, len(corners.weights)))
+            for place, weights in enumerate(corners.weights):
+                returns[place], gaps[place] = optimum.at(weights)
+                shortfall = shortfalls[-1] if shortfalls else np.inf
+                tick(f"the library ({len(library):,} sources)", shortfall)
             place = int((returns - corners.heights).argmax())
             worst.append(corners.weights[place])
             shortfalls.append(max(returns[place] - corners.heights[place], 0.0))
             gap = max(gap, float(gaps.max()))
-            tick("library", shortfalls[-1])
             if len(worst) > sources or shortfalls[-1] <= tolerance * largest(returns) + gap:
                 return Growth(library, frozen(np.array(worst)), frozen(np.array(shortfalls)), gap)
             library = library.extended([worst[-1]])

@@ -8,6 +8,7 @@ from dualcat.arrays import Array, as_number
 from dualcat.cautions.terms import BoundCaution
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
+from dualcat.progress import watched
 from dualcat.solvers.certificate import Certificate
 from dualcat.solvers.envelope import SAME_CORNER
 from dualcat.solvers.problem import Problem
@@ -34,7 +35,9 @@ class WeightedOptimum:
         """Return the certified optimum at `weights`."""
         task = self._mdp.with_rewards(self._rewards(weights))
         problem = Problem(task, BoundCaution(task.shape))
-        found = solve_convex(problem, self._tolerance / 8, self._guess)
+        # A watch of its own keeps a quick solve's progress from overwriting the search's.
+        with watched():
+            found = solve_convex(problem, self._tolerance / 8, self._guess)
         self._guess = found.evaluation.values
         self._known[_key(weights)] = found.evaluation.expected_return, found.gap
         return found

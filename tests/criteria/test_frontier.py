@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -110,6 +111,25 @@ def test_a_loose_tolerance_keeps_fewer_vertices_within_its_gap():
     assert 0 < lost.max() <= rough.gap.max() <= 1e-2 * 10
 
 
+def test_too_many_vertices_are_refused_with_a_tolerance_that_fits():
+    mdp = dc.domains.garnet(40, 3)
+    rewards = np.random.default_rng(1).random((4, *mdp.shape))
+    with pytest.raises(dc.SolverError, match="more than 500 solves") as refusal:
+        dc.frontier(mdp, rewards, max_solves=500)
+    tolerance = float(re.search(r"tolerance=(\S+)", str(refusal.value))[1])
+    rough = dc.frontier(mdp, rewards, tolerance=tolerance, max_solves=500)
+    assert len(rough) > 4
+    assert rough.gap.max() <= tolerance / (1 - mdp.discount)
+
+
+def test_both_searches_heed_the_time_limit():
+    mdp, rewards = bandit((2, 0), (0, 1))
+    with pytest.raises(dc.SolverError, match=r"time limit.*frontier"):
+        dc.frontier(mdp, rewards, time_limit=1e-9)
+    with pytest.raises(dc.SolverError, match="time limit"):
+        grow_library(one_source(mdp, rewards), time_limit=1e-9)
+
+
 def test_an_action_that_one_reward_forbids_is_never_taken():
     mdp, rewards = bandit((5, -np.inf), (1, 0), (0, 1))
     assert dc.frontier(mdp, rewards).actions.tolist() == [[1], [2]]
@@ -122,6 +142,7 @@ def test_an_action_that_one_reward_forbids_is_never_taken():
         (9, {}, "limit"),
         (2, {"names": ["a", "a"]}, "different"),
         (2, {"tolerance": 0}, "tolerance"),
+        (2, {"max_solves": 0.5}, "max_solves"),
     ],
 )
 def test_bad_input_is_refused(count, options, message):
