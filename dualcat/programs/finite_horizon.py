@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,6 +48,14 @@ class FiniteHorizonProgram(CriterionProgram[HorizonSolution]):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.horizon, *self.mdp.shape
+
+    @cached_property
+    def problem(self) -> cp.Problem:
+        """The CVXPY problem, in the user's units. After a solve, it holds the multipliers."""
+        problem: Any = super().problem
+        # CVXPY picks this backend for a variable with three axes anyway, but warns as it does.
+        problem.solve = partial(problem.solve, canon_backend="SCIPY")
+        return problem
 
     @property
     def _discounts(self) -> Array:

@@ -12,7 +12,6 @@ import dualcat as dc
 from dualcat import chance_program
 from dualcat.solvers import horizon as induction
 
-pytestmark = pytest.mark.filterwarnings("ignore:The problem has an expression with dimension")
 discounts = st.sampled_from([0.0, 0.7, 1.0])
 
 
@@ -45,6 +44,13 @@ def test_the_problem_holds_an_optimal_flow_and_its_multipliers(seed, discount):
     solution = program.solve()
     assert_optimality_conditions(program.problem)
     assert program.problem.solve("HIGHS") == pytest.approx(solution.objective)
+
+
+@pytest.mark.filterwarnings("error")
+def test_cvxpy_solves_the_problem_without_a_warning():
+    program = dc.finite_horizon_program(dc.MDP([[[1]]], [2], 1), 3)
+    assert program.problem.solve() == pytest.approx(6)
+    assert program.subject_to(program.variable <= 1).problem.solve() == pytest.approx(6)
 
 
 @pytest.mark.parametrize(
