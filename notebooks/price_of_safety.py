@@ -35,7 +35,7 @@ solutions = [within(risk) for risk in risks]
 pd.DataFrame(
     {
         "return": [solution.objective for solution in solutions],
-        "price": [per_step * solution.prices[0] for solution in solutions],
+        "price": [round(per_step * solution.prices[0], 4) for solution in solutions],
         "gap": [solution.gap for solution in solutions],
     },
     pd.Index(risks, name="risk allowed"),
@@ -59,13 +59,13 @@ for ax, place in zip(axes, (0, -1), strict=True):
 # deterministic policy; between two, the best policy draws lots.
 
 # %%
-trade = dc.frontier(lake, [lake.rewards, -falls], names=["goal", "−falls"])
+trade = dc.frontier(lake, [-falls, lake.rewards], names=["−falls", "goal"])
 ax = dc.report.plot_frontier(trade)
 for risk, solution in zip(risks[1:], solutions[1:], strict=True):
     near = risk + np.array([-0.002, 0.002])
     tangent = solution.objective + per_step * solution.prices[0] * (near - risk)
-    ax.plot(tangent, -near, "k-", linewidth=2)
-    (dot,) = ax.plot(solution.objective, -risk, "ks")
+    ax.plot(-near, tangent, "k-", linewidth=2)
+    (dot,) = ax.plot(-risk, solution.objective, "ks")
 ax.legend([ax.lines[0], dot], ["frontier", "a budget's answer, and its price"])
 trade
 
@@ -90,6 +90,7 @@ except dc.InfeasibleError as error:
 names = ["goal", "−falls", "−shore"]
 options = dc.frontier(lake, [lake.rewards, -falls, -1.0 * shore], names=names)
 ax = dc.report.plot_frontier(options)
+
 # %% [markdown]
 # ## Without a discount
 #
