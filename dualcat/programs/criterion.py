@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -100,7 +101,8 @@ class CriterionProgram(Program[Answer]):
         raise SolverError(
             f"no certified answer: the residual is {answer.residual:.2g}, where "
             f"{answer.allowance(tolerance):.2g} is allowed, as happens when a good policy takes "
-            "billions of steps to settle; loosen the tolerance, or use a discount or a horizon"
+            "billions of steps to settle, or the bias is billions of times the gain; loosen the "
+            "tolerance, or use a discount or a horizon"
         )
 
     def _constrained(self, visits: Array, claimed: float, unit: float, tolerance: float) -> Answer:
@@ -109,11 +111,7 @@ class CriterionProgram(Program[Answer]):
 
         duals = added_duals(self.added, unit)
         costs, offset = tangent(self.variable, self.added, duals)
-        try:
-            priced = self._certified(tolerance, costs=costs)
-        except SolverError:
-            # Rounding in the prices has tipped a cycle that earns nothing into earning.
-            priced, offset = self._certified(tolerance), 0.0
+        priced, share = self._priced(costs, tolerance)
         own = self._follow(frozen(self._policy_of(visits, priced.policy)))
         allowed = max(own.allowance(tolerance), priced.allowance(tolerance))
         if not (
@@ -125,7 +123,8 @@ class CriterionProgram(Program[Answer]):
                 f"{own.objective:.6g} or breaks a constraint; a policy without memory may be "
                 "unable to reach it, so solve program.problem itself, or use a finite horizon"
             )
-        gap = max(priced.objective + offset - own.objective, 0.0) + priced.residual + own.residual
+        bound = priced.objective + share * offset
+        gap = max(bound - own.objective, 0.0) + priced.residual + own.residual
         return replace(
             own,
             gap=gap if gap <= allowed else None,
@@ -133,6 +132,16 @@ class CriterionProgram(Program[Answer]):
             prices=as_prices(duals),
             _priced=priced,
         )
+
+    def _priced(self, costs: Array, tolerance: float) -> tuple[Answer, float]:
+        """Return the optimum under the largest share of `costs` that has one, and that share.
+
+        Rounding in the prices can tip a cycle that should earn nothing into earning.
+        """
+        for share in (1.0, 1.0 - tolerance / 16):
+            with suppress(SolverError):
+                return self._certified(tolerance, costs=share * costs), share
+        return self._certified(tolerance), 0.0
 
     def _values_to_show(self, answer: Answer) -> tuple[Array, list[Any]]:
         own = self._own_duals(answer)

@@ -62,7 +62,7 @@ class AverageSolution(CriterionSolution):
         return frozen((visits + laps * shares).clip(0)[:, None] * self.policy)
 
     def _carrying(self) -> LongRun:
-        return LongRun(graph(self.mdp.dynamics, self.policy).T)
+        return LongRun(graph(self.mdp.dynamics, self.policy), transposed=True)
 
     def _multipliers(self) -> Array:
         return self.gain

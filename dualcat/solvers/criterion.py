@@ -24,7 +24,8 @@ class CriterionSolution(Displayable):
     Attributes:
         mdp: The model.
         gap: A proven bound on how far the optimum and the policy's true worth lie from `objective`
-            and from each other; None only where an added constraint allows no proof.
+            and from each other. Under added constraints, which the policy meets only to 1e-6, it
+            bounds the optimum from above alone, and is None if they allow no proof.
         residual: The same bound in the worst state, visited or not. Under added constraints, it
             bounds the error in `duals`.
         prices: For each added constraint, the objective gained per unit of its limit.

@@ -78,7 +78,7 @@ def best_gains(
         actions = np.where(under(guess, components.pairs), guess, gains.actions)
         paid = np.where(inside, under(actions, rewards), 0.0)
         gains, shortfall, error = bounds(evaluated(gains.potential, actions, paid, 1e-6))
-    leak, evaluated_last = 1e-8, np.empty(0)
+    leak, evaluated_last = 1e-2, np.empty(0)
     for _ in range(MAX_ROUNDS):
         if error <= 0:
             break
@@ -91,6 +91,9 @@ def best_gains(
         if error > before / 4:
             if np.array_equal(gains.actions, evaluated_last):
                 leak = max(leak / 30, 1e-14)
+            elif leak > 1e-8:
+                # The first policies have many wells, and a larger leak keeps them quick to solve.
+                leak /= 10
             evaluated_last = gains.actions
             potential = evaluated(gains.potential, gains.actions, shortfall, leak)
             gains, shortfall, error = bounds(potential)

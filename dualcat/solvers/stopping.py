@@ -4,6 +4,7 @@ Each haven, an end component, offers a payoff for staying in it for ever. On the
 pay their rewards, and no cycle earns anything.
 """
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -83,7 +84,16 @@ class Stopping:
         if guess is not None:
             usable = self.usable[np.arange(len(guess)), guess] & ~self.may_rest
             actions = self._mended(np.where(usable, guess, actions), actions)
-        values, times = self._evaluate(actions, self.payoffs)
+        actions, values, times = self._iterate(actions, self.payoffs, relative)
+        resting = self.havens.touching(actions == REST)
+        if together and (actions[resting] != REST).any():
+            actions = np.where(resting, REST, actions)
+            values, times = self._evaluate(actions, values)
+        return Route(actions, values, self._widths(actions, values, times))
+
+    def _iterate(self, actions: Array, guess: Array, relative: float) -> tuple[Array, Array, Array]:
+        """Improve `actions` until no gain is left; return them with their values and jumps."""
+        values, times = self._evaluate(actions, guess)
         for _ in range(MAX_ITERATIONS):
             margin = largest(values) * max(8 * EPSILON, relative / (16 * largest(times) + 16))
             raised, better = self._swept(values, actions, margin)
@@ -94,11 +104,7 @@ class Stopping:
             tick("values", rise := float((values - before).max()))
             if rise <= margin / 2:
                 break
-        resting = self.havens.touching(actions == REST)
-        if together and (actions[resting] != REST).any():
-            actions = np.where(resting, REST, actions)
-            values, times = self._evaluate(actions, values)
-        return Route(actions, values, self._widths(actions, values, times))
+        return actions, values, times
 
     def _nearest(self) -> Array:
         """Return the actions that come closest to a haven, of those that may come closer."""
@@ -137,9 +143,11 @@ class Stopping:
         values, times = np.where(actions == REST, self.payoffs, guess), np.zeros(len(actions))
         if len(moving):
             solve = Resolvent(graph(self.jumps, self._taken(actions))[moving][:, moving], LEAK)
-            times[moving], last = solve(np.ones(len(moving))), math.inf
+            times[moving], last = solve(np.ones(len(moving)), 1e-4), math.inf
             for _ in range(MAX_REFINEMENTS):
-                change = solve(self._residual(actions, self.rewards, values)[moving])
+                residual = self._residual(actions, self.rewards, values)[moving]
+                noise = EPSILON * largest(values) / (largest(residual) or 1.0)
+                change = solve(residual, min(noise / 10, 1e-3))
                 values[moving] += change
                 if not 4 * EPSILON * largest(values) < largest(change) < last / 2:
                     break
@@ -159,10 +167,23 @@ class Stopping:
             return np.full(len(values), np.inf)
         error = largest(self._residual(actions, self.rewards, values)) + 4 * self.digits * size
         missed = best_advantages(self.jumps.rows, self.rewards, frozen(values))[0].max()
-        ceiling = self._ceiling(values, times / descent, max(error, missed))
+        slack = max(error, missed)
+        ceiling = self._ceiling(values, times / descent, slack)
+        if np.isinf(ceiling).any():
+            ceiling = self._ceiling(self._padded(actions, values, 4 * slack), 0.0, slack)
         return ceiling - values + error * times / descent
 
-    def _ceiling(self, values: Array, times: Array, error: float) -> Array:
+    def _padded(self, actions: Array, values: Array, bonus: float) -> Array:
+        """Return the optimum if each jump outside the havens also paid a `bonus`.
+
+        A ceiling must allow for the slowest of the tied policies, such as the smallest stakes in a
+        fair game, and sweeps would need about as many rounds as that policy takes steps.
+        """
+        padded = copy.copy(self)
+        padded.rewards = frozen(self.rewards + bonus * ~self.havens.pairs)
+        return np.maximum(padded._iterate(actions, values, 0.0)[1], values)
+
+    def _ceiling(self, values: Array, times: Array | float, error: float) -> Array:
         """Return W ≥ `values` with W ≥ r + P·W and W ≥ the payoffs, which no policy can beat.
 
         W is kept to multiples of a quantum. Where a policy could dawdle for ever, W then becomes

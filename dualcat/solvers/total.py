@@ -15,7 +15,7 @@ from dualcat.kernels.undiscounted import REST
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
 from dualcat.solvers.average import AverageReward
-from dualcat.solvers.components import Components, graph, sure_pairs
+from dualcat.solvers.components import Components, graph, moves, sure_pairs
 from dualcat.solvers.criterion import CriterionSolution
 from dualcat.solvers.gains import best_gains
 from dualcat.solvers.stopping import ROUNDING, Stopping
@@ -52,7 +52,7 @@ class TotalSolution(CriterionSolution):
         States whose total is `-inf` are left out.
         """
         policy = self.policy * self._moving[:, None]
-        carrying = LongRun(graph(self.mdp.dynamics, policy).T)
+        carrying = LongRun(graph(self.mdp.dynamics, policy), transposed=True)
         return frozen(carrying.deviation(self.mdp.start).clip(0)[:, None] * policy)
 
     def _multipliers(self) -> Array:
@@ -102,6 +102,8 @@ class TotalReward:
         `(S, A)` `costs` are charged until the policy rests; they price added constraints.
         """
         mdp, rewards = self.mdp, self._rewards if costs is None else self._rewards - costs
+        if costs is not None and (rewards[~moves(mdp.dynamics) & ~self.havens.pairs] > 0).any():
+            raise SolverError("at these prices, staying put earns without bound")
         stopping = Stopping(mdp.dynamics, rewards, self.havens, self._rests)
         route = stopping.solve(relative, guess, together=costs is None)
         is_finite = self.usable.any(axis=1)

@@ -20,6 +20,7 @@ from undiscounted import (
 import dualcat as dc
 from dualcat import chance_program
 from dualcat.domains.grid import Grid
+from dualcat.solvers.total import TotalReward
 
 
 def check_against_brute_force(seed, scale, solver):
@@ -203,3 +204,39 @@ def test_a_limit_on_the_expected_steps_is_priced():
     assert solution.objective == pytest.approx(optimum)
     assert solution.prices[0] == pytest.approx((more - optimum) / 0.001)
     assert solution.gap < 1e-6
+
+
+def test_a_fair_game_is_proved_though_every_stake_ties():
+    top, shape = 500, (501, 2)
+    capital, bold = np.indices(shape).reshape(2, -1)
+    stakes = np.minimum(np.minimum(capital, top - capital), np.where(bold, top, 1))
+    pairs, successors = (
+        np.tile(np.arange(len(stakes)), 2),
+        np.r_[capital + stakes, capital - stakes],
+    )
+    game = dc.MDP(
+        sparse.csr_array((np.full(len(pairs), 0.5), (pairs, successors))), np.zeros(shape), 1
+    )
+    solution = chance_program(game, reach=game.mask([top])).solve()
+    assert np.abs(solution.values - np.arange(top + 1) / top).max() <= solution.residual <= 1e-7
+
+
+def test_a_price_that_makes_waiting_earn_proves_nothing():
+    model = TotalReward(drawn_mdp(a=[("a", -1), ("out", 0)]), np.zeros(2))
+    with pytest.raises(dc.SolverError, match="without bound"):
+        model.solve(0.0, costs=np.array([[-1.001, 0], [0, 0]]))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_constraint_that_forces_waiting_keeps_its_proof(solver):
+    program = dc.total_reward_program(drawn_mdp(a=[("a", -1), ("out", 0)]).with_start([1, 0]))
+    solution = program.subject_to(program.variable[0, 0] >= 1000).solve(solver)
+    assert solution.objective == pytest.approx(-1000)
+    assert solution.gap <= 1e-3
+
+
+def test_visits_on_a_large_grid_are_an_optimal_flow():
+    text = "\n".join(["S" + "." * 29, *["." * 30] * 28, "." * 29 + "G"])
+    program = dc.total_reward_program(Grid(text, rewards={".": -1}).mdp)
+    program.solve()
+    assert_optimality_conditions(program.problem)
