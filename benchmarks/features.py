@@ -57,7 +57,8 @@ def features(n_states, seed, folder):
     dc.save(archive, mdp)
     dc.save(table, mdp)
     problem.write_text(
-        "[model]\ndiscount = 0.93\n[caution]\nbarrier = { weight = 5, delta = 0.3 }\n"
+        f'[model]\ndiscount = 0.93\ngrid = """\n{texts[0]}"""\n'
+        '[caution]\nkind = "barrier"\nweight = 5\ndelta = 0.3\n'
         + "".join(
             f'[[{"source" if k else "test"}]]\ngrid = """\n{text}"""\n'
             for k, text in enumerate(texts)

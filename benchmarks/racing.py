@@ -1,5 +1,6 @@
 """Timing a contender in a process of its own, which can be stopped when it has clearly lost."""
 
+import ctypes
 import multiprocessing
 import resource
 import time
@@ -43,6 +44,8 @@ def _child(prepare, is_accurate, pipe):
 
 def run(name, prepare, is_accurate, cap):
     """Time `prepare()()`, without the preparation, for at most `cap` seconds a call."""
+    # Freed memory that the child could reuse would hide what it needs.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
     process = context.Process(target=_child, args=(prepare, is_accurate, theirs))

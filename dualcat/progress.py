@@ -12,7 +12,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from dualcat.errors import SolverError
+from dualcat.arrays import as_number
+from dualcat.errors import ModelError, SolverError
 
 QUIET_SECONDS = 2.0
 
@@ -30,6 +31,8 @@ _current: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 @contextmanager
 def watched(time_limit: float | None = None) -> Iterator[None]:
     """Show progress once the block has run for a while, and stop it after `time_limit` seconds."""
+    if time_limit is not None and as_number(time_limit, "time_limit") <= 0:
+        raise ModelError(f"time_limit must be positive, not {time_limit:g}")
     watch = _Watch(time.monotonic(), math.inf if time_limit is None else time_limit)
     token = _current.set(watch)
     try:
