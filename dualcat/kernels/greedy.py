@@ -22,15 +22,47 @@ def _better(best: float, owner: int, score: float, source: int) -> tuple[float, 
 
 
 @kernel
-def pool(scores: Array) -> tuple[Array, Array]:
-    """Pool `(n, S, A)` scores."""
-    n_sources, n_states, n_actions = scores.shape
-    flat, size = scores.reshape(n_sources, -1), n_states * n_actions
-    best, owners = np.full(size, -np.inf), np.full(size, -1, np.int32)
-    for source in range(n_sources):
-        for pair in range(size):
-            best[pair], owners[pair] = _better(best[pair], owners[pair], flat[source, pair], source)
-    return best.reshape(n_states, n_actions), owners.reshape(n_states, n_actions)
+def pool(q: Array, penalties: Array) -> tuple[Array, Array]:
+    """Pool the scores q − penalties, for q `(n, S, A)` and penalties that broadcast against it."""
+    n_sources, n_states, n_actions = q.shape
+    per_state, per_action = penalties.shape[1] > 1, penalties.shape[2] > 1
+    best, owners = np.empty((n_states, n_actions)), np.empty((n_states, n_actions), np.int32)
+    for state in range(n_states):
+        for action in range(n_actions):
+            top, owner = -np.inf, -1
+            for source in range(n_sources):
+                penalty = penalties[source, state * per_state, action * per_action]
+                top, owner = _better(top, owner, q[source, state, action] - penalty, source)
+            best[state, action], owners[state, action] = top, owner
+    return best, owners
+
+
+@kernel
+def _futures(
+    rows: Rows, pair: int, values: Array, i: int, j: int, k: int, m: int
+) -> tuple[float, float, float, float]:
+    """Return P·V at one pair for four sources, which share the cost of reading the model."""
+    offsets, successors, probabilities = rows
+    a = b = c = d = 0.0
+    for outcome in range(offsets[pair], offsets[pair + 1]):
+        chance, successor = probabilities[outcome], successors[outcome]
+        a += chance * values[i, successor]
+        b += chance * values[j, successor]
+        c += chance * values[k, successor]
+        d += chance * values[m, successor]
+    return a, b, c, d
+
+
+@kernel
+def back_up_each(rows: Rows, rewards: Array, discount: float, values: Array, q: Array) -> None:
+    """Write r + γ·P·Vⱼ to q `(n, S·A)`, for V `(n, S)`."""
+    paid, last = rewards.ravel(), len(values) - 1
+    for i in range(0, len(values), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        for pair in range(len(paid)):
+            a, b, c, d = _futures(rows, pair, values, i, j, k, m)
+            q[i, pair], q[j, pair] = paid[pair] + discount * a, paid[pair] + discount * b
+            q[k, pair], q[m, pair] = paid[pair] + discount * c, paid[pair] + discount * d
 
 
 @kernel
@@ -38,21 +70,12 @@ def pool_backups(
     rows: Rows, rewards: Array, discount: float, values: Array, penalties: Array
 ) -> tuple[Array, Array]:
     """Pool the scores r + γ·P·Vⱼ − bⱼ without storing them, for V `(n, S)` and b `(n,)`."""
-    offsets, successors, probabilities = rows
     paid, last = rewards.ravel(), len(values) - 1
     best, owners = np.empty(len(paid)), np.empty(len(paid), np.int32)
-    # Four sources share each pass over the model, whose reading is most of the cost.
     for i in range(0, len(values), 4):
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        first, second, third, fourth = values[i], values[j], values[k], values[m]
         for pair in range(len(paid)):
-            a = b = c = d = 0.0
-            for outcome in range(offsets[pair], offsets[pair + 1]):
-                chance, successor = probabilities[outcome], successors[outcome]
-                a += chance * first[successor]
-                b += chance * second[successor]
-                c += chance * third[successor]
-                d += chance * fourth[successor]
+            a, b, c, d = _futures(rows, pair, values, i, j, k, m)
             top, owner = (best[pair], owners[pair]) if i else (-np.inf, -1)
             top, owner = _better(top, owner, paid[pair] + discount * a - penalties[i], i)
             top, owner = _better(top, owner, paid[pair] + discount * b - penalties[j], j)

@@ -22,7 +22,7 @@ from dualcat.transfer.library import Library
 
 Scope = Literal["policy", "state", "action"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
-CACHED = 100_000
+CACHED = 30_000
 
 
 class Appraisal:
@@ -90,17 +90,19 @@ class Appraisal:
             x = self.statistics(scope)
             if x.size <= CACHED:
                 return total + self.caution.of_statistics(x)
-            # One source at a time keeps the intermediate tables in the processor's cache.
-            return np.array(
-                [own + self.caution.of_statistics(x[:, j]) for j, own in enumerate(total)]
-            )
+            # A block of states at a time keeps the intermediate tables in the processor's cache.
+            total, step = np.broadcast_to(total, x.shape[1:]), max(CACHED // x[:, :, 0].size, 1)
+            penalties = np.empty(total.shape)
+            for block in (np.s_[:, k : k + step] for k in range(0, total.shape[1], step)):
+                np.add(total[block], self.caution.of_statistics(x[:, *block]), penalties[block])
+            return penalties
         return total
 
     def pool(self, penalties: Array) -> tuple[Array, Array]:
         """Return the best Q − penalty of any source, `(S, A)`, and the source that has it."""
-        if penalties.size == len(penalties):
+        if penalties.size == len(penalties) and "q" not in vars(self):
             return self._pool_backups(self.rewards, self.values, penalties.ravel())
-        return pool(frozen(self.q - penalties))
+        return pool(self.q, frozen(penalties))
 
     def safest(self, scope: Scope) -> tuple[Array, Array]:
         """Return the actions that are greedy for `safety`, and the sources that decided."""
@@ -158,6 +160,11 @@ class Appraisal:
         self.evaluations += cost
         # Negative dust where a statistic is 0 would fall outside a domain such as x ≥ 0.
         return sums.clip(table.min() / self.carrier.leak, table.max() / self.carrier.leak)
+
+
+def no_penalties(library: Library) -> Array:
+    """Return the penalties that make CAT into GPI."""
+    return frozen(np.zeros((len(library), 1, 1)))
 
 
 def check_library(library: Library) -> Library:

@@ -13,7 +13,7 @@ from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool
 from dualcat.model.tables import one_hot
-from dualcat.transfer.appraisal import Appraisal, Scope, check_library, check_scope
+from dualcat.transfer.appraisal import Appraisal, Scope, check_library, check_scope, no_penalties
 from dualcat.transfer.learned import LearnedAppraisal, LearnedLibrary
 from dualcat.transfer.library import Library
 
@@ -89,7 +89,7 @@ def greedy_over(library: Library, scores: Any) -> Transfer:
     table = frozen(table if allowed.all() else np.where(allowed, table, -np.inf))
     if not table.max() < np.inf:
         raise ModelError("scores must not hold NaN or +inf on an allowed action")
-    actions, sources = choose(*pool(table))
+    actions, sources = choose(*pool(table, no_penalties(library)))
     if sources.min() < 0:
         label = library.labels[0][int(sources.argmin())]
         raise ModelError(f"state {label!r}: every allowed action has a score of -inf")
@@ -156,7 +156,7 @@ def cautious_choice(appraisal: Appraisal, scope: Scope | None) -> tuple[Array, A
 
     Without a scope, the caution is left out: that is GPI.
     """
-    penalties = np.zeros((len(appraisal.library), 1, 1))
+    penalties = no_penalties(appraisal.library)
     if scope and appraisal.caution:
         penalties = appraisal.penalties(scope)
     if scope == "policy" and np.isfinite(least := penalties.min()):

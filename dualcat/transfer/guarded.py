@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from dualcat.cautions.barrier import BarrierTerm
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.variance import VarianceTerm
 from dualcat.errors import SolverError
-from dualcat.evaluation.evaluate import Evaluation, action_values, chain_of, occupancy_of
-from dualcat.model.tables import under
+from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
+from dualcat.model.mdp import MDP
 from dualcat.progress import tick, watched
 from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.certificate import occupancy_error, value_error
+from dualcat.solvers.certificate import occupancy_error
 from dualcat.solvers.pool import policy_of
+from dualcat.solvers.problem import Problem
 from dualcat.transfer.appraisal import SCOPES, Appraisal, Scope
 from dualcat.transfer.cat import Transfer, cautious_choice
 from dualcat.transfer.library import Library
@@ -30,9 +32,11 @@ CHEAP_DENSE = 250_000
 """The largest S²·A at which KL's dense scopes are worth trying."""
 CHEAP_POINTS = 20_000
 """The most points at which to evaluate a user's caution, which may take them one at a time."""
+STEADY = 1e-5
+"""The share of its weight by which an occupancy's error may move the caution."""
 RETREATS = (0.0, 1e-9, 1e-6, 1e-3, 1.0)
 SAFEST = "safest"
-NAMES = {"policy": "cat", "state": "cat_state", "action": "cat_action"}
+NAMES = {None: "gpi", "policy": "cat", "state": "cat_state", "action": "cat_action"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +47,8 @@ class GuardedTransfer(Transfer):
     where that is a policy of least danger.
 
     Attributes:
-        evaluation: The policy's values, occupancy and objective, from a fresh evaluation.
+        expected_return: The policy's, from the start.
+        caution: c·ρ of its occupancy.
         gap: A proven bound on the oracle's objective less `objective`.
         candidates: Each candidate's own objective, by name; `-inf` outside the caution's domain.
         shares: The share of the mixture that each candidate in it has.
@@ -52,12 +57,19 @@ class GuardedTransfer(Transfer):
             `evaluations`; 0 if the candidates already had one.
     """
 
-    evaluation: Evaluation
+    expected_return: float
+    caution: float
     gap: float
     candidates: Mapping[str, float]
     shares: Mapping[str, float]
     history: tuple[float, ...]
     rescues: int
+    _task: MDP = field(kw_only=True)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """The policy's values and occupancy, worked out on first use."""
+        return replace(evaluate_bound(self._task, self.policy), caution=self.caution)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -67,7 +79,7 @@ class GuardedTransfer(Transfer):
     @property
     def objective(self) -> float:
         """J: the expected return less the caution."""
-        return self.evaluation.objective
+        return self.expected_return - self.caution
 
     @property
     def fell_back(self) -> bool:
@@ -76,12 +88,12 @@ class GuardedTransfer(Transfer):
 
     def summary(self) -> dict[str, object]:
         """Return the objective, its parts, its certificate and its cost."""
-        own = {"gap": self.gap, "fell_back": self.fell_back, "evaluations": self.evaluations}
-        return {**self.evaluation.summary(), **own}
+        names = ("objective", "expected_return", "caution", "gap", "fell_back", "evaluations")
+        return {name: getattr(self, name) for name in names}
 
 
 def guarded_transfer(
-    library: Library, task: Any, caution: Caution | None, rounds: int = 1, *, lookahead: int = 16
+    library: Library, task: Any, caution: Caution | None, rounds: int = 1, *, lookahead: int = 8
 ) -> GuardedTransfer:
     """Return a policy that meets the caution's limits and is no worse than any source, GPI or CAT.
 
@@ -124,35 +136,40 @@ def guarded_transfer(
             for proposal in outlook.proposals:
                 mixer.add(f"round {number}", proposal)
     assert blend
-    shares, evaluation = _settle(appraisal, mixer, blend, filler)
+    shares, policy, occupancy, error = _settle(mixer, blend, filler)
+    earned = float(np.vdot(occupancy, appraisal.rewards)) / appraisal.task.leak
+    paid = appraisal.caution.value(occupancy)
     names, source = _distinct(mixer.names), frozen(_deciders(mixer, shares))
     safeties = [k for k, n in enumerate(mixer.names) if k >= len(library) and n in (SAFEST, RESCUE)]
     return GuardedTransfer(
         library,
-        evaluation.policy,
+        policy,
         source,
         frozen(np.isin(source, safeties)),
-        evaluation,
-        max(ceiling - evaluation.objective, 0.0) + _doubt(mixer, evaluation, blend.slopes),
+        earned,
+        paid,
+        max(ceiling - earned + paid, 0.0) + _doubt(mixer, occupancy, error, blend.slopes),
         dict(zip(names, mixer.objectives, strict=True)),
         {names[k]: float(share) for k, share in zip(mixer.owners, shares, strict=True) if share},
         tuple(history),
         rescues,
         evaluations=appraisal.evaluations + mixer.evaluations,
+        _task=appraisal.task,
     )
 
 
 def _add_candidates(appraisal: Appraisal, mixer: Mixer) -> Array:
     """Add what the library suggests; return a policy for the states that a mixture leaves out."""
-    library, caution, problem = appraisal.library, appraisal.caution, mixer.problem
+    library, problem = appraisal.library, mixer.problem
     for source in zip(library.names, library.compact_policies, library.occupancies, strict=True):
         mixer.add(*source)
-    filler = cautious_choice(appraisal, None)[0]
-    mixer.add("gpi", filler)
-    for scope in _cheap_scopes(appraisal):
+    scopes = _cheap_scopes(appraisal)
+    if len(scopes) > 1:
+        appraisal.q  # noqa: B018 (once it is cached, every scope shares it)
+    for scope in (None, *scopes):
         filler = cautious_choice(appraisal, scope)[0]
         mixer.add(NAMES[scope], filler)
-    if caution.divergence or any(not isinstance(term, VarianceTerm) for term in caution.terms):
+    if max(mixer.objectives) == -math.inf:
         mixer.add(SAFEST, appraisal.safest("policy")[0])
     if problem.divergence:
         anyhow = problem.usable / problem.usable.sum(axis=1, keepdims=True)
@@ -170,37 +187,44 @@ def _cheap_scopes(appraisal: Appraisal) -> tuple[Scope, ...]:
     return SCOPES[: 1 if is_dear else None] if caution else ()
 
 
-def _settle(
-    appraisal: Appraisal, mixer: Mixer, blend: Blend, filler: Array
-) -> tuple[Array, Evaluation]:
-    """Evaluate the mixture's policy afresh; retreat from a limit if rounding put it over."""
-    task, caution, tolerance = appraisal.task, appraisal.caution, mixer.tolerance
+def _settle(mixer: Mixer, blend: Blend, filler: Array) -> tuple[Array, Array, Array, float]:
+    """Return the shares, their policy, its occupancy, and a bound on that one's ℓ₁ error.
+
+    The mixed occupancy stands if its flow residual proves it inside the limits. Otherwise the
+    policy is evaluated as `evaluate` would, and retreats from a limit that rounding put it over.
+    """
+    task, caution = mixer.problem.mdp, mixer.caution
     for retreat in RETREATS:
         shares = blend.shares + retreat * (mixer.safest() - blend.shares if retreat else 0.0)
-        mixed = mixer.occupancy(shares)
-        policy = policy_of(mixed, filler)
-        chain, occupancy, paid = chain_of(task, policy), None, 0.0
-        if caution:
-            guess = mixed @ np.ones(task.n_actions)
-            occupancy = occupancy_of(task, policy, chain, guess=guess, tolerance=tolerance)
-            paid = caution.value(occupancy)
-        values = chain.values(under(policy, task.rewards), appraisal.values.max(axis=0), tolerance)
-        q = action_values(task, task.rewards, values)
-        found = Evaluation(task, policy, values, q, paid, _occupancy=occupancy)
-        mixer.evaluations += 1 + bool(caution)
-        if math.isfinite(found.objective):
-            return shares, found
+        occupancy = mixer.occupancy(shares)
+        policy = policy_of(occupancy, filler)
+        error = occupancy_error(task, occupancy)
+        if not caution.divergence and _is_inside(mixer.problem, occupancy, error):
+            return shares, policy, occupancy, error
+        occupancy = occupancy_of(task, policy)
+        mixer.evaluations += 1
+        if math.isfinite(caution.value(occupancy)):
+            return shares, policy, occupancy, occupancy_error(task, occupancy)
     raise SolverError("the caution's limits can be met only to within rounding; loosen them")
 
 
-def _doubt(mixer: Mixer, evaluation: Evaluation, prices: Array) -> float:
-    """Return how far the evaluation's own errors can have moved its objective."""
-    # A variance's weight is not in the objective's units, so it counts only through its prices.
-    task, leverage = evaluation.mdp, 10 * mixer.problem.caution.weight
-    for price, table in zip(prices, mixer.caution.statistics, strict=True):
-        leverage += abs(price) * largest(table)
-    doubt = value_error(evaluation) + rounding(task, largest(evaluation.values) + leverage)
-    return doubt + (leverage * occupancy_error(task, evaluation.occupancy) if leverage else 0.0)
+def _is_inside(problem: Problem, occupancy: Array, error: float) -> bool:
+    """Return whether the caution is finite, and barely moves, within an ℓ₁ `error`."""
+    x = problem.measure(occupancy)[:, None]
+    # The hull of these points holds every x within the error.
+    reach = np.diag(len(x) * (error + rounding(problem.mdp, 1.0)) * problem.sizes)
+    paid = problem.caution.of_statistics(np.hstack([x, x + reach, x - reach]))
+    return bool(np.isfinite(paid).all() and np.ptp(paid) <= STEADY * problem.caution.weight)
+
+
+def _doubt(mixer: Mixer, occupancy: Array, error: float, slopes: Array) -> float:
+    """Return how far an ℓ₁ `error` in the occupancy, and rounding, can have moved the objective."""
+    task = mixer.problem.mdp
+    # A variance's weight is not in the objective's units, so it counts only through its slopes.
+    leverage = largest(task.rewards[occupancy > 0]) / task.leak + 10 * mixer.problem.caution.weight
+    for slope, table in zip(slopes, mixer.caution.statistics, strict=True):
+        leverage += abs(slope) * largest(table)
+    return leverage * (error + rounding(task, 1.0))
 
 
 def _deciders(mixer: Mixer, shares: Array) -> Array:

@@ -22,7 +22,7 @@ from dualcat.model.validation import (
 )
 from dualcat.programs.successor import check_fits
 from dualcat.solvers.variance import split_variance
-from dualcat.transfer.appraisal import Appraisal, Scope, check_scope
+from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
 from dualcat.transfer.basis import as_task_weights
 from dualcat.transfer.family import as_names
 from dualcat.transfer.library import Library
@@ -189,14 +189,11 @@ class LearnedAppraisal(Appraisal):
         return (start @ x)[..., None]
 
     def safest(self, scope: Scope) -> tuple[Array, Array]:
-        return choose(*pool(self.safety(scope)))
+        return choose(*pool(self.safety(scope), no_penalties(self.library)))
 
     def safety(self, scope: Scope) -> Array:
         dangers = np.tensordot(self._dangers(scope), self._pair_sums, 1)
         return frozen(np.where(self.library.allowed, -dangers, -np.inf))
-
-    def pool(self, penalties: Array) -> tuple[Array, Array]:
-        return pool(frozen(self.q - penalties))
 
     @cached_property
     def _pair_sums(self) -> Array:

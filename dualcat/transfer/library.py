@@ -13,7 +13,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.variance import action_variance, covariances
-from dualcat.kernels.bellman import back_up
+from dualcat.kernels.greedy import back_up_each
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal, as_features
@@ -259,11 +259,10 @@ class Library(Displayable):
 
     def backed_up(self, table: Array, sums: Array) -> Array:
         """Return table + γ·P·sums for each source's `(S,)` sums, as `(n, S, A)`."""
-        mdp, table = self.model, frozen(table)
-        q = np.empty((len(sums), *mdp.shape))
-        for place, own in enumerate(sums):
-            q[place] = back_up(mdp.dynamics.rows, table, mdp.discount, frozen(own))[0]
-        return frozen(q)
+        mdp = self.model
+        q = np.empty((len(sums), table.size))
+        back_up_each(mdp.dynamics.rows, frozen(table), mdp.discount, frozen(sums), q)
+        return frozen(q.reshape(-1, *mdp.shape))
 
     def summary(self) -> dict[str, object]:
         """Return the library's sizes."""

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualcat.arrays import Array
+from dualcat.arrays import Array, frozen
 from dualcat.cautions.terms import BoundCaution
 from dualcat.cautions.variance import VarianceTerm
 from dualcat.evaluation.chain import EXACT
 from dualcat.evaluation.evaluate import visitable_states
+from dualcat.kernels.in_place import spread
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.solvers.accuracy import SMALL_MODEL
 from dualcat.solvers.feasibility import make_feasible
 from dualcat.solvers.master import Master
-from dualcat.solvers.pool import Column, column_of, tabulate
+from dualcat.solvers.pool import Column, column_of, policy_of, tabulate
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.variance import split_variance
 from dualcat.transfer.divergences import least_divergent
@@ -25,6 +26,8 @@ from dualcat.transfer.divergences import least_divergent
 ACCURACY = 1e-10
 """Relative changes in the objective below this are not worth another step."""
 MAX_CENTRINGS = 8
+BRIEF = 400
+"""Following the mass step by step pays only if the discount ends it within so many steps."""
 RESCUE = "rescue"
 
 
@@ -75,6 +78,11 @@ class Mixer:
         self.objectives: list[float] = []
         self.evaluations = 0
         self.tolerance = EXACT if task.n_states <= SMALL_MODEL else 1e-8
+        self._may_be_local = (
+            task.n_states > max(SMALL_MODEL, 10 * np.count_nonzero(task.start))
+            and task.discount**BRIEF < self.tolerance
+            and task.dynamics.bandwidth is None
+        )
         self._known: dict[bytes, float] = {}
 
     def add(self, name: str, policy: Array, occupancy: Array | None = None) -> None:
@@ -114,7 +122,7 @@ class Mixer:
             if reached <= previous + ACCURACY * abs(reached):
                 break
         moments = shares @ self.moments
-        return Blend(shares, objective, prices, offset, moments, self._slopes(prices, moments))
+        return Blend(shares, objective, prices, offset, moments, self.slopes(prices, *moments[:1]))
 
     def safest(self) -> Array:
         """Return the shares of the mixture that lies deepest within the limits."""
@@ -139,12 +147,19 @@ class Mixer:
         divergence = self.problem.divergence
         return total * (divergence.reference > 0) if divergence else total
 
-    def _slopes(self, prices: Array, moments: Array) -> Array:
+    def policy(self, shares: Array, filler: Array) -> Array:
+        """Return a mixture's policy: its only column's, or else `filler` where it never goes."""
+        if np.count_nonzero(shares) == 1:
+            return self.columns[shares.argmax()].policy
+        return policy_of(self.occupancy(shares), filler)
+
+    def slopes(self, prices: Array, mean: float = 0.0) -> Array:
+        """Return the prices, and the variance's slope at a `mean`, in the statistics' order."""
         slopes = np.zeros(len(self.caution.statistics))
         is_convex = np.ones(len(slopes), dtype=bool)
         for term, span in self.caution.spans():
             if isinstance(term, VarianceTerm):
-                slopes[span], is_convex[span] = term.slope(moments), False
+                slopes[span], is_convex[span] = term.slope(np.array([mean, 0.0])), False
         slopes[is_convex] = prices
         return slopes
 
@@ -178,12 +193,27 @@ class Mixer:
             taken = one_hot(policy, mdp.n_actions) > 0
             if (taken & (divergence.reference == 0))[visitable_states(mdp, taken)].any():
                 return None
-        if occupancy is None:
+        if occupancy is not None:
+            visits = occupancy @ np.ones(mdp.n_actions)
+        else:
             self.evaluations += 1
-            return column_of(problem, policy, self.tolerance, self._nearest(policy))
-        gain = float(np.vdot(occupancy, mdp.rewards)) / mdp.leak
-        gain -= divergence.value(occupancy) if divergence else 0.0
-        return Column(policy, occupancy @ np.ones(mdp.n_actions), gain, problem.measure(occupancy))
+            if (visits := self._local_visits(policy)) is None:
+                return column_of(problem, policy, self.tolerance, self._nearest(policy))
+        gain = float(visits @ under(policy, mdp.rewards)) / mdp.leak
+        if divergence:
+            gain -= divergence.value(visits[:, None] * one_hot(policy, mdp.n_actions))
+        statistics = [visits @ under(policy, table) for table in problem.statistics]
+        return Column(policy, visits, gain, np.array(statistics))
+
+    def _local_visits(self, policy: Array) -> Array | None:
+        """Return the occupancy of each state, if it is quick to find by following the mass."""
+        mdp = self.problem.mdp
+        if policy.ndim > 1 or not self._may_be_local:
+            return None
+        visits, self._may_be_local = spread(
+            mdp.dynamics.rows, frozen(policy), mdp.discount, mdp.start, self.tolerance, 2 * BRIEF
+        )
+        return visits if self._may_be_local else None
 
     def _nearest(self, policy: Array) -> Column | None:
         """Return the column that spends least time where it differs from `policy`."""

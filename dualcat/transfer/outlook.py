@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
+from dualcat.evaluation.chain import Chain
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.bellman import back_up, first_best
+from dualcat.kernels.in_place import sweep
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.solvers.accuracy import rounding
+from dualcat.solvers.plain import PADDED_WIDTH
 from dualcat.solvers.pool import policy_of
 from dualcat.solvers.tilt import Tilt, log_of
 from dualcat.transfer.appraisal import Appraisal
@@ -44,31 +48,55 @@ def survey(
     `filler` is the mixture's policy in the states that it does not visit, `sweeps` the
     Bellman backups to spend, and `number` that of the round, from 1.
     """
-    problem, mdp = mixer.problem, mixer.problem.mdp
-    costs = mdp.leak * blend.slopes
-    rewards = mdp.rewards - np.tensordot(costs, mixer.caution.statistics, 1)
-    rewards = frozen(np.where(problem.usable, rewards, -np.inf))
-    values = (appraisal.values - np.tensordot(costs, appraisal.sums, 1)).max(axis=0)
-    mixer.evaluations += 1
-    if problem.divergence:
+    mdp, divergence = mixer.problem.mdp, mixer.problem.divergence
+    if divergence:
+        rewards, values = _priced(appraisal, mixer, blend.slopes)
         proposals, ceiling = _soft_steps(mixer, blend, rewards, filler, 0.1 ** min(number, 9))
         ceiling = min(ceiling, _look_ahead(mdp, rewards, values, sweeps)[1])
     else:
-        policy = policy_of(mixer.occupancy(blend.shares), filler)
-        own = chain_of(mdp, policy).values(under(policy, rewards), values, ROUGH)
-        actions, ceiling = _look_ahead(mdp, rewards, np.maximum(values, own), sweeps)
+        policy = mixer.policy(blend.shares, filler)
+        improve = partial(_greedy_step, appraisal, mixer, policy, chain_of(mdp, policy), sweeps)
+        actions, ceiling = improve(blend.slopes)
         proposals = [actions]
-    ceiling += blend.offset + 4 * EPSILON * abs(blend.offset)
     if mixer.variance:
-        ceiling += _variance_allowance(appraisal, mixer, blend, sweeps)
-    return Outlook(proposals, ceiling)
+        # c·variance is linear in the moments but for −c·x², with x the mean reward. Between the
+        # mixture's mean and either end of x's range, c·x² lies below its chord.
+        weight, mean = mixer.variance.weight, float(blend.moments[0])
+        ends = _range_of_means(appraisal, mixer, blend, sweeps)
+        ceiling += weight * (largest(ends - mean) ** 2 - mean**2)
+        if not divergence:
+            chords = [improve(mixer.slopes(blend.prices, (mean + end) / 2)) for end in ends]
+            tops = [top - weight * mean * end for (_, top), end in zip(chords, ends, strict=True)]
+            ceiling = min(ceiling, max(tops))
+    return Outlook(proposals, ceiling + blend.offset + 4 * EPSILON * abs(blend.offset))
+
+
+def _priced(appraisal: Appraisal, mixer: Mixer, slopes: Array) -> tuple[Array, Array]:
+    """Return r̃ at these slopes, and the best of the sources' values for it."""
+    costs, problem = mixer.problem.mdp.leak * slopes, mixer.problem
+    rewards = problem.mdp.rewards - np.tensordot(costs, mixer.caution.statistics, 1)
+    values = (appraisal.values - np.tensordot(costs, appraisal.sums, 1)).max(axis=0)
+    return problem.priced(np.empty(0), rewards), values
+
+
+def _greedy_step(
+    appraisal: Appraisal, mixer: Mixer, policy: Array, chain: Chain, sweeps: int, slopes: Array
+) -> tuple[Array, float]:
+    """Look ahead from the best of the sources' values and the `policy`'s, for r̃ at `slopes`."""
+    rewards, values = _priced(appraisal, mixer, slopes)
+    own = chain.values(under(policy, rewards), values, ROUGH)
+    mixer.evaluations += 1
+    return _look_ahead(mixer.problem.mdp, rewards, np.maximum(values, own), sweeps)
 
 
 def _look_ahead(mdp: MDP, rewards: Array, values: Array, sweeps: int) -> tuple[Array, float]:
     """Return the greedy actions after a few backups, and a bound on the optimal return."""
-    for _ in range(sweeps):
-        previous = frozen(values)
-        q, values = back_up(mdp.dynamics.rows, rewards, mdp.discount, previous)
+    previous = np.array(values)
+    for k in range(1, sweeps):
+        # Reading long rows backward defeats the processor's prefetching.
+        backward = k % 2 == 0 and mdp.dynamics.widest <= PADDED_WIDTH
+        sweep(mdp.dynamics.rows, rewards, mdp.discount, previous, backward)
+    q, values = back_up(mdp.dynamics.rows, rewards, mdp.discount, frozen(previous))
     size = largest(values) + largest(previous)
     rise = mdp.discount * float((values - previous).max()) / mdp.leak
     return first_best(q, EPSILON * size), float(mdp.start @ values) + rise + rounding(mdp, size)
@@ -86,6 +114,7 @@ def _soft_steps(
     policy = policy_of(occupancy, filler)
     tangent = rewards - mdp.leak * np.where(support, divergence.gradient(occupancy), 0.0)
     values = chain_of(mdp, policy).values(under(policy, tangent), None, ROUGH)
+    mixer.evaluations += 1
     q, _ = back_up(mdp.dynamics.rows, frozen(tangent), mdp.discount, values)
     proposals = []
     for step in SOFT_STEPS:
@@ -96,19 +125,16 @@ def _soft_steps(
     return proposals, bound + rounding(mdp, largest(values) + divergence.weight)
 
 
-def _variance_allowance(appraisal: Appraisal, mixer: Mixer, blend: Blend, sweeps: int) -> float:
-    """Return what the optimum can gain over the bound for r̃, because the variance is concave.
+def _range_of_means(appraisal: Appraisal, mixer: Mixer, blend: Blend, sweeps: int) -> Array:
+    """Return the least and the most that the optimum's mean reward can be, as the variance's moment.
 
-    With m the mixture's mean reward and x a policy's, c·variance is the tangent's slope times the
-    moments, plus c·m², less c·(x − m)². The optimum's x is hemmed in, since its return is at most
-    the risk-neutral one, and at least the mixture's J plus the least caution.
+    Its return is at most the risk-neutral one, and at least the mixture's J plus the least caution.
     """
-    problem, mdp, mean = mixer.problem, mixer.problem.mdp, float(blend.moments[0])
+    problem, mdp = mixer.problem, mixer.problem.mdp
     least_caution = np.minimum(*(blend.prices * end for end in problem.ranges)).sum() - blend.offset
     rewards = frozen(mdp.restrict(mdp.rewards))
     _, neutral = _look_ahead(mdp, rewards, appraisal.values.max(axis=0), sweeps)
     returns = np.array([blend.objective + least_caution, neutral])
     means = mixer.variance.statistics[0][mdp.allowed]
     centre = mdp.rewards[mdp.allowed][0] - means[0]
-    reach = largest(np.clip(mdp.leak * returns - centre, means.min(), means.max()) - mean)
-    return mixer.variance.weight * (reach**2 - mean**2)
+    return np.clip(mdp.leak * returns - centre, means.min(), means.max())
