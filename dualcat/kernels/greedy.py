@@ -38,44 +38,25 @@ def pool(q: Array, penalties: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _futures(
-    rows: Rows, pair: int, values: Array, i: int, j: int, k: int, m: int
-) -> tuple[float, float, float, float]:
-    """Return P·V at one pair for four sources, which share the cost of reading the model."""
-    offsets, successors, probabilities = rows
-    a = b = c = d = 0.0
-    for outcome in range(offsets[pair], offsets[pair + 1]):
-        chance, successor = probabilities[outcome], successors[outcome]
-        a += chance * values[i, successor]
-        b += chance * values[j, successor]
-        c += chance * values[k, successor]
-        d += chance * values[m, successor]
-    return a, b, c, d
-
-
-@kernel
-def back_up_each(rows: Rows, rewards: Array, discount: float, values: Array, q: Array) -> None:
-    """Write r + γ·P·Vⱼ to q `(n, S·A)`, for V `(n, S)`."""
-    paid, last = rewards.ravel(), len(values) - 1
-    for i in range(0, len(values), 4):
-        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        for pair in range(len(paid)):
-            a, b, c, d = _futures(rows, pair, values, i, j, k, m)
-            q[i, pair], q[j, pair] = paid[pair] + discount * a, paid[pair] + discount * b
-            q[k, pair], q[m, pair] = paid[pair] + discount * c, paid[pair] + discount * d
-
-
-@kernel
 def pool_backups(
     rows: Rows, rewards: Array, discount: float, values: Array, penalties: Array
 ) -> tuple[Array, Array]:
     """Pool the scores r + γ·P·Vⱼ − bⱼ without storing them, for V `(n, S)` and b `(n,)`."""
+    offsets, successors, probabilities = rows
     paid, last = rewards.ravel(), len(values) - 1
     best, owners = np.empty(len(paid)), np.empty(len(paid), np.int32)
+    # Four sources share each pass over the model, whose reading is most of the cost.
     for i in range(0, len(values), 4):
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        first, second, third, fourth = values[i], values[j], values[k], values[m]
         for pair in range(len(paid)):
-            a, b, c, d = _futures(rows, pair, values, i, j, k, m)
+            a = b = c = d = 0.0
+            for outcome in range(offsets[pair], offsets[pair + 1]):
+                chance, successor = probabilities[outcome], successors[outcome]
+                a += chance * first[successor]
+                b += chance * second[successor]
+                c += chance * third[successor]
+                d += chance * fourth[successor]
             top, owner = (best[pair], owners[pair]) if i else (-np.inf, -1)
             top, owner = _better(top, owner, paid[pair] + discount * a - penalties[i], i)
             top, owner = _better(top, owner, paid[pair] + discount * b - penalties[j], j)
@@ -83,6 +64,23 @@ def pool_backups(
             top, owner = _better(top, owner, paid[pair] + discount * d - penalties[m], m)
             best[pair], owners[pair] = top, owner
     return best.reshape(rewards.shape), owners.reshape(rewards.shape)
+
+
+@kernel
+def back_up_each(rows: Rows, rewards: Array, discount: float, values: Array, q: Array) -> None:
+    """Write r + γ·P·Vⱼ to q `(n, S·A)`. Sharing a helper with `pool_backups` doubles its time."""
+    offsets, successors, probabilities = rows
+    paid, last = rewards.ravel(), len(values) - 1
+    for i in range(0, len(values), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        for pair in range(len(paid)):
+            a = b = c = d = 0.0
+            for outcome in range(offsets[pair], offsets[pair + 1]):
+                chance, successor = probabilities[outcome], successors[outcome]
+                a, b = a + chance * values[i, successor], b + chance * values[j, successor]
+                c, d = c + chance * values[k, successor], d + chance * values[m, successor]
+            q[i, pair], q[j, pair] = paid[pair] + discount * a, paid[pair] + discount * b
+            q[k, pair], q[m, pair] = paid[pair] + discount * c, paid[pair] + discount * d
 
 
 @kernel

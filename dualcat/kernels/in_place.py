@@ -50,6 +50,6 @@ def spread(
             for outcome in range(offsets[pair], offsets[pair + 1]):
                 mass[successors[outcome]] += discount * amount * probabilities[outcome]
         work += count
-        if unsettled <= tolerance or work > 10 * n_states:
+        if unsettled <= 0.99 * tolerance or work > 10 * n_states:
             break
     return visits, mass.sum() <= tolerance

@@ -1,1 +1,5 @@
 """Policies for a new task, from a library of policies for old ones."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

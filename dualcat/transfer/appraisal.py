@@ -19,6 +19,7 @@ from dualcat.solvers.problem import Problem
 from dualcat.solvers.tangents import Curve
 from dualcat.transfer.divergences import divergences
 from dualcat.transfer.library import Library
+from dualcat.transfer.source import backed_up
 
 Scope = Literal["policy", "state", "action"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
@@ -59,7 +60,7 @@ class Appraisal:
     @cached_property
     def q(self) -> Array:
         """The sources' action values, `(n, S, A)`; `-inf` on forbidden actions."""
-        return self.library.backed_up(self.library.model.restrict(self.rewards), self.values)
+        return backed_up(self.carrier, self.library.model.restrict(self.rewards), self.values)
 
     @cached_property
     def sums(self) -> Array:
@@ -119,7 +120,7 @@ class Appraisal:
         barrier counts.
         """
         rewards, values = self._safety(self._dangers(scope))
-        return self.library.backed_up(self.library.model.restrict(rewards), values)
+        return backed_up(self.carrier, self.library.model.restrict(rewards), values)
 
     def _safety(self, dangers: Array) -> tuple[Array, Array]:
         """Return the reward −danger, `(S, A)`, and the sources' values for it."""
@@ -152,7 +153,7 @@ class Appraisal:
     @cached_property
     def _pair_statistics(self) -> Array:
         leak, tables = self.carrier.leak, zip(self.caution.statistics, self.sums, strict=True)
-        x = [self.library.backed_up(leak * table, leak * own) for table, own in tables]
+        x = [backed_up(self.carrier, leak * table, leak * own) for table, own in tables]
         return x[0][None] if len(x) == 1 else np.reshape(x, (-1, *self.q.shape))
 
     def _sums(self, table: Array) -> Array:

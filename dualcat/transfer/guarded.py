@@ -106,7 +106,7 @@ def guarded_transfer(
         task: An MDP that differs from the library's only in reward, or weights on its features.
         caution: c·ρ.
         rounds: The most rounds to run; it stops early once another could not help.
-        lookahead: The Bellman backups in each round. One is a step of GPI; more carry the
+        lookahead: The Bellman sweeps in each round. One is a step of GPI; more carry the
             improvement to goals that no source heads for, and tighten `gap`.
 
     Raises:
@@ -124,7 +124,7 @@ def guarded_transfer(
             blend = mixer.best(blend)
             history.append(blend.objective)
             # The last survey serves only the bound and the unvisited states.
-            sweeps = lookahead if number <= rounds else 1 + lookahead // 4
+            sweeps = lookahead if number <= rounds else 1 + lookahead // 2
             outlook = survey(appraisal, mixer, blend, filler, sweeps, number)
             is_stuck = number > 1 and np.array_equal(filler, outlook.proposals[0])
             ceiling, filler = min(ceiling, outlook.ceiling), outlook.proposals[0]

@@ -13,14 +13,13 @@ from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.variance import action_variance, covariances
-from dualcat.kernels.greedy import back_up_each
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal, as_features
 from dualcat.programs.successor import check_fits, densely, pair_successors
 from dualcat.transfer.basis import Basis, Fit, as_task_weights
 from dualcat.transfer.family import as_names, check_same_family, listed
-from dualcat.transfer.source import Source
+from dualcat.transfer.source import Source, backed_up, discounted_sums
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -159,13 +158,10 @@ class Library(Displayable):
         """The sources' probabilities, `(n, S, A)`."""
         return frozen(np.array([source.policy for source in self._sources]))
 
-    @cached_property
+    @property
     def compact_policies(self) -> list[Array]:
         """Each source as `(S,)` actions if it is deterministic, and else as probabilities."""
-        return [
-            p.argmax(axis=1).astype(np.int32) if np.count_nonzero(p) == len(p) else p
-            for p in self.policies
-        ]
+        return [source.compact for source in self._sources]
 
     @property
     def known_tasks(self) -> tuple[MDP | None, ...]:
@@ -235,7 +231,7 @@ class Library(Displayable):
         """Return each source's action values in a task, `(n, S, A)`; `-inf` where forbidden."""
         rewards = self.rewards(task)
         values, _ = self.sums(rewards, None if isinstance(task, MDP) else task)
-        return self.backed_up(self.model.restrict(rewards), values)
+        return backed_up(self.model, self.model.restrict(rewards), values)
 
     def return_variances(self, task: Any, values: Array | None = None) -> Array:
         """Return σ², `(n, S, A)`: the variance of each source's return, whose mean is `values`."""
@@ -248,21 +244,8 @@ class Library(Displayable):
 
         The cost, in policy evaluations, is 0 if the features span the table, as `weights` do.
         """
-        basis = self._basis
-        if basis and basis.is_narrow:
-            found = basis.spanning(table) if weights is None else (self._weights(weights), None)
-            if found:
-                weights, first = found
-                sums = np.array([source.successors @ weights for source in self._sources])
-                return sums if first is None else first + self.model.discount * sums, 0
-        return np.array([source.values(table) for source in self._sources]), len(self)
-
-    def backed_up(self, table: Array, sums: Array) -> Array:
-        """Return table + γ·P·sums for each source's `(S,)` sums, as `(n, S, A)`."""
-        mdp = self.model
-        q = np.empty((len(sums), table.size))
-        back_up_each(mdp.dynamics.rows, frozen(table), mdp.discount, frozen(sums), q)
-        return frozen(q.reshape(-1, *mdp.shape))
+        checked = None if weights is None else self._weights(weights)
+        return discounted_sums(self._sources, table, checked)
 
     def summary(self) -> dict[str, object]:
         """Return the library's sizes."""

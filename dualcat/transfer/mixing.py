@@ -148,9 +148,10 @@ class Mixer:
         return total * (divergence.reference > 0) if divergence else total
 
     def policy(self, shares: Array, filler: Array) -> Array:
-        """Return a mixture's policy: its only column's, or else `filler` where it never goes."""
-        if np.count_nonzero(shares) == 1:
-            return self.columns[shares.argmax()].policy
+        """Return a mixture's policy: `filler` where it never goes, and `(S,)` if it can be."""
+        main = self.columns[shares.argmax()]
+        if np.count_nonzero(shares) == main.policy.ndim == filler.ndim == 1:
+            return np.where(main.visits > 0, main.policy, filler)
         return policy_of(self.occupancy(shares), filler)
 
     def slopes(self, prices: Array, mean: float = 0.0) -> Array:

@@ -15,7 +15,7 @@ from dualcat.kernels.in_place import sweep
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.plain import PADDED_WIDTH
+from dualcat.solvers.iteration import PADDED_WIDTH
 from dualcat.solvers.pool import policy_of
 from dualcat.solvers.tilt import Tilt, log_of
 from dualcat.transfer.appraisal import Appraisal
@@ -126,7 +126,7 @@ def _soft_steps(
 
 
 def _range_of_means(appraisal: Appraisal, mixer: Mixer, blend: Blend, sweeps: int) -> Array:
-    """Return the least and the most that the optimum's mean reward can be, as the variance's moment.
+    """Return the range of the optimum's mean reward, about the variance's own centre.
 
     Its return is at most the risk-neutral one, and at least the mixture's J plus the least caution.
     """

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, largest
+from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.evaluation.chain import Chain
 from dualcat.evaluation.evaluate import action_values, chain_of, occupancy_of
+from dualcat.kernels.greedy import back_up_each
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, under
 from dualcat.programs.occupancy import solve
@@ -58,6 +60,12 @@ class Source:
             self.successors, self.occupancy  # noqa: B018 (both are cached)
 
     @cached_property
+    def compact(self) -> Array:
+        """The policy as `(S,)` actions if it is deterministic, and else as it is."""
+        is_mixed = np.count_nonzero(self.policy) > len(self.policy)
+        return self.policy if is_mixed else self.policy.argmax(axis=1).astype(np.int32)
+
+    @cached_property
     def chain(self) -> Chain:
         """The policy's linear system, which stands in for successor features too wide to hold."""
         return chain_of(self.mdp, self.policy)
@@ -98,3 +106,24 @@ class Source:
     def __getstate__(self) -> dict[str, Any]:
         # A sparse factorisation cannot be pickled.
         return {name: value for name, value in self.__dict__.items() if name != "chain"}
+
+
+def discounted_sums(
+    sources: Sequence[Source], table: Array, weights: Array | None
+) -> tuple[Array, int]:
+    """Return the sums `(n, S)` of an `(S, A)` table, which `weights` may pay, and their cost."""
+    mdp, basis = sources[0].mdp, sources[0].basis
+    if basis and basis.is_narrow:
+        found = basis.spanning(table) if weights is None else (weights, None)
+        if found:
+            weights, first = found
+            sums = np.array([source.successors @ weights for source in sources])
+            return sums if first is None else first + mdp.discount * sums, 0
+    return np.array([source.values(table) for source in sources]), len(sources)
+
+
+def backed_up(mdp: MDP, table: Array, sums: Array) -> Array:
+    """Return table + γ·P·sums for each source's `(S,)` sums, as `(n, S, A)`."""
+    q = np.empty((len(sums), table.size))
+    back_up_each(mdp.dynamics.rows, frozen(table), mdp.discount, frozen(sums), q)
+    return frozen(q.reshape(-1, *mdp.shape))

@@ -29,3 +29,8 @@ def test_coin_tosses_add_up_geometrically_whatever_they_share(offset):
     assert dc.return_variance(tossed, [0]) == pytest.approx([1 / (1 - 0.81)])
     assert dc.return_variance(chosen, [[0.5, 0.5]]) == pytest.approx([1 / (1 - 0.81)])
     assert dc.return_variance(chosen, [1]) == pytest.approx([0])
+
+
+def test_only_a_model_has_a_return():
+    with pytest.raises(dc.ModelError, match="needs an MDP"):
+        dc.return_variance(None, [0])

@@ -192,3 +192,37 @@ def test_a_slice_of_the_grid_population():
     assert len(table) >= 6
     assert (table["rounds 3"] <= 0.05 * table["cat"] + 1e-9).all()
     assert table["rounds 1"].sum() <= 0.1 * table["cat"].sum()
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize("weight", [1e-9, 1e-15])
+def test_an_iterative_evaluation_does_not_put_it_over_the_barrier(seed, weight):
+    mdp, rng = dc.domains.garnet(3000, 3, seed=seed, discount=0.95), np.random.default_rng(seed)
+    danger = rng.random(3000) < 0.3
+    task = mdp.with_rewards(danger + 0.01 * rng.random(3000))
+    library = dc.Library.from_tasks([mdp.with_rewards(-1.0 * danger), mdp])
+    caution = weight * dc.Barrier(danger, 0.3)
+    result = dc.guarded_transfer(library, task, caution)
+    assert dc.evaluate(task, result.policy, caution).objective == pytest.approx(result.objective)
+
+
+def test_following_the_mass_from_one_start_gives_the_true_objectives():
+    cells = np.full((60, 60), ".")
+    cells[30, 20], cells[30, 28], cells[29:32, 23:25] = "S", "G", "x"
+    world = dc.domains.Grid("\n".join(map("".join, cells)), 0.9, 0.1)
+    task, caution = world.redrawn(rewards={"x": 0.5}).mdp, dc.Barrier(world.danger, 0.95)
+    library = dc.Library.from_tasks([world.mdp])
+    result = dc.guarded_transfer(library, task, caution)
+    published = dc.evaluate(task, dc.gpi(library, task).policy, caution)
+    assert result.candidates["gpi"] == pytest.approx(published.objective, abs=1e-6)
+    assert result.objective == pytest.approx(result.evaluation.objective, abs=1e-6)
+    assert dc.solve(task, caution).objective <= result.objective + result.gap
+
+
+def test_the_gap_under_a_variance_is_tight_at_the_optimum():
+    # From a mean reward of 0.5 nothing is gained: J = 10·x − 100·Var, and 0.5 is certain.
+    rewards = np.array([[[0.5, 0.5], [-1, 3]]] * 2)
+    task = dc.MDP(np.full((2, 2, 2), 0.5), rewards, 0.9)
+    result = dc.guarded_transfer(dc.Library(task, [[0, 0]]), task, 100 * dc.Variance())
+    assert result.objective == pytest.approx(5)
+    assert result.gap < 1e-6
