@@ -79,7 +79,7 @@ class Mixer:
         self.evaluations = 0
         self.tolerance = EXACT if task.n_states <= SMALL_MODEL else 1e-8
         self._may_be_local = (
-            task.n_states > max(SMALL_MODEL, 10 * np.count_nonzero(task.start))
+            task.n_states > max(SMALL_MODEL, 10 * int(np.count_nonzero(task.start)))
             and task.discount**BRIEF < self.tolerance
             and task.dynamics.bandwidth is None
         )
@@ -198,8 +198,9 @@ class Mixer:
             visits = occupancy @ np.ones(mdp.n_actions)
         else:
             self.evaluations += 1
-            if (visits := self._local_visits(policy)) is None:
+            if (local := self._local_visits(policy)) is None:
                 return column_of(problem, policy, self.tolerance, self._nearest(policy))
+            visits = local
         gain = float(visits @ under(policy, mdp.rewards)) / mdp.leak
         if divergence:
             gain -= divergence.value(visits[:, None] * one_hot(policy, mdp.n_actions))
