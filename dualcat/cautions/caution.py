@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +39,10 @@ class Caution:
         from dualcat.cautions.convex import ConvexFunction
 
         is_one_table = isinstance(statistics, np.ndarray) and statistics.ndim == 1
-        tables = [statistics] if is_one_table else list(statistics)
+        tables = list(statistics) if isinstance(statistics, Iterable) else []
+        tables = [statistics] if is_one_table else tables
         if not tables:
-            raise ModelError("a caution needs at least one statistic")
+            raise ModelError("a caution needs a list of at least one statistic")
         self._tables = [as_table(table, f"statistic {k}") for k, table in enumerate(tables)]
         self._function = ConvexFunction(function, len(tables))
 
@@ -72,7 +73,7 @@ class Caution:
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float) -> Caution:
-        return self * (1 / divisor)
+        return self * (1 / divisor if divisor else np.inf)
 
     def __add__(self, other: Caution | int) -> Caution:
         if isinstance(other, Caution):

@@ -15,6 +15,9 @@ from dualcat.model.signal import Signal
 SUM_TOLERANCE = 5e-7
 """How far probabilities may sum from 1: single precision passes, and six typed digits do not."""
 
+MAX_REWARD = 1e120
+"""Beyond this, the square of a return could overflow."""
+
 NamePair = Callable[[int], str]
 
 
@@ -88,13 +91,18 @@ def normalised(dynamics: Dynamics, allowed: Array, name_pair: NamePair) -> Dynam
 
 def allowed_by(rewards: Signal, dynamics: Dynamics, allowed: Array, name_pair: NamePair) -> Array:
     """Return the pairs that `allowed` and the rewards both allow; refuse NaN and +inf on them."""
-    if np.isfinite(rewards.table).all():
+    if largest(rewards.table) <= MAX_REWARD:
         return allowed
 
     def pairs_with(flags: Array) -> Array:
         return Signal(flags * 1.0, rewards.per).on_pairs(dynamics).reshape(dynamics.shape) > 0
 
-    for fault, flags in (("NaN", np.isnan(rewards.table)), ("+inf", rewards.table == np.inf)):
+    faults = {
+        "NaN": np.isnan(rewards.table),
+        "+inf": rewards.table == np.inf,
+        f"beyond ±{MAX_REWARD:g}": np.isfinite(rewards.table) & (abs(rewards.table) > MAX_REWARD),
+    }
+    for fault, flags in faults.items():
         if (faulty := pairs_with(flags) & allowed).any():
             raise ModelError(f"{name_pair(int(faulty.argmax()))}: the reward is {fault}")
     return allowed & ~pairs_with(rewards.table == -np.inf)

@@ -41,6 +41,7 @@ class OccupancyProgram(Program[Solution]):
     def __init__(self, mdp: MDP, caution: Caution | None, constraints: Iterable[Budget]) -> None:
         super().__init__(mdp)
         mdp.leak  # noqa: B018 (it refuses a discount of 1)
+        constraints = () if constraints is None else constraints
         budgets = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
         if not all(isinstance(budget, Budget) for budget in budgets):
             raise ModelError("constraints takes Budgets; add a CVXPY constraint with subject_to")
@@ -94,7 +95,7 @@ class OccupancyProgram(Program[Solution]):
         from dualcat.solvers.conic import run
         from dualcat.solvers.linearised import ConicAnswer, Tangent
 
-        unit, rewards = self._scaled(problem.mdp, problem.mdp.leak * problem.caution.weight)
+        unit, rewards = self._scaled(problem.mdp, problem.caution.weight)
         variable = self.variable if self.added else cp.Variable(self.shape)
         # Now the objective is near 1 at any discount, and a budget that only just holds has room.
         unit, rewards = unit / problem.mdp.leak, rewards * problem.mdp.leak

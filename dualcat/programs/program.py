@@ -11,7 +11,7 @@ import numpy as np
 
 from dualcat.arrays import Array, as_number
 from dualcat.errors import InfeasibleError, ModelError, SolverError
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_model
 from dualcat.progress import watched
 from dualcat.solvers.accuracy import reward_unit
 
@@ -36,8 +36,7 @@ class Program(ABC, Generic[Answer]):
     variable_in_reward_units = True
 
     def __init__(self, mdp: MDP) -> None:
-        if not isinstance(mdp, MDP):
-            raise ModelError(f"a program needs an MDP, not {type(mdp).__name__}")
+        check_model(mdp)
         self.mdp = mdp
         self.added: tuple[cp.Constraint, ...] = ()
         self._latest: Answer | None = None
@@ -107,7 +106,7 @@ class Program(ABC, Generic[Answer]):
 
         Args:
             solver: `"structured"`, the name of a CVXPY solver, or `"auto"`: structured, unless
-                `subject_to` added a constraint, and then Clarabel.
+                `subject_to` added a constraint, and then Clarabel, or HiGHS should that fail.
             tolerance: The largest gap and residual to accept, relative to the largest value plus
                 the caution's weights.
             time_limit: Seconds after which to give up.
@@ -118,11 +117,18 @@ class Program(ABC, Generic[Answer]):
         """
         if not 0 < as_number(tolerance, "tolerance") < 1:
             raise ModelError(f"tolerance must lie between 0 and 1, not {tolerance:g}")
-        if time_limit is not None and as_number(time_limit, "time_limit") <= 0:
-            raise ModelError(f"time_limit must be positive, not {time_limit:g}")
         name = self._choose(str(solver))
         with watched(time_limit):
-            self._latest = answer = self._solve(name, tolerance)
+            try:
+                self._latest = answer = self._solve(name, tolerance)
+            except SolverError as error:
+                if name == STRUCTURED or name == str(solver).upper():
+                    raise
+                # In an LP, a vertex meets the constraints even in rarely visited states.
+                try:
+                    self._latest = answer = self._solve("HIGHS", tolerance)
+                except SolverError:
+                    raise error from None
         if "problem" in self.__dict__:
             self._show(self.problem)
         elif "variable" in self.__dict__:
@@ -157,10 +163,10 @@ class Program(ABC, Generic[Answer]):
     def _scaled(self, mdp: MDP, weight: float = 0.0) -> tuple[float, Array]:
         """Return a unit, and rewards in it that a conic solver can work with.
 
-        `weight` is that of any caution, per step. Huge penalties are capped where the answer will
+        `weight` is that of any caution. Huge penalties are capped where the answer will
         be polished and certified against the true rewards.
         """
-        unit = reward_unit(mdp) + weight
+        unit = reward_unit(mdp, weight)
         rewards = mdp.rewards / unit
         return unit, rewards if self.added else np.maximum(rewards, -PENALTY_CAP)
 

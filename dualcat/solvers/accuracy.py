@@ -20,8 +20,8 @@ def aim(mdp: MDP, tolerance: float) -> float:
     return tolerance * (1e-6 if mdp.n_states <= SMALL_MODEL else 0.5)
 
 
-def reward_unit(mdp: MDP) -> float:
-    """Return a positive size for the rewards, which avoidable penalties do not inflate."""
-    if size := largest(row_maxima(frozen(mdp.restrict(mdp.rewards)))):
+def reward_unit(mdp: MDP, weight: float = 0.0) -> float:
+    """Return a positive size for one step's reward and caution, whatever penalties it can avoid."""
+    if size := largest(row_maxima(frozen(mdp.restrict(mdp.rewards)))) + weight * (1 - mdp.discount):
         return size
     return float(np.abs(mdp.rewards[mdp.rewards != 0]).min()) if mdp.rewards.any() else 1.0

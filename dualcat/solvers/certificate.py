@@ -110,7 +110,9 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certifica
     if not (math.isfinite(gap) and within_budgets(problem, occupancy)):
         gap = math.inf
     # Wild multipliers inflate the noise, and must not excuse themselves by it.
-    floor = min(8 * noise, MAX_FLOOR * size) + rounding(mdp, 100 * reward_unit(mdp))
+    floor = min(8 * noise, MAX_FLOOR * size) + rounding(
+        mdp, 100 * reward_unit(mdp, problem.caution.weight)
+    )
     budget_prices = proposal.limits.prices(proposal.multipliers)
     return Certificate(evaluation, gap, residual + noise, floor, size, values, budget_prices)
 

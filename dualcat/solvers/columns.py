@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.model.tables import one_hot
 from dualcat.progress import tick
 from dualcat.solvers.accuracy import SMALL_MODEL, reward_unit, rounding
 from dualcat.solvers.certificate import Proposal
 from dualcat.solvers.feasibility import MAX_COLUMNS, make_feasible
-from dualcat.solvers.master import STRICT, Master, Mixture
+from dualcat.solvers.master import Master, Mixture
 from dualcat.solvers.plain import Greedy, optimise
-from dualcat.solvers.pool import Column, column_of, policy_of, tabulate
+from dualcat.solvers.pool import Column, column_of, tabulate
 from dualcat.solvers.problem import Problem
+from dualcat.solvers.settling import Blend, settle
 from dualcat.solvers.soft import Soft, soften
 
-MAX_ATTEMPTS = 12
+MAX_ATTEMPTS = 20
 
 
 def respond(problem: Problem, prices: Array, accuracy: float, guess: Array | None) -> Greedy | Soft:
@@ -29,24 +31,23 @@ def respond(problem: Problem, prices: Array, accuracy: float, guess: Array | Non
 
 
 class Search:
-    """Yields ever better proposals for a convex problem that has statistics."""
+    """Yields ever better proposals for a convex problem that has statistics.
+
+    Attributes:
+        response: The best policy at the latest prices.
+        size: Stands in for the final policy's values, to which the tolerance is relative.
+    """
 
     def __init__(
         self, problem: Problem, tolerance: float, prices: Array | None, guess: Array | None
     ) -> None:
         self.problem, self.tolerance, self.master = problem, tolerance, Master(problem)
         self.is_small = problem.mdp.n_states <= SMALL_MODEL
-        self.unit = reward_unit(problem.mdp)
-        if prices is None:
-            # A barrier's price is at least this, which it reaches with no time in danger.
-            limits = self.master.limits
-            prices = (
-                limits.weights / np.where(limits.weights > 0, limits.limits, 1)
-            ) @ limits.slopes
-        self.latest = respond(problem, prices, 0.0 if self.is_small else 1e-2 * self.unit, guess)
-        self.columns = [column_of(problem, self.latest.policy, 1e-9, None)]
-        # The tolerance is relative to the final policy's values; `size` stands in for them.
-        values_size = min(largest(self.latest.values), self.unit / problem.mdp.leak)
+        self.unit = reward_unit(problem.mdp, problem.caution.weight)
+        prices = self.master.limits.least_prices() if prices is None else prices
+        self.response = respond(problem, prices, 0.0 if self.is_small else 1e-2 * self.unit, guess)
+        self.columns = [column_of(problem, self.response.policy, 1e-9, None)]
+        values_size = min(largest(self.response.values), self.unit / problem.mdp.leak)
         self.least_size = 1e-2 * (self.unit if problem.divergence else values_size)
         self._resize(self.columns[0].gain)
         make_feasible(self.master, self.columns)
@@ -59,120 +60,99 @@ class Search:
         for _ in range(MAX_COLUMNS):
             target = aim * self.size
             accuracy = max(target / 4, gap / 100)
-            mixture = self._mix(self.columns, accuracy)
+            mixture = self.master.best(*tabulate(self.columns), self.size, accuracy)
             prices, offset = mixture.limits.minorant(mixture.multipliers)
-            self.latest = respond(
-                problem, prices, accuracy * (not self.is_small), self.latest.values
-            )
-            twins = [old for old in self.columns if _is_same(old.policy, self.latest.policy)]
-            if twins and problem.mdp.dynamics.bandwidth is not None:
-                column = twins[0]
-            else:
-                column = self._column(self.latest.policy, prices, self.columns[-1], gap)
-            bound, alone = self.latest.bound + offset, self._value(column)
+            accuracy *= not self.is_small
+            self.response = respond(problem, prices, accuracy, self.response.values)
+            column, twins = self._responding_column(prices, gap)
+            bound = self.response.bound + offset
+            alone = self.master.value(column.gain, column.statistics)
             upper, lower = min(upper, bound), max(mixture.value, alone)
-            gap = min(upper - lower, self.size)
+            previous, gap = gap, min(upper - lower, self.size)
             tick("mixture", gap)
-            noise = 4 * rounding(problem.mdp, largest(self.latest.values))
-            if bound - lower <= target + noise and self.latest.error <= target + noise:
-                gains, statistics = tabulate([*self.columns, column])
-                priced = gains - prices @ statistics
-                is_stuck = priced[-1] <= priced[:-1].max() + noise / 4
-                chosen = ([column], np.ones(1)) if alone >= bound - target - noise else None
-                chosen = chosen or self._settle(mixture, column, bound - noise, is_stuck)
-                if chosen:
-                    yield self._proposal(mixture, column, *chosen)
-                if chosen or is_stuck:
-                    attempts, aim = attempts + 1, max(aim / 3, 1e-14)
-                    if attempts == MAX_ATTEMPTS:
-                        return
-            self._drop_idle(mixture)
-            self.columns = [old for old in self.columns if old not in twins] + [column]
+
+            noise = 4 * rounding(problem.mdp, largest(self.response.values))
+            is_near = max(bound - lower, self.response.error) <= target + noise
+            is_stuck = (is_near or gap >= previous) and self._adds_nothing(column, prices, noise)
+            blend = None
+            if is_near and alone >= bound - target - noise:
+                blend = Blend([column], np.ones(1))
+            elif is_near or is_stuck:
+                blend = self._settle(mixture, prices, column, bound - noise, insist=is_stuck)
+            if blend:
+                yield self._proposal(mixture, blend)
+            if blend or is_stuck:
+                attempts, aim, gap = attempts + 1, max(aim / 3, 1e-14), min(gap, target)
+            if attempts == MAX_ATTEMPTS:
+                break
+            last = mixture, Blend(self.columns, mixture.shares)
+            self.columns = [old for old in self._in_use(mixture) if old not in twins] + [column]
+            if attempts and not problem.divergence:
+                self._rebase(prices)
             self._resize(lower)
+        # The certificate will say how near this came.
+        yield self._proposal(*last)
 
     def _resize(self, objective: float) -> None:
         size = abs(objective) + self.problem.caution.weight if math.isfinite(objective) else 0.0
         self.size = max(size, self.least_size) or self.unit
 
-    def _mix(self, columns: list[Column], accuracy: float) -> Mixture:
-        return self.master.best(*tabulate(columns), self.size, accuracy)
+    def _responding_column(self, prices: Array, gap: float) -> tuple[Column, list[Column]]:
+        """Return the response as a column, and the old columns that have its policy."""
+        policy = self.response.policy
+        twins = [
+            old
+            for old in self.columns
+            if old.policy.shape == policy.shape and not np.count_nonzero(old.policy != policy)
+        ]
+        if twins and self.problem.mdp.dynamics.bandwidth is not None:
+            return twins[0], twins
+        return self._evaluate(prices, gap, policy, self.columns[-1]), twins
 
-    def _value(self, column: Column) -> float:
-        return self.master.value(column.gain, column.statistics)
-
-    def _column(self, policy: Array, prices: Array, near: Column, gap: float) -> Column:
+    def _evaluate(self, prices: Array, gap: float, policy: Array, near: Column) -> Column:
         """Evaluate a policy closely enough that its priced gain is good to the tolerance."""
         if self.is_small:
             return column_of(self.problem, policy, 1e-13, near)
         leverage = self.unit / self.problem.mdp.leak + np.abs(prices) @ self.problem.sizes
         tolerance = min(1e-7, 0.1 * self.tolerance * self.size / (leverage + self.size))
-        if self.problem.budgets:
-            # A budget binds at a kink of the dual, which only the columns' last digits locate.
+        if self.problem.budgets or gap <= 0:
+            # The optimum is then at a kink of the dual, which only the last digits locate.
             tolerance = min(tolerance, max(1e-13, 1e-6 * gap / self.size))
         return column_of(self.problem, policy, tolerance, near)
 
-    def _drop_idle(self, mixture: Mixture) -> None:
-        """Forget old columns that the mixture does not use, to bound time and memory."""
-        spare = len(self.columns) - 10 - 6 * len(self.problem.statistics)
-        if spare > 5:
-            inside = self.master.least_violation(tabulate(self.columns)[1])
-            used = (mixture.shares > 0) | ((inside.shares > 1e-9) & (inside.value < math.inf))
-            self.columns = [c for k, c in enumerate(self.columns) if k >= spare or used[k]]
+    def _adds_nothing(self, column: Column, prices: Array, noise: float) -> bool:
+        def priced(column: Column) -> float:
+            return column.gain - float(prices @ column.statistics)
+
+        return priced(column) <= max(map(priced, self.columns)) + noise / 4
 
     def _settle(
-        self, mixture: Mixture, response: Column, bound: float, insist: bool
-    ) -> tuple[list[Column], Array] | None:
-        """Mend the mixture's policies to be optimal at its prices in every state, and mix anew."""
-        mdp, allowed = self.problem.mdp, 0.5 * self.tolerance * self.size
-        prices, _ = mixture.limits.minorant(mixture.multipliers)
-        threshold = (allowed / 2 + rounding(mdp, largest(self.latest.values))) * mdp.leak
-        ranked = np.argsort(-mixture.shares)[: None if self.is_small else 2 * len(prices) + 3]
-        used = [(self.columns[k], mixture.shares[k]) for k in ranked if mixture.shares[k] > 0]
-        strays = [self.latest.regret(column.policy) > threshold for column, _ in used]
-        lost = kept = 0.0
-        for (column, share), states in zip(used, strays, strict=True):
-            differs = column.policy != response.policy if response.policy.ndim == 1 else ~states
-            lost += share * (column.visits @ states)
-            kept += share * (column.visits @ (differs & ~states))
-        if (
-            lost == 0
-            and len(used) == np.count_nonzero(mixture.shares)
-            and mixture.value >= bound - allowed
-        ):
-            return [column for column, _ in used], np.array([share for _, share in used])
-        if lost > kept + 1e-7 and not insist:
-            return None
-        columns = [response]
-        for (column, _), states in zip(used, strays, strict=True):
-            if states.any():
-                policy = _patched(column.policy, response.policy, states)
-                column = self._column(policy, prices, column, 0.0)
-            columns.append(column)
-        if self.master.least_violation(tabulate(columns)[1]).value <= STRICT:
-            return None
-        settled = self._mix(columns, allowed / 100)
-        return (columns, settled.shares) if settled.value >= bound - allowed else None
+        self, mixture: Mixture, prices: Array, column: Column, bound: float, insist: bool
+    ) -> Blend | None:
+        blend = Blend(self.columns, mixture.shares)
+        if not self.is_small:
+            blend = blend.largest(2 * len(prices) + 3)
+        evaluate = partial(self._evaluate, prices, 0.0)
+        limits = bound, 0.5 * self.tolerance * self.size, self.size
+        return settle(self.master, blend, self.response, column, evaluate, *limits, insist)
 
-    def _proposal(
-        self, mixture: Mixture, response: Column, columns: list[Column], shares: Array
-    ) -> Proposal:
-        policy, visits = columns[0].policy, columns[0].visits
-        if columns != [response]:
-            occupancy = np.zeros(self.problem.mdp.shape)
-            for share, column in zip(shares, columns, strict=True):
-                occupancy += (share * column.visits)[:, None] * one_hot(
-                    column.policy, occupancy.shape[1]
-                )
-            policy, visits = policy_of(occupancy, response.policy), occupancy.sum(axis=1)
-        return Proposal(policy, self.latest.values, mixture.limits, mixture.multipliers, visits)
+    def _proposal(self, mixture: Mixture, blend: Blend) -> Proposal:
+        policy, visits = blend.policy(self.response.policy, self.problem.mdp.shape)
+        return Proposal(policy, self.response.values, mixture.limits, mixture.multipliers, visits)
 
+    def _in_use(self, mixture: Mixture) -> list[Column]:
+        """Return the columns less old ones that nothing needs, to bound time and memory."""
+        spare = len(self.columns) - 10 - 6 * len(self.problem.statistics)
+        if spare <= 5:
+            return self.columns
+        inside = self.master.least_violation(tabulate(self.columns)[1])
+        used = (mixture.shares > 0) | ((inside.shares > 1e-9) & (inside.value < math.inf))
+        return [column for k, column in enumerate(self.columns) if k >= spare or used[k]]
 
-def _is_same(policy: Array, other: Array) -> bool:
-    return policy.shape == other.shape and not np.count_nonzero(policy != other)
-
-
-def _patched(policy: Array, other: Array, states: Array) -> Array:
-    """Return `policy`, but `other` in these states."""
-    if other.ndim == 1:
-        return np.where(states, other, policy)
-    return np.where(states[:, None], other, one_hot(policy, other.shape[1]))
+    def _rebase(self, prices: Array) -> None:
+        """Take each gain from its regrets, so that the columns' errors cancel where they agree."""
+        mdp = self.problem.mdp
+        best = float(mdp.start @ self.response.values)
+        for k, old in enumerate(self.columns):
+            lost = old.visits @ self.response.regret(old.policy) / mdp.leak
+            self.columns[k] = replace(old, gain=best + float(prices @ old.statistics - lost))

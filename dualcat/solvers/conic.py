@@ -47,6 +47,8 @@ def run(problem: cp.Problem, solver: str, closely: bool = True) -> bool:
     except cp.SolverError as error:
         tick(solver, math.inf)
         cause = " ".join(str(error).split()).split(". ")[0].rstrip(".")
+        if "cannot solve" in cause:
+            cause = f"{solver} does not take this kind of program"
         raise SolverError(f"{cause}; try solver='auto', or another") from error
     tick(solver, math.inf)
     if problem.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):

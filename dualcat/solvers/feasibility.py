@@ -57,8 +57,12 @@ def _explanation(master: Master, least: Mixture, x: np.ndarray) -> InfeasibleErr
     raised = [
         (row, float(value))
         for row, value, size in zip(rows, reached, sizes, strict=True)
-        if value - row.limit - row.margin > 1e-11 * size
-        or (row.kind == "barrier" and row in binding and value - row.limit > -1e-11 * size)
+        if value - row.limit - max(row.margin, 0) > 1e-11 * size
+        or (
+            row.kind == "barrier"
+            and row in binding
+            and value - row.limit > 3 * row.margin - 1e-11 * size
+        )
     ]
     names = tuple(dict.fromkeys(row.name for row in binding))
     if len(rows) == 1 and rows[0].kind == "barrier":

@@ -24,7 +24,8 @@ class Row:
     Attributes:
         kind: A `"wall"` bounds the domain of a user's caution.
         weight: A barrier's c.
-        margin: How far the mixing program lets the row be exceeded.
+        margin: How far the mixing program lets the row be exceeded; a barrier's keeps rounding
+            from carrying the mixture onto it.
     """
 
     kind: Literal["barrier", "budget", "wall", "tangent"]
@@ -51,9 +52,9 @@ class Limits:
     def of(cls, problem: Problem) -> Limits:
         """Return the problem's barriers and budgets."""
         count = len(problem.statistics)
-        axes = np.eye(count)
+        axes, doubt = np.eye(count), rounding(problem.mdp, 1.0)
         rows = [
-            Row("barrier", "barrier", axes[span.start], term.delta, term.weight)
+            Row("barrier", "barrier", axes[span.start], term.delta, term.weight, -doubt)
             for term, span in problem.caution.spans()
             if isinstance(term, BarrierTerm)
         ]
@@ -62,7 +63,7 @@ class Limits:
         for k, budget in enumerate(problem.budgets):
             place = count - len(problem.budgets) + k
             name = f"budget {k}"
-            margin = max(BUDGET_MARGIN, 3 * rounding(problem.mdp, 1.0)) * problem.sizes[place]
+            margin = min(max(BUDGET_MARGIN, 3 * doubt), 1e3 * BUDGET_MARGIN) * problem.sizes[place]
             if budget.name is not None:
                 name = budget.name if all(row.name != budget.name for row in rows) else name
             rows.append(Row("budget", name, axes[place], budget.limit, margin=margin))
@@ -94,6 +95,10 @@ class Limits:
             if row.weight > 0:
                 offset += row.weight * (math.log(row.weight / share) - 1)
         return shares @ self.slopes, offset
+
+    def least_prices(self) -> Array:
+        """Return the statistics' prices if nothing were spent: each barrier's c/δ."""
+        return (self.weights / np.where(self.weights > 0, self.limits, 1.0)) @ self.slopes
 
     def prices(self, multipliers: Array) -> Array:
         """Return the budgets' multipliers."""

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import Budget
@@ -30,6 +31,7 @@ class Tangent:
 
     Attributes:
         slopes: A column for each row of the constraint, in CVXPY's column order; or None.
+        terms: The largest magnitude among the terms on its two sides.
     """
 
     def __init__(self, constraint: cp.Constraint, variable: cp.Variable, multiplier: Array) -> None:
@@ -39,6 +41,12 @@ class Tangent:
         if self.slopes is not None:
             heights = np.ravel(constraint.expr.value, order="F")
             self.limits = variable.value.ravel(order="F") @ self.slopes - heights
+        terms = [
+            t
+            for side in constraint.args
+            for t in (side.args if isinstance(side, AddExpression) else [side])
+        ]
+        self.terms = max(float(np.max(abs(term.value))) for term in terms)
 
     @property
     def is_exact(self) -> bool:
@@ -62,14 +70,18 @@ class Tangent:
             for mix in mixes
         ]
 
-    def is_met(self, occupancy: Array) -> bool:
-        """Return whether an occupancy meets the constraint as closely as it would a budget."""
+    def is_met(self, occupancy: Array, terms: float) -> bool:
+        """Return whether an occupancy meets the constraint as closely as it would a budget.
+
+        `terms` is the size of the constraints' terms, which judges one that is not linear.
+        """
         self.variable.save_value(np.array(occupancy))
         size = 0.0 if self.slopes is None else largest(self.slopes.data)
-        # A curved constraint's gradient can be tiny, and the solver meets it in absolute terms.
-        size = (size if self.is_exact else max(size, 0.1)) or 1.0
+        if not self.is_exact:
+            # A solver meets small constraints in absolute terms, so allow them two digits less.
+            size = max(size, terms, min(100 * max(size, terms), 0.1))
         with np.errstate(all="ignore"):
-            return bool(np.max(self.constraint.violation()) <= BUDGET_TOLERANCE * size)
+            return bool(np.max(self.constraint.violation()) <= BUDGET_TOLERANCE * (size or 1.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +136,8 @@ class ConicAnswer:
 
     def _is_met(self, certificate: Certificate) -> bool:
         occupancy = certificate.evaluation.occupancy
-        is_met = all(tangent.is_met(occupancy) for tangent in self.tangents)
+        terms = max((t.terms for t in self.tangents if not t.is_exact), default=0.0)
+        is_met = all(tangent.is_met(occupancy, terms) for tangent in self.tangents)
         return is_met and within_budgets(self.problem, occupancy)
 
     @cached_property

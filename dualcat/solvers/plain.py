@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen, largest
+from dualcat.arrays import Array, frozen
 from dualcat.errors import SolverError
 from dualcat.kernels.bellman import back_up
 from dualcat.kernels.improvement import iterate_exactly
@@ -76,15 +76,15 @@ def _exactly(
     mdp: MDP, rewards: Array, bandwidth: int, guess: Array | None
 ) -> tuple[Array, Array, float]:
     values = np.zeros(mdp.n_states) if guess is None else np.array(guess, dtype=float)
-    rounds = min(ROUNDS_BETWEEN_TICKS, MAX_ITERATIONS)
+    rounds, total = min(ROUNDS_BETWEEN_TICKS, MAX_ITERATIONS), -np.inf
     for _ in range(MAX_ITERATIONS // rounds):
         actions, values, spread, is_stable = iterate_exactly(
             mdp.dynamics.rows, rewards, mdp.discount, values, bandwidth, rounds
         )
         error = mdp.discount * spread / mdp.leak
         tick("values", error)
-        # Rounding can flip tied actions for ever.
-        if is_stable or error <= 10 * rounding(mdp, largest(values)):
+        # Rounding can flip tied actions for ever, but then the values stop rising.
+        if is_stable or not total < (total := values.sum()):
             return actions, values, error
     raise _capped(error)
 

@@ -17,6 +17,8 @@ from dualcat.model.graph import viable_pairs
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import on_pairs
 
+OUTLYING = 1e3
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -44,8 +46,14 @@ class Problem:
 
     @cached_property
     def sizes(self) -> Array:
-        """The largest magnitude of each statistic, or 1 if it is all zero."""
+        """A positive size for each statistic: its largest magnitude, but for outlying costs."""
         sizes = np.maximum(-self.ranges[0], self.ranges[1])
+        for place, budget in enumerate(self.budgets, len(self.caution.statistics)):
+            # A prohibitive cost on a few pairs must not loosen the budget on all the others.
+            if sizes[place] > OUTLYING * abs(budget.limit):
+                costs = np.abs(self.statistics[place][self.statistics[place] != 0])
+                usual = np.partition(costs, len(costs) // 4)[len(costs) // 4] + abs(budget.limit)
+                sizes[place] = min(sizes[place], OUTLYING * usual)
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property

@@ -18,7 +18,6 @@ def solve_convex(
     problem: Problem, tolerance: float, guess: Array | None = None, prices: Array | None = None
 ) -> Certificate:
     """Return a certified optimum, starting from a `guess` at the values and from `prices`."""
-    certificate = None
     for proposal in _proposals(problem, tolerance, guess, prices):
         certificate = certify(problem, proposal, tolerance)
         if certificate.meets(tolerance):
@@ -26,17 +25,13 @@ def solve_convex(
     raise unmet(certificate, tolerance)
 
 
-def unmet(certificate: Certificate | None, tolerance: float) -> SolverError:
+def unmet(certificate: Certificate, tolerance: float) -> SolverError:
     """Return the error for an answer that misses the tolerance."""
-    if certificate is None:
-        reached = "the search reached its cap on iterations"
-    else:
-        reached = (
-            f"the gap is {certificate.gap:.2g} and the residual {certificate.residual:.2g}, "
-            f"where {tolerance * certificate.size + certificate.floor:.2g} is allowed"
-        )
     return SolverError(
-        f"no certified answer: {reached}; loosen the tolerance or try another solver"
+        f"no certified answer within the cap on iterations: the gap is {certificate.gap:.2g} and "
+        f"the residual {certificate.residual:.2g}, where "
+        f"{tolerance * certificate.size + certificate.floor:.2g} is allowed; loosen the tolerance "
+        "or try another solver"
     )
 
 

@@ -9,13 +9,15 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from dualcat.arrays import Array, largest
 from dualcat.cautions.terms import BoundCaution
 from dualcat.cautions.variance import VarianceTerm
 from dualcat.evaluation.evaluate import evaluate_bound
 from dualcat.model.mdp import MDP
 from dualcat.progress import tick
-from dualcat.solvers.accuracy import aim, rounding
+from dualcat.solvers.accuracy import aim, reward_unit, rounding
 from dualcat.solvers.certificate import Certificate, value_error
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.structured import unmet
@@ -66,6 +68,7 @@ class _Search:
         means = mdp.rewards[mdp.allowed]
         low, high = float(means.min()), float(means.max())
         self._try(high)
+        low = min(max(low, self._least_mean(low)), high)
         self._try(low)
         intervals = [self._interval(low, high)]
         for _ in range(MAX_SPLITS):
@@ -94,6 +97,22 @@ class _Search:
         return replace(
             inner, evaluation=evaluation, gap=gap, floor=floor, size=size, is_proved=self.is_proved
         )
+
+    def _least_mean(self, low: float) -> float:
+        """Return a mean below which a policy earns too little, whatever it saves in caution."""
+        assert self.best
+        mdp, saving = self.problem.mdp, 0.0
+        if self.rest:
+            # It costs a solve, which pays only where huge penalties stretch the range.
+            if low > -1e3 * reward_unit(mdp, self.rest.weight):
+                return low
+            unpaid = replace(
+                self.problem, mdp=mdp.with_rewards(np.zeros(mdp.shape)), caution=self.rest
+            )
+            most = self.solve_convex(unpaid, self.tolerance, None)
+            saving = most.evaluation.objective + most.gap
+            self.is_proved &= most.is_proved
+        return mdp.leak * (self.best[0] - saving)
 
     def _settle(self) -> Certificate:
         """Move m to the best policy's own mean, so that its multipliers price the true gradient."""

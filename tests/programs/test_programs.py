@@ -1,5 +1,7 @@
 """The programs as CVXPY problems that users read, solve themselves and extend."""
 
+import contextlib
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -134,3 +136,17 @@ def test_misuse_names_its_cause():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_tiny_constraint_is_never_silently_dropped():
+    program, slack = dc.occupancy_program(MDP), cp.Variable()
+    tiny = program.subject_to(1e-9 * cp.sum(program.variable[:, 0]) >= slack, slack >= 0.7e-9)
+    with contextlib.suppress(dc.SolverError):
+        assert tiny.solve().occupancy[:, 0].sum() > 0.699
+
+
+def test_an_exploration_floor_holds_even_in_rarely_visited_states():
+    program = dc.occupancy_program(dc.from_gymnasium("Taxi-v4", discount=0.99))
+    d = program.variable
+    found = program.subject_to(d >= 0.02 * cp.sum(d, axis=1, keepdims=True)).solve()
+    assert (found.occupancy >= 0.02 * found.occupancy.sum(axis=1, keepdims=True) - 1e-6).all()

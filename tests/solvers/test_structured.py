@@ -242,3 +242,29 @@ def test_the_answer_does_not_depend_on_the_number_of_threads(monkeypatch):
     monkeypatch.setattr(threads, "OUTCOMES_PER_THREAD", 1)
     monkeypatch.setattr(threads.numba.config, "NUMBA_NUM_THREADS", 3)
     np.testing.assert_array_equal(dc.solve(mdp).q, alone.q)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_budget_of_zero_on_a_large_model_equals_forbidding_the_actions(seed):
+    mdp = dc.domains.garnet(3000, 3, 2, discount=0.95, seed=seed).with_start(np.arange(3000) == 0)
+    danger = (np.random.default_rng(seed).random(mdp.shape) < 0.3) & [False, True, True]
+    expected = dc.solve(mdp.with_rewards(np.where(danger, -np.inf, mdp.rewards))).objective
+    assert dc.solve(mdp, None, [dc.Budget(danger, 0)]).objective == pytest.approx(
+        expected, rel=1e-5
+    )
+
+
+def test_an_avoided_penalty_loosens_nothing_when_all_other_rewards_are_zero():
+    mdp, rng = dc.domains.garnet(3000, 3, discount=0.99), np.random.default_rng(0)
+    caution = dc.Barrier(rng.random(mdp.shape), 0.5) + dc.KL(np.full(mdp.shape, 1 / 9000))
+    barred = np.tile([False, True, False], (3000, 1))
+    exact, found = (
+        dc.solve(mdp.with_rewards(np.where(barred, p, 0)), caution) for p in (-np.inf, -1e9)
+    )
+    assert found.objective == pytest.approx(exact.objective, abs=1e-5)
+
+
+def test_an_avoided_huge_cost_does_not_loosen_a_budget():
+    mdp = dc.MDP(np.ones((1, 3, 1)), [[0, 1, 0]], 0.9)
+    found = dc.solve(mdp, None, [dc.Budget([[0.2, 0.6, 1e9]], 0.3)])
+    assert found.objective == pytest.approx(2.5, rel=1e-5)
