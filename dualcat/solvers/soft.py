@@ -54,6 +54,9 @@ def soften(
     mdp: MDP, rewards: Array, divergence: Divergence, accuracy: float, guess: Array | None
 ) -> Soft:
     """Maximise the return less a divergence whose reference covers only visitable pairs."""
+    if guess is None:
+        # From the reference itself, Newton's method must do policy iteration's work as well.
+        guess = optimise(mdp, rewards, relative=1e-6).values
     tilt = _newton(mdp, rewards, divergence, accuracy, guess)
     policy, values = np.exp(tilt.log_policy), tilt.values
     if not tilt.core.all():
@@ -65,16 +68,13 @@ def soften(
 
 
 def _newton(
-    mdp: MDP, rewards: Array, divergence: Divergence, accuracy: float, guess: Array | None
+    mdp: MDP, rewards: Array, divergence: Divergence, accuracy: float, values: Array
 ) -> Tilt:
     weight, support = divergence.weight, divergence.reference > 0
     log_reference, temperature = log_of(divergence.reference), weight * mdp.leak
     core = np.asarray(support.any(axis=1))
     source, equations = source_of(mdp, core), NormalEquations(mdp, core)
-    if guess is None:
-        values, (log_policy, _) = np.zeros(mdp.n_states), normalise(log_reference)
-    else:
-        values, log_policy = guess, Tilt(mdp, rewards, log_reference, weight, guess).log_policy
+    log_policy = Tilt(mdp, rewards, log_reference, weight, values).log_policy
     visits, surprise, least = None, 1.0, np.inf
     for steps in range(MAX_STEPS):
         policy = np.exp(log_policy)
