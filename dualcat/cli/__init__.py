@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from dualcat.errors import DualcatError, SolverError
 
-BAD_INPUT, UNSOLVED, INTERRUPTED, BROKEN_PIPE = 2, 3, 130, 141
+REFUTED, BAD_INPUT, UNSOLVED, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 130, 141
 
 
 class _Parser(argparse.ArgumentParser):

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dualcat.cli import REFUTED, UNSOLVED
 from dualcat.errors import ModelError
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from dualcat.theory.searches import Find
     from dualcat.theory.sweeps import Sweep
 
-REFUTED = 1
 SWEEP_OPTIONS = ("instances", "jobs", "scheduler")
 SEARCH_OPTIONS = ("evaluations", "time_limit")
 READING_OPTIONS = ("scope", "scale", "fill", "source_caution", "L", "K")
@@ -24,7 +24,10 @@ READING_OPTIONS = ("scope", "scale", "fill", "source_caution", "L", "K")
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.epilog = "The exit status is 1 if a claim that is stated as proved is violated."
+    parser.epilog = (
+        "The exit status is 1 if a claim that is stated as proved is violated, and otherwise 3 if "
+        "a solve failed on any instance."
+    )
     parser.add_argument("--instances", type=int, metavar="N", help="how many to check (1000)")
     parser.add_argument("--seed", type=int, default=0, metavar="K", help="fixes them all (0)")
     parser.add_argument("--jobs", type=int, metavar="J", help="processes (1); -1 uses every core")
@@ -75,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
         width = max(len(claim.name) for claim in claims)
         print(*(f"{claim.name:<{width}}  {claim.statement}" for claim in claims), sep="\n")
         return 0
-    return REFUTED * (_search(args, claims[0]) if args.search else _sweep(args, claims))
+    return _search(args, claims[0]) if args.search else _sweep(args, claims)
 
 
 def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
@@ -99,7 +102,7 @@ def _defined_in(path: Path) -> list[Claim]:
     return claims
 
 
-def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> bool:
+def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> int:
     from dualcat.io.writing import strict_json
     from dualcat.theory.sweeps import sweep
 
@@ -111,7 +114,7 @@ def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> bool:
 
         save_ratio_plots(result, args.out)
         print(f"Wrote the summary and figures to {args.out}", file=sys.stderr)
-    return bool(result.refuted)
+    return REFUTED if result.refuted else UNSOLVED if result.unsolved else 0
 
 
 def _table(result: Sweep, out: Path | None) -> str:
@@ -144,7 +147,7 @@ def _table(result: Sweep, out: Path | None) -> str:
     return "\n\n".join([title, text_table(cells), paragraphs(notes)])
 
 
-def _search(args: argparse.Namespace, claim: Claim) -> bool:
+def _search(args: argparse.Namespace, claim: Claim) -> int:
     from dualcat.io.writing import strict_json
     from dualcat.theory.searches import search
 
@@ -157,7 +160,7 @@ def _search(args: argparse.Namespace, claim: Claim) -> bool:
     if args.out:
         path = find.save(args.out / f"{claim.name}-seed-{args.seed}.toml")
         print(f"Wrote {path}, which dualcat compare runs", file=sys.stderr)
-    return find.violated and find.check.proved
+    return REFUTED if find.violated and find.check.proved else 0
 
 
 def _story(find: Find) -> str:

@@ -69,24 +69,24 @@ def transfer_controller(
         (scores,) = risk_scores(library, task, [beta if method == "rasf" else 0.0])
         return Controller(method, greedy_over(library, scores), grid.controller(scores))
     scope = CAT_SCOPES[method]
-    choose = _cautious(grid, Appraisal(library, task, caution), scope)
+    choose = _CautiousChoice(grid, Appraisal(library, task, caution), scope)
     return Controller(method, cat(library, task, caution, scope), choose)
 
 
-def _cautious(grid: Discretiser, appraisal: Appraisal, scope: Scope) -> Choose:
-    """Apply CAT's rule at the true state, to the values and the time in danger interpolated there.
+class _CautiousChoice:
+    """Applies CAT's rule at the true state, to the values and time in danger interpolated there.
 
     The scores themselves cannot be interpolated, since the barrier makes some of them infinite.
     """
-    allowed, caution = appraisal.library.allowed, appraisal.caution
-    q = floored(appraisal.q).swapaxes(0, 1)
-    x = np.broadcast_to(appraisal.statistics(scope)[0], appraisal.q.shape).swapaxes(0, 1)
-    safest = grid.controller(appraisal.safety(scope))
 
-    def choose(states: Array) -> Array:
-        penalties = caution.of_statistics(grid.interpolate(x, states)[None])
-        scores = (grid.interpolate(q, states) - penalties).max(axis=-2)
-        scores = np.where(allowed[grid.nearest(states)], scores, -np.inf)
-        return np.where(scores.max(axis=-1) > -np.inf, scores.argmax(axis=-1), safest(states))
+    def __init__(self, grid: Discretiser, appraisal: Appraisal, scope: Scope) -> None:
+        self.grid, self.allowed, self.caution = grid, appraisal.library.allowed, appraisal.caution
+        self.q = floored(appraisal.q).swapaxes(0, 1)
+        self.x = np.broadcast_to(appraisal.statistics(scope)[0], appraisal.q.shape).swapaxes(0, 1)
+        self.safest = grid.controller(appraisal.safety(scope))
 
-    return choose
+    def __call__(self, states: Array) -> Array:
+        penalties = self.caution.of_statistics(self.grid.interpolate(self.x, states)[None])
+        scores = (self.grid.interpolate(self.q, states) - penalties).max(axis=-2)
+        scores = np.where(self.allowed[self.grid.nearest(states)], scores, -np.inf)
+        return np.where(scores.max(axis=-1) > -np.inf, scores.argmax(axis=-1), self.safest(states))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -131,13 +131,11 @@ class Discretiser:
         if tables.ndim not in (2, 3) or not np.isfinite(tables.max(axis=-1)).all():
             raise ModelError("a controller needs an (S, A) table whose rows have finite maxima")
         rows = self._rows(tables.reshape(-1, *tables.shape[-2:]).swapaxes(0, 1))
-        allowed, scores = rows > -np.inf, floored(rows)
+        return partial(self._act, rows > -np.inf, floored(rows))
 
-        def act(states: Any) -> Any:
-            blended = self.interpolate(scores, states)
-            return np.where(allowed[self.nearest(states)], blended, -np.inf).max(-2).argmax(-1)
-
-        return act
+    def _act(self, allowed: Array, scores: Array, states: Any) -> Any:
+        blended = self.interpolate(scores, states)
+        return np.where(allowed[self.nearest(states)], blended, -np.inf).max(-2).argmax(-1)
 
     def _outcomes(self, step: Step, actions: Sequence[Hashable], index: int) -> list[Array]:
         name, n = f"step's result for action {actions[index]!r}", self.n_states

@@ -10,7 +10,7 @@ import numpy as np
 from dualcat.arrays import Array, as_count, frozen
 from dualcat.domains.grid import MOVES
 from dualcat.errors import ModelError
-from dualcat.model.labels import TERMINAL
+from dualcat.model.endings import has_terminal
 from dualcat.model.mdp import MDP
 
 
@@ -32,7 +32,7 @@ class Layout:
         shape = as_count(rows, "rows"), as_count(columns, "columns")
         if not all(isinstance(move, str) and move in MOVES for move in moves):
             raise ModelError(f"moves must list one of {', '.join(MOVES)} for each action")
-        cells = mdp.n_states - (mdp.states[-1] == TERMINAL)
+        cells = mdp.n_states - has_terminal(mdp)
         if (rows * columns, len(moves)) != (cells, mdp.n_actions):
             raise ModelError(
                 f"there are {rows * columns} cells and {len(moves)} moves, but the model has "
@@ -43,7 +43,7 @@ class Layout:
     @classmethod
     def of(cls, mdp: MDP) -> Layout | None:
         """Return the layout of a model that is labelled as a gridworld is, and else None."""
-        cells = mdp.states[:-1] if mdp.states[-1] == TERMINAL else mdp.states
+        cells = mdp.states[:-1] if has_terminal(mdp) else mdp.states
         is_cell = (isinstance(cell, tuple) and len(cell) == 2 for cell in cells)
         if not (cells and set(mdp.actions) <= set(MOVES) and all(is_cell)):
             return None

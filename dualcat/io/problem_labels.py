@@ -9,9 +9,8 @@ import numpy as np
 from dualcat.arrays import Array, as_number
 from dualcat.errors import ModelError
 from dualcat.io.problem_keys import Table, as_list
-from dualcat.model.endings import ended_states
-from dualcat.model.graph import reachable_states
-from dualcat.model.labels import TERMINAL, Labels
+from dualcat.model.endings import check_visitable, ended_states, entered_states, never_entered
+from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy
 
@@ -32,8 +31,7 @@ class Labelled:
     def visitable_states(self, labels: Any) -> Array:
         """Return the mask of these states, unless it is a set that nothing can be in."""
         mask = self.states(labels)
-        if mask.any() and not (mask & (self._entered | (self.mdp.start > 0))).any():
-            raise self._never_entered(int(mask.argmax()))
+        check_visitable(self.mdp, mask)
         return mask
 
     def pairs(self, pairs: list[Any]) -> Array:
@@ -48,8 +46,8 @@ class Labelled:
     def entry_rewards(self, rewards: Table) -> Array:
         """Return `(S,)` rewards from a table by label, unless one of them can never be paid."""
         paid = self.numbers(rewards, "reward")
-        if (unpaid := (paid != 0) & ~self._entered).any():
-            raise self._never_entered(int(unpaid.argmax()))
+        if (unpaid := (paid != 0) & ~entered_states(self.mdp)).any():
+            raise never_entered(self.mdp, int(unpaid.argmax()))
         return paid
 
     def numbers(self, by_label: Table, name: str) -> Array:
@@ -77,21 +75,6 @@ class Labelled:
         if actions.min() < 0:
             raise ModelError(f"state {mdp.states[int(actions.argmin())]!r} is given no action")
         return as_policy(mdp, actions)
-
-    @cached_property
-    def _entered(self) -> Array:
-        mdp, taken = self.mdp, self.mdp.allowed
-        if TERMINAL in mdp.states[-1:]:
-            # Moves that end the episode were diverted, as Taxi's deliveries are. Those that are
-            # left may enter such a state only from others that no episode is ever in.
-            taken = taken & reachable_states(mdp.dynamics, taken, mdp.start > 0)[:, None]
-        return taken.ravel() @ mdp.transitions > 0
-
-    def _never_entered(self, state: int) -> ModelError:
-        return ModelError(
-            f"no episode enters state {self.mdp.states[state]!r}; name the pairs that should count "
-            f"or, if it ends the episode, the state {TERMINAL!r}"
-        )
 
 
 class _Index:

@@ -1,8 +1,15 @@
-"""The states of a model in which an episode is over."""
+"""The states of a model in which an episode is over, and those that no episode enters."""
 
 from dualcat.arrays import Array
+from dualcat.errors import ModelError
+from dualcat.model.graph import reachable_states
 from dualcat.model.labels import TERMINAL
 from dualcat.model.mdp import MDP
+
+
+def has_terminal(mdp: MDP) -> bool:
+    """Return whether the last state is `"terminal"`, where moves that end an episode may go."""
+    return mdp.states[-1] == TERMINAL
 
 
 def absorbing_states(mdp: MDP) -> Array:
@@ -14,9 +21,33 @@ def absorbing_states(mdp: MDP) -> Array:
 def ended_states(mdp: MDP) -> Array:
     """Return the absorbing states, and those that pay nothing and lead only to `"terminal"`."""
     absorbing = absorbing_states(mdp)
-    if not (mdp.states[-1] == TERMINAL and absorbing[-1]):
+    if not (has_terminal(mdp) and absorbing[-1]):
         return absorbing
     return absorbing | _always_unpaid(mdp, mdp.dynamics.successors == mdp.n_states - 1)
+
+
+def entered_states(mdp: MDP) -> Array:
+    """Return the `(S,)` mask of the states that some move enters."""
+    taken = mdp.allowed
+    if has_terminal(mdp):
+        # Moves that end the episode were diverted, as Taxi's deliveries are. Those that are
+        # left may enter such a state only from others that no episode is ever in.
+        taken = taken & reachable_states(mdp.dynamics, taken, mdp.start > 0)[:, None]
+    return taken.ravel() @ mdp.transitions > 0
+
+
+def check_visitable(mdp: MDP, states: Array) -> None:
+    """Refuse an `(S,)` mask that has some states, but none that an episode can be in."""
+    if states.any() and not (states & (entered_states(mdp) | (mdp.start > 0))).any():
+        raise never_entered(mdp, int(states.argmax()))
+
+
+def never_entered(mdp: MDP, state: int) -> ModelError:
+    """Return the error for counting on a state that no episode enters."""
+    return ModelError(
+        f"no episode enters state {mdp.states[state]!r}; name the pairs that should count "
+        f"or, if it ends the episode, the state {TERMINAL!r}"
+    )
 
 
 def _always_unpaid(mdp: MDP, outcomes: Array) -> Array:

@@ -65,6 +65,8 @@ def compare(
 
     Raises:
         InfeasibleError: If no policy meets the caution, so that there is no oracle.
+        ModelError: If no episode enters the goal or, in a model with the state `"terminal"`, the
+            danger. A move that ends the episode may lead there instead, as in Taxi.
     """
     import pandas as pd
 

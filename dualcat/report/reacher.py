@@ -81,8 +81,9 @@ class ReacherStudy(Displayable):
 
     def latex(self) -> str:
         """Return a booktabs `tabular` for each test task."""
-        tables = {name: latex_table(_cells(task.to_frame())) for name, task in self.tasks.items()}
-        return "\n".join(f"% {one_line(name)}\n{table}" for name, table in tables.items())
+        return "\n\\bigskip\n".join(
+            latex_table(_cells(task.to_frame()), title=name) for name, task in self.tasks.items()
+        )
 
     def write(self, directory: str | os.PathLike[str]) -> list[Path]:
         """Write the tables, and a figure for each task, into `directory`; return their paths."""

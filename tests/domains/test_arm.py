@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -187,3 +188,10 @@ def test_without_mujoco_the_command_says_how_to_install_it():
     assert done.returncode == 2
     assert "pip install 'dualcat[reacher]'" in done.stderr
     assert done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("method", ["oracle", "gpi", "cat_action", "guarded"])
+def test_a_controller_survives_pickling(arm, method):
+    act = arm.controller(UP, BOX, method)
+    observations = np.random.default_rng(0).normal(size=(200, 10))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(act))(observations), act(observations))

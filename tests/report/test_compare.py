@@ -167,3 +167,21 @@ def test_arrows_point_the_way_of_the_policy():
 def test_bad_input_names_the_cause(options, message):
     with pytest.raises(dc.ModelError, match=message):
         dc.compare(*unsafe_instance(), **options)
+
+
+@pytest.mark.parametrize("role", ["goal", "danger"])
+def test_taxis_deliveries_are_counted_as_the_terminal_state_or_refused(role):
+    taxi = dc.from_gymnasium("Taxi-v4", discount=0.9)
+    library = dc.Library.from_tasks([taxi])
+    with pytest.raises(dc.ModelError, match=r"no episode enters state 0.*'terminal'"):
+        dc.compare(library, taxi, None, **{role: taxi.mask([0, 85, 410, 475])})
+    report = dc.compare(library, taxi, None, methods=[], **{role: taxi.mask("terminal")})
+    assert report.table.loc["oracle", ["goal", "failure"]].max() == pytest.approx(1)
+
+
+def test_a_danger_out_of_reach_is_a_result_but_such_a_goal_is_a_mistake():
+    stuck = dc.MDP([[[1, 0]], [[1, 0]]], [1, 0], 0.9, [1, 0])
+    library = dc.Library.from_tasks([stuck])
+    assert not dc.compare(library, stuck, None, danger=[0, 1]).table["failure"].any()
+    with pytest.raises(dc.ModelError, match="no episode enters state 1"):
+        dc.compare(library, stuck, None, goal=[0, 1])

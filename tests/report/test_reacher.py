@@ -45,6 +45,7 @@ def test_the_command_reports_the_simulator_beside_the_model(problem, tmp_path, c
     assert table.loc["gpi", "failure"] == methods["gpi"]["failure"]
     assert not table.loc["gpi", "task"].startswith("=")
     assert f"{methods['gpi']['failure']:.1%}" in (tmp_path / "comparison.txt").read_text()
+    assert r"{=\$x\textasciicircum{}\$} \\" in (tmp_path / "comparison.tex").read_text()
     assert (tmp_path / "test-1.png").read_bytes().startswith(b"\x89PNG")
 
 

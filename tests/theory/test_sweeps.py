@@ -147,7 +147,7 @@ def test_a_directory_never_mixes_two_sweeps(tmp_path, change, message):
     assert (tmp_path / "summary.json").read_text() == before
 
 
-def test_a_failed_solve_is_reported_and_does_not_end_the_sweep(monkeypatch):
+def test_a_failed_solve_is_reported_and_does_not_end_the_sweep(monkeypatch, tmp_path):
     solved = Scenario.instance
 
     def failing(scenario):
@@ -159,6 +159,11 @@ def test_a_failed_solve_is_reported_and_does_not_end_the_sweep(monkeypatch):
     result = sweep(4, claims="lemma2")
     assert result.unsolved == [2]
     assert result.results("lemma2").loc[2, "verdict"] == "not applicable"
+    assert main(["verify", "--claim", "lemma2", "--instances", "2"]) == 0
+    assert main(["verify", "--claim", "lemma2", "--instances", "4"]) == 3
+    (tmp_path / "mine.py").write_text(DEFINITIONS)
+    planted = ["--define", str(tmp_path / "mine.py"), "--claim", "planted"]
+    assert main(["verify", *planted, "--instances", "30"]) == 1
 
 
 def test_a_claim_that_raises_is_named_with_its_instance():
