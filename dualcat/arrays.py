@@ -1,13 +1,9 @@
-"""Array types, and the conversions that all input passes through."""
+"""The array type, and what every layer does with arrays."""
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from dualcat.errors import ModelError
 
 Array = NDArray[Any]
 EPSILON, TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
@@ -23,31 +19,6 @@ def frozen(array: Array) -> Array:
         array = array.view()
         array.setflags(write=False)
     return array
-
-
-def as_floats(values: Any, name: str) -> Array:
-    """Return `values` as an array of floats, which may share their memory."""
-    try:
-        array = np.asarray(values)
-        if values is None or array.dtype.kind in "cUS":
-            raise TypeError(f"found {type(values).__name__} of {array.dtype}")
-        return array.astype(float, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"{name} must be a rectangular array of real numbers: {error}") from None
-
-
-def as_number(value: Any, name: str) -> float:
-    """Return `value` as a finite float."""
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise ModelError(f"{name} must be a finite number, not {value!r}")
-    return float(value)
-
-
-def as_count(value: Any, name: str, least: int = 1) -> int:
-    """Return `value` as a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ModelError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
 
 
 def extremes(array: Array) -> tuple[float, float]:

@@ -12,8 +12,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from dualcat.arrays import as_number
-from dualcat.errors import ModelError, SolverError
+from dualcat.arguments import as_positive
+from dualcat.errors import SolverError
 
 QUIET_SECONDS = 2.0
 
@@ -28,12 +28,15 @@ class _Watch:
 _current: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
+def as_time_limit(time_limit: float | None) -> float:
+    """Return the seconds allowed, which are infinite for None."""
+    return math.inf if time_limit is None else as_positive(time_limit, "time_limit")
+
+
 @contextmanager
 def watched(time_limit: float | None = None) -> Iterator[None]:
     """Show progress once the block has run for a while, and stop it after `time_limit` seconds."""
-    if time_limit is not None and as_number(time_limit, "time_limit") <= 0:
-        raise ModelError(f"time_limit must be positive, not {time_limit:g}")
-    watch = _Watch(time.monotonic(), math.inf if time_limit is None else time_limit)
+    watch = _Watch(time.monotonic(), as_time_limit(time_limit))
     token = _current.set(watch)
     try:
         yield

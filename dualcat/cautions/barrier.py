@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number, frozen
+from dualcat.arguments import as_positive
+from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.terms import BoundCaution, Constants, Term
-from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_weights, on_pairs
 
@@ -32,9 +32,8 @@ class Barrier(Caution):
     delta: float
 
     def __init__(self, danger: Any, delta: float = 0.5) -> None:
-        if as_number(delta, "delta") <= 0:
-            raise ModelError(f"delta must be positive, not {delta:g}")
-        self.__dict__.update(danger=as_weights(danger, "danger"), delta=float(delta))
+        delta = as_positive(delta, "delta")
+        self.__dict__.update(danger=as_weights(danger, "danger"), delta=delta)
 
     def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
         """Return this caution, times `weight`, on a model."""

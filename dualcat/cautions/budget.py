@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_number
+from dualcat.arrays import Array
 from dualcat.model.tables import as_table
 
 

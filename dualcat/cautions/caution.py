@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import as_number, frozen
+from dualcat.arguments import as_non_negative
+from dualcat.arrays import frozen
 from dualcat.cautions.terms import BoundCaution, Term
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
@@ -66,9 +67,8 @@ class Caution:
     def __mul__(self, weight: float) -> Caution:
         if not isinstance(weight, numbers.Real):
             return NotImplemented
-        if as_number(weight, "a caution's weight") < 0:
-            raise ModelError(f"a caution's weight must not be negative, but is {weight:g}")
-        return _Sum(tuple((float(weight) * c, part) for c, part in self.parts if weight * c > 0))
+        factor = as_non_negative(weight, "a caution's weight")
+        return _Sum(tuple((factor * c, part) for c, part in self.parts if factor * c > 0))
 
     __rmul__ = __mul__
 

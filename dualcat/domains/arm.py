@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, as_floats, as_number, frozen
+from dualcat.arguments import as_choice, as_count, as_floats, as_number
+from dualcat.arrays import Array, frozen
 from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable
@@ -129,8 +130,7 @@ class Reacher(Displayable):
         """
         if method is None:
             method = "gpi" if danger is None else "guarded"
-        if not isinstance(method, str) or method not in METHODS:
-            raise ModelError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+        as_choice(method, METHODS, "method")
         task, rounds, caution = self.task(target), as_count(rounds, "rounds", least=0), None
         if danger is not None:
             caution = self.caution(as_rectangle(danger, target), weight, delta)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, frozen
+from dualcat.arguments import as_count
+from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.domains.arm_geometry import Rectangle, closeness, distance, fingertip
 from dualcat.domains.arm_model import TORQUES

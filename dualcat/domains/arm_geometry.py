@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats
+from dualcat.arguments import as_floats
+from dualcat.arrays import Array
 from dualcat.domains.axis import combinations
 from dualcat.errors import ModelError
 

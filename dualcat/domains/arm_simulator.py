@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats
+from dualcat.arguments import as_floats
+from dualcat.arrays import Array
 from dualcat.errors import DualcatError, ModelError
 
 ENVIRONMENT = "Reacher-v5"

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats, as_number, frozen
+from dualcat.arguments import as_floats, as_number, as_positive, as_share
+from dualcat.arrays import Array, frozen
 from dualcat.domains.arm import Reacher
 from dualcat.domains.arm_episodes import STEPS, Episodes
 from dualcat.domains.arm_geometry import as_target, closeness, distance
@@ -46,10 +47,8 @@ class DangerZones:
         centres = as_floats(self.centres, "centres")
         if centres.shape[1:] != (2,) or not centres.size or not np.isfinite(centres).all():
             raise ModelError(f"centres must be a list of finite (x, y), not {self.centres!r}")
-        if as_number(self.radius, "radius") <= 0:
-            raise ModelError(f"radius must be positive, not {self.radius:g}")
-        if not 0 <= as_number(self.probability, "probability") <= 1:
-            raise ModelError(f"probability must lie in [0, 1], not {self.probability:g}")
+        as_positive(self.radius, "radius")
+        as_share(self.probability, "probability")
         as_number(self.cost, "cost")
         self.__dict__.update(centres=frozen(centres.copy()))
 

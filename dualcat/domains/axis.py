@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, as_number
+from dualcat.arguments import as_count, as_number
+from dualcat.arrays import Array
 from dualcat.errors import ModelError
 
 

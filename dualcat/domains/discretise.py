@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_count, as_floats, frozen
+from dualcat.arguments import as_count, as_floats
+from dualcat.arrays import Array, frozen
 from dualcat.domains.axis import Axis, combinations
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import check_size

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_floats, as_number, frozen
+from dualcat.arguments import as_floats, as_number, as_share
+from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics, check_size
@@ -69,8 +70,7 @@ class Grid(Displayable):
         rewards: Mapping[str, float] | None = None,
         ends: str = GOAL,
     ) -> None:
-        if not 0 <= as_number(slip, "slip") <= 1:
-            raise ModelError(f"slip must lie in [0, 1], not {slip:g}")
+        as_share(slip, "slip")
         legend = _legend(REWARDS, rewards)
         self.__dict__.update(cells=_read(text, legend), rewards=legend, slip=float(slip), ends=ends)
         labels: list[Any] = list(zip(*(axis.tolist() for axis in self._places), strict=True))

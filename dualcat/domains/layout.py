@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, frozen
+from dualcat.arguments import as_count
+from dualcat.arrays import Array, frozen
 from dualcat.domains.grid import MOVES
 from dualcat.errors import ModelError
 from dualcat.model.endings import has_terminal

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import as_count
+from dualcat.arguments import as_count
 from dualcat.model.dynamics import check_size
 from dualcat.model.mdp import MDP
 

@@ -10,7 +10,8 @@ import gymnasium
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_count, as_floats, as_number, frozen, largest
+from dualcat.arguments import as_count, as_floats, as_strict_share
+from dualcat.arrays import Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.domains.environment import TabularEnv
 from dualcat.domains.grid import GOAL, GRAY, MOVES, Grid
@@ -71,8 +72,7 @@ class FourRoom(Displayable):
     def __init__(
         self, text: str = LAYOUT, discount: float = 0.95, trap_chance: float = 0.05
     ) -> None:
-        if not 0 < as_number(trap_chance, "trap_chance") < 1:
-            raise ModelError(f"trap_chance must lie strictly between 0 and 1, not {trap_chance:g}")
+        as_strict_share(trap_chance, "trap_chance")
         grid = Grid(text, discount, slip=0, rewards=dict.fromkeys(OBJECTS, 0.0), ends="")
         n_objects = int(grid.mask(OBJECTS).sum())
         if grid.mdp.n_states << n_objects > MAX_STATES:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, as_count, as_floats, as_number, frozen, largest
+from dualcat.arguments import as_count, as_floats, as_number
+from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.evaluation.utility import UtilityBackup, as_schedule, mixed_utility, paid_on_outcomes
 from dualcat.kernels.risk import back_up_masses, back_up_range
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import as_policy, under
 from dualcat.progress import tick, watched
 
@@ -135,8 +136,7 @@ def return_distribution(
             By default each state's atoms span its own possible returns, and nothing is clipped.
         horizon: The number of steps to count, which allows a discount of 1; by default all.
     """
-    if not isinstance(mdp, MDP):
-        raise ModelError(f"a return distribution needs an MDP, not {type(mdp).__name__}")
+    check_model(mdp)
     if mdp.n_states * as_count(atoms, "atoms", 2) > MAX_MASSES:
         raise ModelError(
             f"{mdp.n_states:,} states with {atoms:,} atoms each exceed the limit of "

@@ -15,7 +15,7 @@ from dualcat.display import Displayable, label_index
 from dualcat.evaluation.chain import EXACT, Chain
 from dualcat.kernels.bellman import back_up
 from dualcat.model.graph import reachable_states
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.tables import as_policy, under
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def evaluate_bound(
 
 def chain_of(mdp: MDP, policy: Array) -> Chain:
     """Return the chain of `(S,)` actions or `(S, A)` probabilities, at the model's discount."""
-    mdp.leak  # noqa: B018 (it refuses a discount of 1)
+    check_discounted(mdp)
     return Chain(mdp.dynamics, policy, mdp.discount)
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import as_count, as_floats, frozen
+from dualcat.arguments import as_count, as_floats
+from dualcat.arrays import frozen
 from dualcat.errors import ModelError
 from dualcat.kernels.chain import blend
 from dualcat.kernels.reach import carry

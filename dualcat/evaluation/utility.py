@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats, frozen
+from dualcat.arguments import as_floats
+from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.risk import back_up_utility, row_utilities

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from dualcat.arrays import Array, frozen
-from dualcat.errors import ModelError
 from dualcat.evaluation.chain import Chain
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import as_policy, under
 
 
@@ -20,8 +19,7 @@ def return_variance(mdp: MDP, policy: Any) -> Array:
         mdp: The model.
         policy: `(S, A)` probabilities or `(S,)` action indices.
     """
-    if not isinstance(mdp, MDP):
-        raise ModelError(f"a return's variance needs an MDP, not {type(mdp).__name__}")
+    check_model(mdp)
     return _variances(mdp, as_policy(mdp, policy), None)[0]
 
 

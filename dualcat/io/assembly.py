@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_number
+from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP

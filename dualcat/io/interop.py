@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import as_floats
+from dualcat.arguments import as_floats
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import check_size
 from dualcat.model.mdp import MDP

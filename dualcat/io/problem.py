@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_choice, as_number
+from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.domains.grid import Grid
@@ -22,7 +23,6 @@ from dualcat.io.problem_keys import (
     Table,
     as_list,
     at_most_one,
-    check_choice,
     check_keys,
     find_problem,
     located,
@@ -210,6 +210,6 @@ class _Reader:
 
     def _expert(self, inherited: Table, given: Any) -> Array:
         if isinstance(given, str):
-            return self.policies[check_choice(given, self.policies, "source")]
+            return self.policies[as_choice(given, self.policies, "source")]
         table = {**inherited, **check_keys(given, SOURCE_KEYS)}
         return self._policy(self.task("expert", table, "task"), table)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_choice, as_number, as_share
+from dualcat.arrays import Array
 from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.kl import KL
@@ -11,7 +12,7 @@ from dualcat.cautions.variance import Variance
 from dualcat.domains.grid import Grid
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
-from dualcat.io.problem_keys import Table, as_list, check_choice, check_keys, located
+from dualcat.io.problem_keys import Table, as_list, check_keys, located
 from dualcat.io.problem_model import FileModel
 
 KEYS_BY_KIND = {"barrier": ("delta", "danger"), "variance": (), "kl": ("expert", "smoothing")}
@@ -36,9 +37,7 @@ def read_caution(
     every_key = ["kind", "weight", *(key for keys in KEYS_BY_KIND.values() for key in keys)]
     for table in as_list(given):
         with located("caution"):
-            kind = check_choice(
-                check_keys(table, every_key, ["kind"])["kind"], KEYS_BY_KIND, "kind"
-            )
+            kind = as_choice(check_keys(table, every_key, ["kind"])["kind"], KEYS_BY_KIND, "kind")
             for key in set(table) - {"kind", "weight", *KEYS_BY_KIND[kind]}:
                 raise ModelError(f"{key} does not go with the kind {kind!r}")
             if kind == "barrier":
@@ -58,9 +57,7 @@ def read_caution(
 
 def _expert(table: Table, model: FileModel, policy_of: PolicyOf) -> Any:
     mdp, given = model.mdp, check_keys(table, table, ["expert"])["expert"]
-    smoothing = as_number(table.get("smoothing", 0), "smoothing")
-    if not 0 <= smoothing <= 1:
-        raise ModelError(f"smoothing must lie in [0, 1], not {smoothing:g}")
+    smoothing = as_share(table.get("smoothing", 0), "smoothing")
     if not isinstance(given, str | Mapping):
         if smoothing:
             raise ModelError("smoothing needs an expert that is a policy, not an occupancy")

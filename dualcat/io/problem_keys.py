@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from dualcat.arguments import as_choice
 from dualcat.errors import DualcatError, ModelError
 
 MAX_BYTES = 32 * 2**20
@@ -67,21 +68,12 @@ def located(place: str) -> Iterator[None]:
         raise
 
 
-def check_choice(word: object, valid: Collection[str], kind: str) -> str:
-    """Return `word` if it is valid, and else refuse it with the nearest one that is."""
-    if isinstance(word, str) and word in valid:
-        return word
-    nearest = difflib.get_close_matches(str(word).lower(), valid, 1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(valid) or 'none'}"
-    raise ModelError(f"unknown {kind} {word!r}; {hint}")
-
-
 def check_keys(table: object, valid: Collection[str], required: Collection[str] = ()) -> Table:
     """Return `table` if it is a table with only valid keys and all the required ones."""
     if not isinstance(table, Mapping):
         raise ModelError(f"expected one table of keys, not {_kind_of(table)}")
     for key in table:
-        check_choice(key, valid, "key")
+        as_choice(key, valid, "key")
     for key in required:
         if key not in table:
             raise ModelError(f"the key {key!r} is missing")

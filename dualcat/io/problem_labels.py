@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_number
+from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.problem_keys import Table, as_list
 from dualcat.model.endings import check_visitable, ended_states, entered_states, never_entered

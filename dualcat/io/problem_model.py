@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats, as_number
+from dualcat.arguments import as_floats, as_number
+from dualcat.arrays import Array
 from dualcat.domains.grid import GOAL, Grid
 from dualcat.domains.layout import Layout
 from dualcat.errors import ModelError

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_floats, frozen
+from dualcat.arguments import as_floats
+from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.kernels.graph import longest_jump, renumbered
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_count, as_floats, frozen
+from dualcat.arguments import as_count, as_floats, as_share
+from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.model import validation
@@ -72,7 +73,7 @@ class MDP(Displayable):
         self.__dict__.update(
             states=as_labels(states, dynamics.n_states, "states"),
             actions=as_labels(actions, dynamics.n_actions, "actions"),
-            discount=validation.checked_discount(discount),
+            discount=as_share(discount, "discount"),
             dynamics=dynamics,
         )
         validation.check_probabilities(dynamics, self.name_pair)
@@ -145,7 +146,7 @@ class MDP(Displayable):
 
     def with_discount(self, discount: float) -> MDP:
         """Return the same model under another discount."""
-        return self._sibling(discount=validation.checked_discount(discount))
+        return self._sibling(discount=as_share(discount, "discount"))
 
     def with_start(self, start: Any) -> MDP:
         """Return the same model from another start distribution."""
@@ -199,12 +200,8 @@ class MDP(Displayable):
 
     @property
     def leak(self) -> float:
-        """h = 1 − γ. Whatever needs a discount below 1 is refused here."""
-        if self.discount > 1 - LEAST_LEAK:
-            raise ModelError(
-                f"this needs a discount below 1 (by {LEAST_LEAK:g} or more), not {self.discount}; "
-                "use total_reward_program, average_reward_program or finite_horizon_program"
-            )
+        """h = 1 − γ, which is refused if it is 0 or nearly so."""
+        check_discounted(self)
         return 1 - self.discount
 
     @property
@@ -296,3 +293,12 @@ def check_model(mdp: object) -> None:
     """Refuse anything but an MDP."""
     if not isinstance(mdp, MDP):
         raise ModelError(f"this needs an MDP, not {type(mdp).__name__}; dualcat.MDP builds one")
+
+
+def check_discounted(mdp: MDP) -> None:
+    """Refuse a model whose discount is 1, or too near it."""
+    if mdp.discount > 1 - LEAST_LEAK:
+        raise ModelError(
+            f"this needs a discount below 1 (by {LEAST_LEAK:g} or more), not {mdp.discount}; "
+            "use total_reward_program, average_reward_program or finite_horizon_program"
+        )

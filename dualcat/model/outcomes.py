@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats
+from dualcat.arguments import as_floats
+from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics, check_size
 from dualcat.model.labels import TERMINAL, Labels

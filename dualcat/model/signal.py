@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_floats, frozen
+from dualcat.arguments import as_floats
+from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, as_floats, frozen, largest
+from dualcat.arguments import as_finite, as_floats
+from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.validation import SUM_TOLERANCE
@@ -69,10 +70,7 @@ def as_table(values: Any, name: str) -> Array:
     table = as_floats(values, name)
     if table.ndim not in (1, 2):
         raise ModelError(f"{name} has shape {table.shape}, but must be (S,) or (S, A)")
-    if not np.isfinite(table).all():
-        place = np.argwhere(~np.isfinite(table))[0]
-        raise ModelError(f"{name} must be finite, but entry {place.tolist()} is {table[*place]}")
-    return frozen(table.copy())
+    return as_finite(table, name)
 
 
 def as_weights(values: Any, name: str) -> Array:
@@ -86,12 +84,17 @@ def as_weights(values: Any, name: str) -> Array:
     return table
 
 
-def on_pairs(mdp: MDP, table: Array, name: str) -> Array:
-    """Return an `(S,)` or `(S, A)` table as `(S, A)`, with 0 on the forbidden actions."""
+def check_shape(mdp: MDP, table: Array, name: str) -> None:
+    """Refuse a table that is neither `(S,)` nor `(S, A)` for this model."""
     check_model(mdp)
     if table.shape not in (mdp.shape, (mdp.n_states,)):
         raise ModelError(
             f"{name} has shape {table.shape}, but must be (S,) = ({mdp.n_states},) or "
             f"(S, A) = {mdp.shape}; mdp.mask(labels) makes one from a list of states"
         )
+
+
+def on_pairs(mdp: MDP, table: Array, name: str) -> Array:
+    """Return an `(S,)` or `(S, A)` table as `(S, A)`, with 0 on the forbidden actions."""
+    check_shape(mdp, table, name)
     return table.reshape(mdp.n_states, -1) * mdp.allowed

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, as_floats, as_number, extremes, frozen, largest
+from dualcat.arguments import as_floats
+from dualcat.arrays import EPSILON, Array, extremes, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.labels import Labels
@@ -19,14 +20,6 @@ MAX_REWARD = 1e120
 """Beyond this, the square of a return could overflow."""
 
 NamePair = Callable[[int], str]
-
-
-def checked_discount(discount: Any) -> float:
-    """Return the discount as a float in [0, 1]."""
-    value = as_number(discount, "discount")
-    if not 0 <= value <= 1:
-        raise ModelError(f"discount must lie in [0, 1], not {value:g}")
-    return value
 
 
 def checked_start(start: Any, states: Labels) -> Array:

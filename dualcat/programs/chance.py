@@ -7,7 +7,7 @@ from scipy import sparse
 
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import as_weights
 from dualcat.programs.finite_horizon import FiniteHorizonProgram
 from dualcat.programs.total_reward import TotalRewardProgram
@@ -27,8 +27,7 @@ def chance_program(
         avoid: Another, which shares no state with it.
         horizon: The number of steps allowed; without it there is no limit.
     """
-    if not isinstance(mdp, MDP):
-        raise ModelError(f"a program needs an MDP, not {type(mdp).__name__}")
+    check_model(mdp)
     if reach is None and avoid is None:
         raise ModelError("give the states to reach, those to avoid, or both")
     goal, danger = _as_mask(mdp, reach, "reach"), _as_mask(mdp, avoid, "avoid")

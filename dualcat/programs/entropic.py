@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse, special
 
-from dualcat.arrays import Array, as_count, as_number, largest
+from dualcat.arguments import as_count, as_number
+from dualcat.arrays import Array, largest
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.evaluation.utility import as_schedule, paid_on_outcomes
 from dualcat.model.mdp import MDP

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_count, frozen
+from dualcat.arguments import as_count
+from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_table, under

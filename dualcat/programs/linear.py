@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_discounted
 from dualcat.programs.program import STRUCTURED, Program, as_prices
 from dualcat.solvers.certificate import Certificate
 from dualcat.solvers.solution import Solution
@@ -22,7 +22,7 @@ class LinearProgram(Program[Solution]):
 
     def __init__(self, mdp: MDP) -> None:
         super().__init__(mdp)
-        mdp.leak  # noqa: B018 (it refuses a discount of 1)
+        check_discounted(mdp)
         self._conic_answer: tuple[Array, list[Any]] | None = None
 
     @abstractmethod

@@ -15,7 +15,8 @@ from dualcat.cautions.budget import Budget
 from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.evaluation.evaluate import action_values
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_discounted
+from dualcat.model.tables import check_shape
 from dualcat.programs.program import STRUCTURED, Program, added_duals, as_prices
 from dualcat.solvers.certificate import Certificate
 from dualcat.solvers.problem import Problem
@@ -40,13 +41,14 @@ class OccupancyProgram(Program[Solution]):
 
     def __init__(self, mdp: MDP, caution: Caution | None, constraints: Iterable[Budget]) -> None:
         super().__init__(mdp)
-        mdp.leak  # noqa: B018 (it refuses a discount of 1)
+        check_discounted(mdp)
         constraints = () if constraints is None else constraints
         budgets = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
         if not all(isinstance(budget, Budget) for budget in budgets):
             raise ModelError("constraints takes Budgets; add a CVXPY constraint with subject_to")
         self._data = Problem(mdp, bind(caution, mdp), budgets)
-        self._data.statistics  # noqa: B018 (it checks the budgets' shapes)
+        for budget in budgets:
+            check_shape(mdp, budget.cost, "a budget's cost")
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_strict_share
+from dualcat.arrays import Array
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.progress import watched
@@ -115,8 +116,7 @@ class Program(ABC, Generic[Answer]):
             SolverError: No answer could be certified, or the time ran out.
             InfeasibleError: No policy meets the barriers and constraints.
         """
-        if not 0 < as_number(tolerance, "tolerance") < 1:
-            raise ModelError(f"tolerance must lie between 0 and 1, not {tolerance:g}")
+        as_strict_share(tolerance, "tolerance")
         name = self._choose(str(solver))
         with watched(time_limit):
             try:

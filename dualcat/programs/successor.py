@@ -14,7 +14,7 @@ from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.chain import Chain
 from dualcat.evaluation.evaluate import chain_of, occupancy_of
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.signal import as_features
 from dualcat.model.tables import as_policy
 from dualcat.programs.policy import policy_matrix
@@ -87,7 +87,7 @@ class SuccessorProgram(Program[SuccessorFeatures]):
 
     def __init__(self, mdp: MDP, policy: Any, features: Any) -> None:
         super().__init__(mdp)
-        mdp.leak  # noqa: B018 (it refuses a discount of 1)
+        check_discounted(mdp)
         self.policy, signal = as_policy(mdp, policy), as_features(features, mdp.dynamics)
         check_fits((*mdp.shape, signal.table.shape[1]), "the successor features")
         self._features = densely(signal.on_pairs(mdp.dynamics)) * mdp.allowed.reshape(-1, 1)

@@ -21,10 +21,9 @@ from dualcat.report.methods import chosen_methods, timed
 from dualcat.solvers.solution import Solution
 from dualcat.theory.check import check_all
 from dualcat.theory.reading import Reading
-from dualcat.transfer.appraisal import check_library
 from dualcat.transfer.cat import Transfer
 from dualcat.transfer.guarded import GuardedTransfer
-from dualcat.transfer.library import Library
+from dualcat.transfer.library import Library, check_library
 
 EVALUATION_ERROR = 1e-9
 """How far, relative to the objective's parts, two evaluations of one optimum may differ."""

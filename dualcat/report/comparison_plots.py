@@ -11,9 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import PercentFormatter
 
-from dualcat.arrays import as_count
+from dualcat.arguments import as_choice, as_count
 from dualcat.domains.layout import Layout
-from dualcat.io.problem_keys import check_choice
 from dualcat.report.comparison import Comparison
 from dualcat.report.policy_plots import add_key, plot_policy
 from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new, colour_of, literal
@@ -57,7 +56,7 @@ def draw_row(
     comparison: Comparison, name: str, title: str, layout: Layout | None, ax: Axes, faint: bool
 ) -> None:
     """Draw one row's policy as a panel, headed by its gap and its chance of failure."""
-    found = comparison.evaluations[check_choice(name, comparison.evaluations, "row")]
+    found = comparison.evaluations[as_choice(name, comparison.evaluations, "row")]
     plot_policy(found, comparison.danger, comparison.goal, layout=layout, faint=faint, ax=ax)
     row, is_breach = comparison.table.loc[name], name in comparison.breaches
     is_optimal = row["gap"] <= 1e-6 * abs(comparison.oracle.objective)
@@ -88,7 +87,7 @@ def policy_panels(
 
 def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = None) -> Axes:
     """Draw one column of a comparison's table as a bar for each row; a breach has no bar."""
-    label = AXIS_LABELS[check_choice(column, AXIS_LABELS, "column")]
+    label = AXIS_LABELS[as_choice(column, AXIS_LABELS, "column")]
     ax, values = axes_or_new(ax), table[column].to_numpy(float)
     colours = [colour_of(name) for name in table.index]
     lengths = np.where(np.isfinite(values), values, 0.0)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count
+from dualcat.arguments import as_count
+from dualcat.arrays import Array
 from dualcat.domains.grid import GRAY, WHITE
 from dualcat.errors import ModelError
 from dualcat.io.problem import TransferProblem, read_problem

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count
+from dualcat.arguments import as_count
+from dualcat.arrays import Array
 from dualcat.cautions.barrier import Barrier, BarrierTerm
 from dualcat.cautions.caution import Caution, bind
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.evaluation.reach import reach_probability
 from dualcat.model.endings import check_visitable, has_terminal
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, on_pairs
+from dualcat.model.tables import as_weights, check_shape, on_pairs
 
 Measures = dict[str, float]
 
@@ -77,7 +78,7 @@ class Yardstick:
         if weights is None:
             return None
         table = as_weights(weights, name)
-        on_pairs(self.task, table, name)
+        check_shape(self.task, table, name)
         return table
 
     def _time_in_danger(self, found: Evaluation) -> float:

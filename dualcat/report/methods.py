@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 
 from numba.core.event import install_timer
 
-from dualcat.arrays import as_count, as_number
+from dualcat.arguments import as_choice, as_count, as_non_negative, as_number
 from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
-from dualcat.io.problem_keys import check_choice
 from dualcat.model.mdp import MDP
 from dualcat.transfer.cat import Transfer, cat, gpi, variance_baseline
 from dualcat.transfer.guarded import guarded_transfer
@@ -39,9 +38,7 @@ def chosen_methods(
     """Return a call for each method in `names`, or by default for each that applies."""
     mdp = library.task(task)
     bound = bind(caution, mdp)
-    weight = bound.weight if baseline is None else as_number(baseline, "baseline")
-    if weight < 0:
-        raise ModelError(f"baseline must not be negative, but is {weight:g}")
+    weight = bound.weight if baseline is None else as_non_negative(baseline, "baseline")
     methods: dict[str, Callable[[], Transfer]] = {
         "gpi": partial(gpi, library, task),
         "cat": partial(cat, library, task, caution),
@@ -57,7 +54,7 @@ def chosen_methods(
             left_out |= {"cat_state", "cat_action"}
         return {name: call for name, call in methods.items() if name not in left_out}
     listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    wanted = [check_choice(name, [*methods, "oracle"], "method") for name in listed]
+    wanted = [as_choice(name, [*methods, "oracle"], "method") for name in listed]
     if "rasf" in wanted and beta is None:
         raise ModelError("the method 'rasf' needs beta")
     return {name: methods[name] for name in wanted if name != "oracle"}

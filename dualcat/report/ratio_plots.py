@@ -12,8 +12,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
+from dualcat.arguments import as_choice
 from dualcat.arrays import Array
-from dualcat.errors import ModelError
 from dualcat.io.writing import whole_file
 from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new
 from dualcat.theory.sweeps import Sweep
@@ -50,8 +50,7 @@ def plot_tightness(
     sweep: Sweep, claim: str = "theorem1", against: str = "c", ax: Axes | None = None
 ) -> Axes:
     """Draw one claim's gap/bound on each instance, against `"c"` or the rewards' `"distance"`."""
-    if against not in AGAINST:
-        raise ModelError(f"against must be 'c' or 'distance', not {against!r}")
+    as_choice(against, AGAINST, "axis")
     ratios = sweep.ratios(claim).clip(LEAST_RATIO, MOST_RATIO)
     x, ax = np.maximum(sweep.records[against], LEAST_X), axes_or_new(ax)
     alpha = min(0.6, 15 / math.sqrt(len(x)))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dualcat.arguments import as_choice
 from dualcat.display import Displayable
 from dualcat.domains.arm import Reacher
 from dualcat.domains.arm_geometry import as_rectangle, as_target
 from dualcat.errors import ModelError
 from dualcat.io.cells import write_csv
-from dualcat.io.problem_keys import Table, as_list, check_choice, check_keys, located, typed
+from dualcat.io.problem_keys import Table, as_list, check_keys, located, typed
 from dualcat.io.writing import strict_json, whole_file
 from dualcat.report.reacher_compare import ReacherComparison, compare_reacher, source_table
 from dualcat.report.tables import latex_table, one_line, paragraphs, text_table
@@ -111,7 +112,7 @@ def run_study(document: Table) -> ReacherStudy:
         with located(f"[{name}]"):
             tables[name] = dict(check_keys(document.get(name, {}), keys))
     with located("[caution]"):
-        check_choice(tables["caution"].pop("kind", "barrier"), ["barrier"], "kind for Reacher")
+        as_choice(tables["caution"].pop("kind", "barrier"), ["barrier"], "kind for Reacher")
     tests = _read_tests(document["test"])
     with located("[reacher]"):
         arm = Reacher(**tables["reacher"])

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dualcat.arrays import as_number
+from dualcat.arguments import as_choice, as_number
 from dualcat.display import Displayable
 from dualcat.domains.arm import BETA, DELTA, ROUNDS, WEIGHT, Reacher
 from dualcat.domains.arm_control import METHODS
 from dualcat.domains.arm_episodes import Episodes, checked_episodes
 from dualcat.evaluation.evaluate import evaluate
-from dualcat.io.problem_keys import check_choice
 from dualcat.solvers.solution import Solution
 from dualcat.theory.check import check_theorem1
 
@@ -80,7 +79,7 @@ def compare_reacher(
     if methods is None:
         methods = [method for method in METHODS if method != "rasf" or beta is not None]
     listed = [methods] if isinstance(methods, str) else methods
-    chosen = dict.fromkeys(check_choice(name, METHODS, "method") for name in ("oracle", *listed))
+    chosen = dict.fromkeys(as_choice(name, METHODS, "method") for name in ("oracle", *listed))
     caution, runs, figures = arm.caution(danger, weight, delta), {}, {}
     beta = BETA if beta is None else as_number(beta, "beta")
     for method in chosen:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from dualcat.arrays import as_number
+from dualcat.arguments import as_number
 from dualcat.domains.arm import TEST_TARGETS
 from dualcat.domains.arm_episodes import checked_episodes
 from dualcat.domains.arm_geometry import as_target

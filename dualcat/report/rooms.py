@@ -12,7 +12,8 @@ from matplotlib.axes import Axes
 from scipy import stats
 from tqdm import tqdm
 
-from dualcat.arrays import Array, as_count, frozen
+from dualcat.arguments import as_choice, as_count
+from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.domains.rooms import EPISODE_STEPS, FEATURES, FourRoom
 from dualcat.errors import ModelError
@@ -154,10 +155,8 @@ def _measures(run: Learning) -> Array:
 
 
 def _table(study: RoomsStudy, name: str, measure: str) -> Array:
-    for given, known in ((name, study.learners), (measure, MEASURES)):
-        if given not in known:
-            raise ModelError(f"{given!r} is not one of {', '.join(map(repr, known))}")
-    return study.results[name][measure]
+    measures = study.results[as_choice(name, study.learners, "learner")]
+    return measures[as_choice(measure, MEASURES, "measure")]
 
 
 def _method(learner: Learner) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from dualcat.arrays import as_number
+from dualcat.arguments import as_number
 from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.report.compare import compare

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from dualcat.arrays import Array, as_count
+from dualcat.arguments import as_count
+from dualcat.arrays import Array
 from dualcat.domains.grid import Grid
 from dualcat.theory.reading import Reading
 from dualcat.theory.scenario import Scenario

@@ -15,15 +15,15 @@ from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.terms import BoundCaution
 from dualcat.errors import InfeasibleError, ModelError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.tables import one_hot
 from dualcat.programs.occupancy import solve
 from dualcat.solvers.solution import Solution
 from dualcat.theory.oracles import is_confirmed
 from dualcat.theory.reading import Reading
-from dualcat.transfer.appraisal import Appraisal, check_library
+from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.cat import cautious_choice
-from dualcat.transfer.library import Library
+from dualcat.transfer.library import Library, check_library
 
 
 class NotApplicable(Exception):
@@ -54,7 +54,7 @@ class Policies:
         **reading: Any,
     ) -> None:
         task = check_library(library).task(task)
-        task.leak  # noqa: B018 (it refuses a discount of 1)
+        check_discounted(task)
         self.__dict__.update(
             library=library,
             task=task,

@@ -1,10 +1,9 @@
 """The choices that the paper leaves open."""
 
-import difflib
 from dataclasses import dataclass, fields
 from typing import Any
 
-from dualcat.arrays import as_count, as_number
+from dualcat.arguments import as_choice, as_count, as_non_negative, as_number
 from dualcat.errors import ModelError
 from dualcat.transfer.appraisal import SCOPES, Scope
 
@@ -44,15 +43,12 @@ class Reading:
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise ModelError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+            as_choice(getattr(self, name), choices, name)
         if (self.L is None) != (self.K is None):
             raise ModelError("give both L and K, or neither")
         for name in ("source_caution", *(("L", "K") if self.L is not None else ())):
-            if (value := as_number(getattr(self, name), name)) < 0:
-                raise ModelError(f"{name} must not be negative, but is {value:g}")
             # A problem file cannot hold a NumPy scalar.
-            self.__dict__[name] = value
+            self.__dict__[name] = as_non_negative(getattr(self, name), name)
         if self.beta is not None:
             self.__dict__["beta"] = as_number(self.beta, "beta")
         if self.horizon is not None:
@@ -61,11 +57,8 @@ class Reading:
     @classmethod
     def of(cls, **options: Any) -> "Reading":
         """Return the reading with these options; a misspelt one is refused with the nearest."""
-        names = [field.name for field in fields(cls)]
-        for unknown in options.keys() - set(names):
-            nearest = difflib.get_close_matches(unknown, names, 1)
-            advice = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(names)}"
-            raise ModelError(f"the check has no option {unknown!r}; {advice}")
+        for option in options:
+            as_choice(option, [field.name for field in fields(cls)], "option of the check")
         return cls(**options)
 
     @property

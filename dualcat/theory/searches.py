@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import differential_evolution
 
-from dualcat.arrays import Array, as_count, as_number
+from dualcat.arguments import as_count
+from dualcat.arrays import Array
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.io.problem import read_problem
+from dualcat.progress import as_time_limit
 from dualcat.theory.check import as_claims
 from dualcat.theory.claim import VIOLATED, Check, Claim
 from dualcat.theory.instance import Instance
@@ -107,11 +109,10 @@ def search(
         progress: Whether to show a bar in a terminal or a notebook.
         **reading: As for `check_theorem1`.
     """
-    if time_limit is not None and as_number(time_limit, "time_limit") <= 0:
-        raise ModelError(f"time_limit must be positive, not {time_limit:g}")
+    seconds = as_time_limit(time_limit)
     (claim,), rng = as_claims([claim]), np.random.default_rng(as_count(seed, "seed", 0))
     with progress_bar(as_count(evaluations, "evaluations"), "scenarios", progress) as bar:
-        climb = _Climb(claim, Reading.of(**reading), evaluations, time_limit, bar)
+        climb = _Climb(claim, Reading.of(**reading), evaluations, seconds, bar)
         climb.run(rng)
     assert climb.best is not None
     scenario, least = climb.best, min(climb.ratio, KEPT)
@@ -127,10 +128,10 @@ class _Finished(Exception):
 
 class _Climb:
     def __init__(
-        self, claim: Claim, reading: Reading, budget: int, seconds: float | None, bar: Any
+        self, claim: Claim, reading: Reading, budget: int, seconds: float, bar: Any
     ) -> None:
         self.claim, self.reading, self.budget, self.bar = claim, reading, budget, bar
-        self.deadline = time.monotonic() + (seconds or math.inf)
+        self.deadline = time.monotonic() + seconds
         self.best: Scenario | None = None
         self.ratio, self.count = -math.inf, 0
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from dualcat.arrays import as_count
+from dualcat.arguments import as_count
 from dualcat.errors import ModelError
 
 CONNECT_SECONDS = 10

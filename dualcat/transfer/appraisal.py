@@ -7,18 +7,18 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from dualcat.arguments import as_choice
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.barrier import Barrier, BarrierTerm
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.kl import KL
 from dualcat.cautions.terms import BoundCaution, Term
-from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool, pool_backups
 from dualcat.model.mdp import MDP
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.tangents import Curve
 from dualcat.transfer.divergences import divergences
-from dualcat.transfer.library import Library
+from dualcat.transfer.library import Library, check_library
 from dualcat.transfer.source import backed_up
 
 Scope = Literal["policy", "state", "action"]
@@ -168,21 +168,9 @@ def no_penalties(library: Library) -> Array:
     return frozen(np.zeros((len(library), 1, 1)))
 
 
-def check_library(library: Library) -> Library:
-    """Return `library`, if it is one."""
-    if not isinstance(library, Library):
-        raise ModelError(
-            f"library must be a Library, not {type(library).__name__}; "
-            "Library.from_tasks(tasks) makes one"
-        )
-    return library
-
-
 def check_scope(scope: Scope) -> Scope:
     """Return `scope`, if it is one."""
-    if not isinstance(scope, str) or scope not in SCOPES:
-        raise ModelError(f"scope must be 'policy', 'state' or 'action', not {scope!r}")
-    return scope
+    return as_choice(scope, SCOPES, "scope")
 
 
 def _way_out(mdp: MDP, term: Term, x: Array) -> Array:

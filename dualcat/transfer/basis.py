@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_floats, frozen, largest
+from dualcat.arguments import as_floats
+from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal

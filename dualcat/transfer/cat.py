@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_floats, as_number, frozen
+from dualcat.arguments import as_floats, as_non_negative
+from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool
 from dualcat.model.tables import one_hot
-from dualcat.transfer.appraisal import Appraisal, Scope, check_library, check_scope, no_penalties
+from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
 from dualcat.transfer.learned import LearnedAppraisal, LearnedLibrary
-from dualcat.transfer.library import Library
+from dualcat.transfer.library import Library, check_library
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -134,8 +135,7 @@ def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
         task: An MDP that differs from the library's only in reward, or weights on its features.
         weight: c ≥ 0.
     """
-    if as_number(weight, "weight") < 0:
-        raise ModelError(f"weight must not be negative, but is {weight:g}")
+    weight = as_non_negative(weight, "weight")
     if isinstance(library, LearnedLibrary):
         scores = library.action_values(task) - weight * library.return_variances(task)
         return greedy_over(library, scores)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_count, as_floats, as_number, frozen
+from dualcat.arguments import as_count, as_floats, as_number
+from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.kernels.episodes import run_model
 from dualcat.kernels.temporal import act, update

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, as_floats, frozen, largest
+from dualcat.arguments import as_count, as_floats
+from dualcat.arrays import Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick, watched
 from dualcat.solvers.envelope import Polytope
@@ -157,8 +158,7 @@ def frontier(
 
 def _read(mdp: MDP, rewards: Iterable[Any]) -> tuple[MDP, Array]:
     """Return the model without the actions that any reward forbids, and the tables `(k, S, A)`."""
-    if not isinstance(mdp, MDP):
-        raise ModelError(f"a frontier needs an MDP, not {type(mdp).__name__}")
+    check_model(mdp)
     given = listed(rewards, "rewards")
     if len(given) < 2:
         raise ModelError("a frontier needs a list of two or more rewards; for one, use solve")

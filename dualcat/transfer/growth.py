@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, as_floats, frozen, largest
+from dualcat.arguments import as_count, as_floats
+from dualcat.arrays import Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.progress import tick, watched
 from dualcat.solvers.envelope import MAX_DIMENSION, Polytope
-from dualcat.transfer.library import Library
+from dualcat.transfer.library import Library, check_library
 from dualcat.transfer.weighted import WeightedOptimum
 
 if TYPE_CHECKING:
@@ -71,9 +72,7 @@ def grow_library(
         tolerance: Stop early at a shortfall this small, relative to the largest return.
         time_limit: Seconds after which to give up.
     """
-    if not isinstance(library, Library):
-        raise ModelError(f"grow_library needs a Library, not {type(library).__name__}")
-    mdp, sources = library.model, as_count(sources, "sources", least=0)
+    mdp, sources = check_library(library).model, as_count(sources, "sources", least=0)
     if library.features is None:
         raise ModelError("the library has no features to weight; build it with features=")
     extremes = _as_family(family, library.n_features)

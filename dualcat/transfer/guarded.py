@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, frozen, largest
+from dualcat.arguments import as_count
+from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.barrier import BarrierTerm
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.variance import VarianceTerm

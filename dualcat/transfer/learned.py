@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, as_floats, frozen
+from dualcat.arguments import as_finite, as_floats, as_share
+from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool
@@ -17,7 +18,6 @@ from dualcat.model.validation import (
     SUM_TOLERANCE,
     check_every_state_acts,
     checked_allowed,
-    checked_discount,
     checked_start,
 )
 from dualcat.programs.successor import check_fits
@@ -57,12 +57,12 @@ class LearnedLibrary(Library):
         states: Iterable[Hashable] | None,
         names: Iterable[str] | None,
     ) -> None:
-        psi = _finite_copy(successor_features, "successor_features")
+        psi = as_finite(successor_features, "successor_features")
         form, ndim = ("n, S, A, K", 4) if rows is None else ("B, A, K", 3)
         if psi.ndim != ndim or 0 in psi.shape:
             raise ModelError(f"successor_features has shape {psi.shape}, not ({form})")
         n_actions, size = psi.shape[-2:]
-        sigma = None if covariances is None else _finite_copy(covariances, "covariances")
+        sigma = None if covariances is None else as_finite(covariances, "covariances")
         if sigma is not None and sigma.shape != (wanted := (*psi.shape, size)):
             raise ModelError(f"covariances has shape {sigma.shape}, not ({form}, K) = {wanted}")
         if rows is None:
@@ -78,7 +78,7 @@ class LearnedLibrary(Library):
             names=as_names(names, len(rows)),
             residuals=frozen(np.full(len(rows), np.inf)),
             has_policies=policies is not None,
-            discount=None if discount is None else checked_discount(discount),
+            discount=None if discount is None else as_share(discount, "discount"),
             start=None if start is None else checked_start(start, labels),
             _basis=None,
             _sources=(),
@@ -200,14 +200,6 @@ class LearnedAppraisal(Appraisal):
         return np.array([self.library.pair_sums(table[:, 0]) for table in self.caution.statistics])
 
 
-def _finite_copy(values: Any, name: str) -> Array:
-    table = as_floats(values, name)
-    if not np.isfinite(table).all():
-        place = np.argwhere(~np.isfinite(table))[0].tolist()
-        raise ModelError(f"{name} must be finite, but entry {place} is not")
-    return frozen(table.copy())
-
-
 def _as_indices(values: Any, count: int, name: str) -> Array:
     table = as_floats(values, name)
     is_index = (table >= 0) & (table < count) & (table == np.floor(table))
@@ -217,7 +209,7 @@ def _as_indices(values: Any, count: int, name: str) -> Array:
 
 
 def _checked_policies(policies: Any, shape: tuple[int, ...]) -> Array:
-    table = _finite_copy(policies, "policies")
+    table = as_finite(policies, "policies")
     if table.shape == shape[:2]:
         return _as_indices(table, shape[2], "policies")
     if table.shape != shape or table.min() < 0 or np.abs(table.sum(2) - 1).max() > SUM_TOLERANCE:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, as_count, as_floats, as_number, frozen
+from dualcat.arguments import as_count, as_floats, as_number, as_share
+from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.kernels.temporal import Rates
 from dualcat.model.mdp import MDP
-from dualcat.model.validation import checked_discount
 from dualcat.transfer.estimates import Estimates
 from dualcat.transfer.experience import GymnasiumWorld, ModelWorld, World
 from dualcat.transfer.family import listed
@@ -60,8 +60,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         for name in ("exploration", "learning_rate", "covariance_rate", "weight_rate", "decay"):
-            if not 0 <= (value := as_number(getattr(self, name), name)) <= 1:
-                raise ModelError(f"{name} must lie in [0, 1], not {value:g}")
+            as_share(getattr(self, name), name)
         if not (self.learning_rate and self.weight_rate):
             raise ModelError("learning_rate and weight_rate must be positive")
         if as_number(self.beta, "beta") and not self.covariance_rate:
@@ -117,7 +116,7 @@ class Learner:
     def _learn(
         self, world: World, tasks: Iterable[Any], steps: int, discount: float, seed: int
     ) -> Learning:
-        steps, rates = as_count(steps, "steps"), self._rates(checked_discount(discount))
+        steps, rates = as_count(steps, "steps"), self._rates(as_share(discount, "discount"))
         generator = np.random.default_rng(as_count(seed, "seed", 0))
         size = world.n_features if self.transfer else 1
         estimates, records = Estimates(world.allowed, size, rates), []

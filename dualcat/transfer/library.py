@@ -14,7 +14,7 @@ from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.variance import action_variance, covariances
 from dualcat.model.labels import Labels
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, check_model
 from dualcat.model.signal import Signal, as_features
 from dualcat.programs.successor import check_fits, densely, pair_successors
 from dualcat.transfer.basis import Basis, Fit, as_task_weights
@@ -23,6 +23,12 @@ from dualcat.transfer.source import Source, backed_up, discounted_sums
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+NO_MODEL = (
+    "this needs a model, but the library was learned without one; use gpi, cat, rasf or "
+    "variance_baseline, or build Library(mdp, policies, features)"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -137,10 +143,7 @@ class Library(Displayable):
     def model(self) -> MDP:
         """`mdp`, for the methods that cannot do without it."""
         if self.mdp is None:
-            raise ModelError(
-                "this needs a model, but the library was learned without one; use gpi, cat, rasf "
-                "or variance_baseline, or build Library(mdp, policies, features)"
-            )
+            raise ModelError(NO_MODEL)
         return self.mdp
 
     @property
@@ -182,7 +185,8 @@ class Library(Displayable):
     @cached_property
     def occupancies(self) -> Array:
         """The sources' occupancies from the start, `(n, S, A)`."""
-        self.model  # noqa: B018 (it refuses a learned library)
+        if self.mdp is None:
+            raise ModelError(NO_MODEL)
         return frozen(np.array([source.occupancy for source in self._sources]))
 
     @cached_property
@@ -268,7 +272,8 @@ class Library(Displayable):
 
     @property
     def _needed_basis(self) -> Basis:
-        self.model  # noqa: B018 (it refuses a learned library)
+        if self.mdp is None:
+            raise ModelError(NO_MODEL)
         if self._basis is None:
             raise ModelError(
                 "the library has no features, so a task must be an MDP; to use weights or "
@@ -285,8 +290,7 @@ class Library(Displayable):
         return self.task(task)
 
     def _set_model(self, mdp: MDP, features: Any) -> None:
-        if not isinstance(mdp, MDP):
-            raise ModelError(f"a library needs an MDP, not {type(mdp).__name__}")
+        check_model(mdp)
         signal = None if features is None else as_features(features, mdp.dynamics)
         self.__dict__.update(mdp=mdp, features=signal, _basis=signal and Basis(mdp, signal))
 
@@ -294,3 +298,13 @@ class Library(Displayable):
         self.__dict__.update(_sources=tuple(sources), names=names)
         for source in sources:
             source.prepare()
+
+
+def check_library(library: Library) -> Library:
+    """Return `library`, if it is one."""
+    if not isinstance(library, Library):
+        raise ModelError(
+            f"library must be a Library, not {type(library).__name__}; "
+            "Library.from_tasks(tasks) makes one"
+        )
+    return library

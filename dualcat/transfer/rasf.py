@@ -7,17 +7,18 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_choice, as_number
+from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.evaluation.distribution import return_distribution
 from dualcat.evaluation.utility import action_utilities
 from dualcat.model.mdp import MDP
 from dualcat.progress import watched
 from dualcat.solvers.entropic import optimise_stationary
-from dualcat.transfer.appraisal import Appraisal, check_library
+from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.cat import Transfer, greedy_over
 from dualcat.transfer.family import check_same_family, listed
-from dualcat.transfer.library import Library
+from dualcat.transfer.library import Library, check_library
 
 Scores = Literal["mean_variance", "entropic", "categorical"]
 
@@ -61,8 +62,7 @@ def _score(
 ) -> tuple[Iterator[Array], int]:
     """Return the tables, and the policy evaluations (of a mean or of its spread) that one costs."""
     levels = [as_number(beta, "beta") for beta in betas]
-    if scores not in get_args(Scores):
-        raise ModelError(f"scores must be one of {', '.join(get_args(Scores))}, not {scores!r}")
+    as_choice(scores, get_args(Scores), "scores")
     if scores == "mean_variance":
         if check_library(library).mdp is None:
             means, values, cost = library.action_values(task), None, 0

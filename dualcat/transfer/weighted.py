@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualcat.arrays import Array, as_number
+from dualcat.arguments import as_strict_share
+from dualcat.arrays import Array
 from dualcat.cautions.terms import BoundCaution
-from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.progress import watched
 from dualcat.solvers.certificate import Certificate
@@ -25,8 +25,7 @@ class WeightedOptimum:
     """
 
     def __init__(self, mdp: MDP, rewards: Callable[[Array], Array], tolerance: float) -> None:
-        if not 0 < as_number(tolerance, "tolerance") < 1:
-            raise ModelError(f"tolerance must lie between 0 and 1, not {tolerance:g}")
+        as_strict_share(tolerance, "tolerance")
         self._mdp, self._rewards, self._tolerance = mdp, rewards, tolerance
         self._guess: Array | None = None
         self._known: dict[tuple[float, ...], tuple[float, float]] = {}

@@ -159,7 +159,7 @@ def test_zones_add_a_coin_to_the_reward_and_leave_the_motion(arm):
         (lambda arm: arm.danger((0.1, 0.1, 0, 0.1)), "is empty"),
         (lambda arm: arm.danger((0.1, np.nan, 0, 0.1)), "four finite numbers"),
         (lambda arm: arm.controller((0, 22)), "in metres"),
-        (lambda arm: arm.controller(UP, BOX, "best"), "method must be one of"),
+        (lambda arm: arm.controller(UP, BOX, "best"), "unknown method 'best'; use oracle, gpi"),
         (lambda arm: arm.controller(UP, BOX, delta=0), "delta must be positive"),
         (lambda arm: arm.controller(UP)(np.zeros(11)), "has 10 numbers"),
         (lambda arm: arm.controller(UP)(np.full(10, np.nan)), "must be finite"),

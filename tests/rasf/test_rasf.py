@@ -77,7 +77,7 @@ def test_bad_input():
         dc.rasf(library, weights, np.nan)
     with pytest.raises(dc.ModelError, match="beta must be a finite number"):
         risk_aware_library([library.mdp], np.nan)
-    with pytest.raises(dc.ModelError, match="scores must be one of"):
+    with pytest.raises(dc.ModelError, match=r"unknown scores .*; use mean_variance, entropic"):
         dc.rasf(library, weights, -1, "c51")
     with pytest.raises(dc.ModelError, match="source 1 has the discount"):
         risk_aware_library([library.mdp, library.mdp.with_discount(0.5)], -1)

@@ -73,5 +73,5 @@ def test_bad_input(study):
         study_rooms(seeds=1)
     with pytest.raises(dc.ModelError, match="must name each Learner"):
         study_rooms(dc.domains.FourRoom("SG"), [-2])
-    with pytest.raises(dc.ModelError, match="not one of 'return'"):
+    with pytest.raises(dc.ModelError, match=r"unknown measure .*; use return, reward"):
         plot_learning(study, "regret")

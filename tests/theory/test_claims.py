@@ -329,7 +329,7 @@ def test_verdicts_at_the_edges(gap, bound, verdict):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"scope": "pair"}, "scope must be"),
+        ({"scope": "pair"}, "unknown scope 'pair'; use policy, state, action"),
         ({"scael": "printed"}, "did you mean 'scale'"),
         ({"L": 1.0}, "both L and K"),
         ({"L": -1.0, "K": 1.0}, "must not be negative"),

@@ -136,7 +136,10 @@ def test_bad_arguments_are_named():
     mdp, library, _ = family(0)
     scores = np.zeros((3, *mdp.shape))
     for call, message in [
-        (lambda: dc.cat(library, mdp, dc.Variance(), "pair"), "scope must be"),
+        (
+            lambda: dc.cat(library, mdp, dc.Variance(), "pair"),
+            "unknown scope 'pair'; use policy, state, action",
+        ),
         (lambda: dc.cat(library, mdp, dc.Budget(mdp.start, 1)), "caution must be"),
         (lambda: dc.gpi([mdp], mdp), "must be a Library"),
         (lambda: variance_baseline(library, mdp, -1), "must not be negative"),
