@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array = NDArray[Any]
 EPSILON, TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
@@ -33,3 +34,8 @@ def largest(array: Array) -> float:
     """Return the largest magnitude in `array`, or 0 if it is empty."""
     low, high = extremes(array) if array.size else (0.0, 0.0)
     return max(high, -low)
+
+
+def densely(table: Any) -> Array:
+    """Return a dense or sparse table as a dense one."""
+    return table.toarray() if sparse.issparse(table) else table

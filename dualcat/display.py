@@ -5,10 +5,12 @@ from __future__ import annotations
 import html
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from dualcat.arrays import Array
 
 PREVIEW_ROWS = 10
 PREVIEW_COLUMNS = 16
@@ -49,6 +51,12 @@ def label_index(labels: Sequence[Hashable], name: str) -> pd.Index:
     import pandas as pd
 
     return pd.Index(labels, name=name, tupleize_cols=False)
+
+
+def likeliest(policy: Array, actions: Sequence[Hashable]) -> dict[str, Any]:
+    """Return the columns of each row's likeliest action, by its label, and of its probability."""
+    chosen = label_index(actions, "action")[policy.argmax(axis=1)]
+    return {"action": chosen, "probability": policy.max(axis=1)}
 
 
 def _text(value: object) -> str:

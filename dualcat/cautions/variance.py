@@ -10,7 +10,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.terms import BoundCaution, Constants, Term
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, paid_on_outcomes
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -56,7 +56,6 @@ class VarianceTerm(Term):
         return self.weight * (x[1] - x[0] ** 2)
 
     def constants(self, low: Array, high: Array) -> Constants:
-        dynamics = self.mdp.dynamics
-        paid = self.mdp.reward_signal.on_outcomes(dynamics)
+        dynamics, paid = self.mdp.dynamics, paid_on_outcomes(self.mdp)
         square = self.weight * float(np.ptp(paid[self.mdp.allowed.ravel()[dynamics.pairs]])) ** 2
         return Constants(square / 2, square / 4, square / 4)

@@ -17,12 +17,11 @@ from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve
 from dualcat.transfer.appraisal import Appraisal, Scope
-from dualcat.transfer.cat import Transfer, cat, greedy_over
+from dualcat.transfer.cat import CAT_SCOPES, Transfer, cat, greedy_over
 from dualcat.transfer.guarded import guarded_transfer
 from dualcat.transfer.library import Library
 from dualcat.transfer.rasf import risk_scores
 
-CAT_SCOPES: dict[str, Scope] = {"cat": "policy", "cat_state": "state", "cat_action": "action"}
 METHODS = ("oracle", "gpi", *CAT_SCOPES, "guarded", "rasf")
 
 Choose = Callable[[Array], Array]

@@ -5,13 +5,12 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from scipy import sparse
 
-from dualcat.arrays import Array
+from dualcat.arrays import Array, densely
 from dualcat.domains.grid import Grid
 from dualcat.errors import ModelError
 from dualcat.model.endings import ended_states
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.signal import as_features
 
 LAYOUT = """
@@ -45,7 +44,7 @@ class TabularEnv(gymnasium.Env):
         self.observation_space = gymnasium.spaces.Discrete(mdp.n_states)
         self.action_space = gymnasium.spaces.Discrete(mdp.n_actions)
         self.state = int(mdp.start.argmax())
-        self._paid = mdp.reward_signal.on_outcomes(mdp.dynamics)
+        self._paid = paid_on_outcomes(mdp)
         self._features = (
             None
             if features is None
@@ -88,7 +87,7 @@ class TabularEnv(gymnasium.Env):
         info = self._info() | {"action": taken}
         if self._features is not None:
             row = self._features[[outcome]]
-            info["features"] = (row.toarray() if sparse.issparse(row) else row)[0]
+            info["features"] = densely(row)[0]
         return self.state, float(self._paid[outcome]), bool(self._ended[self.state]), False, info
 
     @cached_property

@@ -14,9 +14,9 @@ from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.evaluation.utility import UtilityBackup, as_schedule, mixed_utility, paid_on_outcomes
+from dualcat.evaluation.utility import UtilityBackup, as_schedule, mixed_utility
 from dualcat.kernels.risk import back_up_masses, back_up_range
-from dualcat.model.mdp import MDP, check_model
+from dualcat.model.mdp import MDP, check_model, paid_on_outcomes
 from dualcat.model.tables import as_policy, under
 from dualcat.progress import tick, watched
 

@@ -11,7 +11,7 @@ import numpy as np
 from dualcat.arrays import TINY, Array, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.terms import BoundCaution
-from dualcat.display import Displayable, label_index
+from dualcat.display import Displayable, label_index, likeliest
 from dualcat.evaluation.chain import EXACT, Chain
 from dualcat.kernels.bellman import back_up
 from dualcat.model.graph import reachable_states
@@ -65,13 +65,11 @@ class Evaluation(Displayable):
         """Return each state's value, occupancy, likeliest action and that action's probability."""
         import pandas as pd
 
-        policy = self.policy[:rows]
         return pd.DataFrame(
             {
                 "value": self.values[:rows],
                 "occupancy": self.occupancy[:rows].sum(axis=1),
-                "action": label_index(self.mdp.actions, "action")[policy.argmax(axis=1)],
-                "probability": policy.max(axis=1),
+                **likeliest(self.policy[:rows], self.mdp.actions),
             },
             index=label_index(self.mdp.states[:rows], "state"),
         )

@@ -11,17 +11,12 @@ from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.risk import back_up_utility, row_utilities
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import as_policy, under
 from dualcat.progress import tick
 
 TRUNCATION = 1e-9
 """The error that cutting off an endless return may cause, as a share of the return's range."""
-
-
-def paid_on_outcomes(mdp: MDP) -> Array:
-    """Return the reward of each outcome."""
-    return frozen(mdp.reward_signal.on_outcomes(mdp.dynamics))
 
 
 def mixed_utility(chances: Array, amounts: Array, beta: float) -> Array:

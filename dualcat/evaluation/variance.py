@@ -8,7 +8,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen
 from dualcat.evaluation.chain import Chain
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.model.mdp import MDP, check_model
+from dualcat.model.mdp import MDP, check_model, paid_on_outcomes
 from dualcat.model.tables import as_policy, under
 
 
@@ -66,6 +66,6 @@ def covariances(mdp: MDP, policy: Array, paid: Array, values: Array) -> tuple[Ar
 def _variances(mdp: MDP, policy: Array, values: Array | None) -> tuple[Array, Array]:
     if values is None:
         values = chain_of(mdp, policy).values(under(policy, mdp.rewards))
-    paid = mdp.reward_signal.on_outcomes(mdp.dynamics)
+    paid = paid_on_outcomes(mdp)
     of_states, of_pairs = covariances(mdp, policy, paid[None], values[None])
     return frozen(of_states[:, 0, 0]), frozen(of_pairs[..., 0, 0])

@@ -14,6 +14,7 @@ from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
 from dualcat.io.problem_keys import Table, as_list, check_keys, located
 from dualcat.io.problem_model import FileModel
+from dualcat.model.tables import uniform_over
 
 KEYS_BY_KIND = {"barrier": ("delta", "danger"), "variance": (), "kl": ("expert", "smoothing")}
 LOG = "log"
@@ -64,5 +65,4 @@ def _expert(table: Table, model: FileModel, policy_of: PolicyOf) -> Any:
         return given
     with located("expert"):
         policy = model.logged if given == LOG and model.logged is not None else policy_of(given)
-    uniform = mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
-    return occupancy_of(mdp, (1 - smoothing) * policy + smoothing * uniform)
+    return occupancy_of(mdp, (1 - smoothing) * policy + smoothing * uniform_over(mdp.allowed))

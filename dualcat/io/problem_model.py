@@ -19,7 +19,7 @@ from dualcat.io.problem_keys import Table, as_list, at_most_one, check_keys, loc
 from dualcat.io.problem_labels import Labelled
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.endings import absorbing_states
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.signal import Signal, as_features
 from dualcat.model.tables import as_weights, on_pairs
 from dualcat.transfer.library import Library
@@ -77,7 +77,7 @@ class FileModel:
         if "rewards" in table:
             task = task.with_rewards(_rewards(table["rewards"], task.n_states))
         if "on_entry" in table or "per_step" in table:
-            paid = task.reward_signal.on_outcomes(task.dynamics) + self._added(table)
+            paid = paid_on_outcomes(task) + self._added(table)
             is_allowed = task.allowed.ravel()[task.dynamics.pairs]
             task = task.with_rewards(Signal(np.where(is_allowed, paid, -np.inf), "outcome"))
         return task, grid
@@ -120,7 +120,7 @@ class FileModel:
         if self.grid:
             is_over |= self.grid.mask(self.grid.ends)
         per_step = as_number(table.get("per_step", 0), "per_step")
-        return np.where(is_over[dynamics.pairs // dynamics.n_actions], 0.0, paid + per_step)
+        return np.where(is_over[dynamics.origins], 0.0, paid + per_step)
 
     def _weighted_columns(self, given: Any) -> Signal:
         if not isinstance(given, Mapping):

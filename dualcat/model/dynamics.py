@@ -92,6 +92,11 @@ class Dynamics:
         """The pair `s·A + a` of each outcome."""
         return frozen(np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts))
 
+    @property
+    def origins(self) -> Array:
+        """The state that each outcome leaves."""
+        return self.pairs // self.n_actions
+
     @cached_property
     def rows(self) -> tuple[Array, Array, Array]:
         """The arrays as kernels take them: unsigned, which spares the test for a negative index."""

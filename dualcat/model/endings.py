@@ -4,7 +4,7 @@ from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.model.graph import reachable_states
 from dualcat.model.labels import TERMINAL
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, paid_on_outcomes
 
 
 def has_terminal(mdp: MDP) -> bool:
@@ -15,7 +15,7 @@ def has_terminal(mdp: MDP) -> bool:
 def absorbing_states(mdp: MDP) -> Array:
     """Return the `(S,)` mask of the states that no allowed action leaves, and that pay nothing."""
     dynamics = mdp.dynamics
-    return _always_unpaid(mdp, dynamics.successors == dynamics.pairs // mdp.n_actions)
+    return _always_unpaid(mdp, dynamics.successors == dynamics.origins)
 
 
 def ended_states(mdp: MDP) -> Array:
@@ -52,5 +52,5 @@ def never_entered(mdp: MDP, state: int) -> ModelError:
 
 def _always_unpaid(mdp: MDP, outcomes: Array) -> Array:
     """Return the states in which every outcome is one of `outcomes` and pays nothing."""
-    others = ~outcomes | (mdp.reward_signal.on_outcomes(mdp.dynamics) != 0)
+    others = ~outcomes | (paid_on_outcomes(mdp) != 0)
     return (mdp.dynamics.mean(others) * mdp.allowed).sum(axis=1) == 0

@@ -302,3 +302,8 @@ def check_discounted(mdp: MDP) -> None:
             f"this needs a discount below 1 (by {LEAST_LEAK:g} or more), not {mdp.discount}; "
             "use total_reward_program, average_reward_program or finite_horizon_program"
         )
+
+
+def paid_on_outcomes(mdp: MDP) -> Array:
+    """Return the reward of each outcome."""
+    return frozen(mdp.reward_signal.on_outcomes(mdp.dynamics))

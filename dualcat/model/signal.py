@@ -37,7 +37,7 @@ class Signal:
         """Return the table with one row for each outcome."""
         match self.per:
             case "state":
-                return self.table[dynamics.pairs // dynamics.n_actions]
+                return self.table[dynamics.origins]
             case "pair":
                 return self.table[dynamics.pairs]
             case "entry":

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dualcat.arguments import as_finite, as_floats
 from dualcat.arrays import EPSILON, Array, frozen, largest
@@ -48,11 +49,29 @@ def as_policy(mdp: MDP, policy: Any) -> Array:
 
 def one_hot(policy: Array, n_actions: int) -> Array:
     """Return `(S,)` actions as `(S, A)` probabilities; probabilities pass through."""
-    if policy.ndim == 2:
-        return policy
-    table = np.zeros((len(policy), n_actions))
-    table.ravel()[np.arange(0, table.size, n_actions) + policy] = 1.0
+    return policy if policy.ndim == 2 else choosing(policy, n_actions)
+
+
+def choosing(actions: Array, n_actions: int) -> Array:
+    """Return the probabilities `(..., A)` of surely taking these actions `(...)`."""
+    table = np.zeros((*actions.shape, n_actions))
+    table.ravel()[np.arange(0, table.size, n_actions) + actions.ravel()] = 1.0
     return table
+
+
+def uniform_over(pairs: Array) -> Array:
+    """Return the policy that chooses evenly among the actions in an `(S, A)` mask."""
+    return pairs / pairs.sum(axis=1, keepdims=True)
+
+
+def policy_matrix(policy: Array) -> sparse.csr_array:
+    """Return the `(S, S·A)` matrix that averages a table over each state's actions."""
+    n_states, n_actions = policy.shape
+    pairs = np.flatnonzero(policy)
+    return sparse.csr_array(
+        (policy.flat[pairs].astype(float, copy=False), (pairs // n_actions, pairs)),
+        (n_states, policy.size),
+    )
 
 
 def under(policy: Array, table: Array) -> Array:

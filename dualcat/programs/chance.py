@@ -9,6 +9,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import as_weights
+from dualcat.programs.criterion import outflow_matrix
 from dualcat.programs.finite_horizon import FiniteHorizonProgram
 from dualcat.programs.total_reward import TotalRewardProgram
 
@@ -34,7 +35,7 @@ def chance_program(
     if (both := goal & danger).any():
         raise ModelError(f"state {mdp.states[int(both.argmax())]!r} is in both reach and avoid")
     ending = np.repeat(goal | danger, mdp.n_actions).astype(float)
-    staying = sparse.kron(sparse.eye_array(mdp.n_states), np.ones((mdp.n_actions, 1)), "csr")
+    staying = outflow_matrix(mdp).T.tocsr()
     stopped = MDP(
         sparse.diags_array(1 - ending) @ mdp.transitions + sparse.diags_array(ending) @ staying,
         np.zeros(mdp.shape),

@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array, frozen, largest
-from dualcat.errors import InfeasibleError, SolverError
+from dualcat.errors import SolverError
 from dualcat.model.mdp import MDP
-from dualcat.programs.policy import policy_matrix
+from dualcat.model.tables import policy_matrix
 from dualcat.programs.program import STRUCTURED, Program, added_duals, as_prices
 from dualcat.solvers.accuracy import aim
 from dualcat.solvers.components import graph
@@ -71,18 +71,9 @@ class CriterionProgram(Program[Answer]):
     def _solve(self, solver: str, tolerance: float) -> Answer:
         if solver == STRUCTURED:
             return self._certified(tolerance)
-        import cvxpy as cp
-
-        from dualcat.solvers.conic import run
-
         unit, rewards = self._scaled(self.mdp, largest(self.terminal))
         posed = self._pose(self.variable, rewards, unit)
-        try:
-            run(cp.Problem(posed.objective, [*posed.constraints, *self.added]), solver)
-        except InfeasibleError as error:
-            if self.added:
-                raise
-            raise SolverError(f"{solver} wrongly reports no solution; try solver='auto'") from error
+        self._run(posed, solver)
         visits = np.array(self.variable.value)
         if self.added:
             answer = self._constrained(visits, unit * posed.objective.value, unit, tolerance)
@@ -107,10 +98,10 @@ class CriterionProgram(Program[Answer]):
 
     def _constrained(self, visits: Array, claimed: float, unit: float, tolerance: float) -> Answer:
         """Evaluate the solver's policy afresh, and bound the optimum by the Lagrangian."""
-        from dualcat.solvers.lagrangian import is_met, tangent
+        from dualcat.solvers.constraints import is_met, priced_costs, tangents_of
 
         duals = added_duals(self.added, unit)
-        costs, offset = tangent(self.variable, self.added, duals)
+        costs, offset = priced_costs(tangents_of(self.variable, self.added, duals), self.shape)
         priced, share = self._priced(costs, tolerance)
         own = self._follow(frozen(self._policy_of(visits, priced.policy)))
         allowed = max(own.allowance(tolerance), priced.allowance(tolerance))

@@ -11,9 +11,9 @@ from scipy import sparse, special
 from dualcat.arguments import as_count, as_number
 from dualcat.arrays import Array, largest
 from dualcat.errors import InfeasibleError, ModelError, SolverError
-from dualcat.evaluation.utility import as_schedule, paid_on_outcomes
-from dualcat.model.mdp import MDP
-from dualcat.programs.policy import policy_matrix
+from dualcat.evaluation.utility import as_schedule
+from dualcat.model.mdp import MDP, paid_on_outcomes
+from dualcat.model.tables import policy_matrix
 from dualcat.programs.program import STRUCTURED, Program
 from dualcat.solvers.entropic import EntropicSolution, induct
 
@@ -43,7 +43,6 @@ class EntropicProgram(Program[EntropicSolution]):
             )
         self.policy = None if policy is None else as_schedule(mdp, policy, horizon)
         self.variable_name = "Z" if self.beta else "V"
-        self._bent: tuple[Array, list[Any]] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,13 +107,12 @@ class EntropicProgram(Program[EntropicSolution]):
         """Return the constraints' terms in Z_t, in Z_{t+1}, and in Z_T = 1."""
         n_states, n_actions = self.mdp.shape
         rows = self._rows(self.policy)
-        now = sparse.kron(sparse.eye_array(self.horizon * n_states), np.ones((n_actions, 1)))
+        now = policy_matrix(np.ones((self.horizon * n_states, n_actions))).T
         ahead = rows @ sparse.block_diag(self._tilted(), format="csr")
         shift = sparse.eye_array(self.horizon * n_states, k=n_states)
         return rows @ now, ahead @ shift, ahead[:, -n_states:].sum(axis=1)
 
     def _solve(self, solver: str, tolerance: float) -> EntropicSolution:
-        self._bent = None
         if self.added:
             return self._solve_with_added(solver)
         followed = self.policy
@@ -157,17 +155,13 @@ class EntropicProgram(Program[EntropicSolution]):
         run(self.problem, solver)
         found, duals = self.variable.value, [c.dual_value for c in self.problem.constraints]
         solution = self._induct(self.policy, solver)
-        self.variable.save_value(exact := self._values_to_show(solution)[0])
-        if all(np.max(c.violation()) <= 1e-9 * largest(exact) for c in self.added):
+        if not self._added_bind(self._values_to_show(solution)[0], found, duals):
             return solution
-        self._bent = found, duals
         if self.beta:
             found = (found - 1) / np.where(self._betas != 0, self._betas, np.inf)
         return replace(self._induct(self._follow(found), solver), gap=None)
 
     def _values_to_show(self, answer: EntropicSolution) -> tuple[Array, list[Any]]:
-        if self._bent:
-            return self._bent
         with np.errstate(over="ignore", invalid="ignore"):
             value = np.exp(self._betas * answer.values) if self.beta else answer.values
             if (self.beta * paid_on_outcomes(self.mdp)).max() > MAX_EXPONENT:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, largest
+from dualcat.arrays import Array
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.programs.program import STRUCTURED, Program, as_prices
 from dualcat.solvers.certificate import Certificate
@@ -23,7 +23,6 @@ class LinearProgram(Program[Solution]):
     def __init__(self, mdp: MDP) -> None:
         super().__init__(mdp)
         check_discounted(mdp)
-        self._conic_answer: tuple[Array, list[Any]] | None = None
 
     @abstractmethod
     def _certify(self, found: Array | None, tolerance: float) -> Certificate:
@@ -42,24 +41,20 @@ class LinearProgram(Program[Solution]):
         return solution
 
     def _solve(self, solver: str, tolerance: float) -> Solution:
-        found, duals = (None, []) if solver == STRUCTURED else self._run_conic(solver)
+        found: Array | None = None
+        if solver != STRUCTURED:
+            found, duals = self._run_conic(solver, *self._scaled(self.mdp))
         certificate = self._certify(found, tolerance)
         solution = Solution.of(certificate, solver, self._duals(certificate))
-        self._conic_answer = None
         if found is None or not self.added:
             return solution
         prices = as_prices(duals[-len(self.added) :])
-        exact = self._exact(solution)[0]
-        self.variable.save_value(np.array(exact))
-        if all(np.max(c.violation()) <= 1e-9 * largest(exact) for c in self.added):
+        if not self._added_bind(self._exact(solution)[0], found, duals):
             return replace(solution, prices=0 * prices)
-        self._conic_answer = found, duals
         main = np.zeros(self.mdp.shape)
         main[self.mdp.allowed] = duals[0]
         return replace(self._bent(solution, found), gap=None, prices=prices, _duals=main)
 
     def _values_to_show(self, answer: Solution) -> tuple[Array, list[Any]]:
-        if self._conic_answer:
-            return self._conic_answer
         value, duals = self._exact(answer)
         return value, [*duals, *answer.prices]

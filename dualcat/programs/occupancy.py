@@ -95,7 +95,8 @@ class OccupancyProgram(Program[Solution]):
         import cvxpy as cp
 
         from dualcat.solvers.conic import run
-        from dualcat.solvers.linearised import ConicAnswer, Tangent
+        from dualcat.solvers.constraints import tangents_of
+        from dualcat.solvers.linearised import ConicAnswer
 
         unit, rewards = self._scaled(problem.mdp, problem.caution.weight)
         variable = self.variable if self.added else cp.Variable(self.shape)
@@ -116,9 +117,7 @@ class OccupancyProgram(Program[Solution]):
         prices = np.array(rest[: len(problem.budgets)], dtype=float)
         if self.added:
             duals = added_duals(self.added, unit)
-            tangents = [
-                Tangent(c, variable, dual) for c, dual in zip(self.added, duals, strict=True)
-            ]
+            tangents = tangents_of(variable, self.added, duals)
             found = variable.value, values, reduced_costs, prices, is_accurate
             certificate = ConicAnswer(problem, tangents, *found).certify(tolerance)
             return replace(certificate, prices=as_prices([*certificate.prices, *duals]))

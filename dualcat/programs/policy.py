@@ -10,7 +10,7 @@ from scipy import sparse
 from dualcat.arrays import Array, largest
 from dualcat.evaluation.evaluate import evaluate_bound
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_policy, under
+from dualcat.model.tables import as_policy, policy_matrix, under
 from dualcat.programs.linear import LinearProgram
 from dualcat.solvers.accuracy import aim, rounding
 from dualcat.solvers.certificate import Certificate, value_error
@@ -19,15 +19,6 @@ from dualcat.solvers.structured import unmet
 
 if TYPE_CHECKING:
     import cvxpy as cp
-
-
-def policy_matrix(policy: Array) -> sparse.csr_array:
-    """Return the `(S, S·A)` matrix that averages a table over each state's actions."""
-    n_states, n_actions = policy.shape
-    pairs = np.flatnonzero(policy)
-    return sparse.csr_array(
-        (policy.flat[pairs], (pairs // n_actions, pairs)), (n_states, policy.size)
-    )
 
 
 class _PolicyProgram(LinearProgram):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import numpy as np
 
 from dualcat.arguments import as_strict_share
-from dualcat.arrays import Array
+from dualcat.arrays import Array, largest
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.progress import watched
@@ -41,19 +41,25 @@ class Program(ABC, Generic[Answer]):
         self.mdp = mdp
         self.added: tuple[cp.Constraint, ...] = ()
         self._latest: Answer | None = None
+        self._conic_answer: tuple[Array, list[Any]] | None = None
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
         """The variable's shape."""
 
+    @property
+    def _paid(self) -> Array:
+        """The table that `problem` is posed for."""
+        return self.mdp.rewards
+
     @abstractmethod
     def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
-        """Pose the program for these `(S, A)` rewards, its main constraint first."""
+        """Pose the program for `_paid` or a rescaling of it, its main constraint first."""
 
     @abstractmethod
     def _solve(self, solver: str, tolerance: float) -> Answer:
-        """Return a certified answer, starting from `_run_conic` unless the solver is structured."""
+        """Return a certified answer, starting from the solver's own unless that is structured."""
 
     @abstractmethod
     def _values_to_show(self, answer: Answer) -> tuple[Array, list[Any]]:
@@ -66,7 +72,7 @@ class Program(ABC, Generic[Answer]):
 
         variable = cp.Variable(self.shape, name=self.variable_name)
         if self._latest is not None:
-            variable.save_value(np.array(self._values_to_show(self._latest)[0]))
+            variable.save_value(np.array(self._shown(self._latest)[0]))
         return variable
 
     @cached_property
@@ -74,7 +80,7 @@ class Program(ABC, Generic[Answer]):
         """The CVXPY problem, in the user's units. After a solve, it holds the multipliers."""
         import cvxpy as cp
 
-        posed = self._formulate(self.variable, self.mdp.rewards)
+        posed = self._formulate(self.variable, self._paid)
         problem = cp.Problem(posed.objective, [*posed.constraints, *self.added])
         self._show(problem)
         return problem
@@ -132,7 +138,7 @@ class Program(ABC, Generic[Answer]):
         if "problem" in self.__dict__:
             self._show(self.problem)
         elif "variable" in self.__dict__:
-            self.variable.save_value(np.array(self._values_to_show(answer)[0]))
+            self.variable.save_value(np.array(self._shown(answer)[0]))
         return answer
 
     def __repr__(self) -> str:
@@ -153,11 +159,24 @@ class Program(ABC, Generic[Answer]):
             )
         return STRUCTURED
 
+    def _shown(self, answer: Answer) -> tuple[Array, list[Any]]:
+        return self._conic_answer or self._values_to_show(answer)
+
+    def _added_bind(self, exact: Array, found: Array, duals: list[Any]) -> bool:
+        """Return whether the `exact` answer without the added constraints breaks one of them.
+
+        If so, the variable belongs to no policy, and from now on shows what the solver `found`.
+        """
+        self.variable.save_value(np.array(exact))
+        are_met = all(np.max(c.violation()) <= 1e-9 * largest(exact) for c in self.added)
+        self._conic_answer = None if are_met else (found, duals)
+        return not are_met
+
     def _show(self, problem: cp.Problem) -> None:
         if self._latest is not None:
             from dualcat.solvers.conic import show
 
-            value, duals = self._values_to_show(self._latest)
+            value, duals = self._shown(self._latest)
             show(problem, self.variable, np.array(value), duals)
 
     def _scaled(self, mdp: MDP, weight: float = 0.0) -> tuple[float, Array]:
@@ -170,23 +189,28 @@ class Program(ABC, Generic[Answer]):
         rewards = mdp.rewards / unit
         return unit, rewards if self.added else np.maximum(rewards, -PENALTY_CAP)
 
-    def _run_conic(self, solver: str) -> tuple[Array, list[Any]]:
-        """Solve in scaled units; return the variable and all multipliers in the user's units."""
+    def _run(self, posed: cp.Problem, solver: str, *links: cp.Constraint) -> None:
+        """Solve a program that has a solution, unless the added constraints leave it none."""
         import cvxpy as cp
 
         from dualcat.solvers.conic import run
 
-        unit, rewards = self._scaled(self.mdp)
-        variable_unit, dual_unit = (unit, 1.0) if self.variable_in_reward_units else (1.0, unit)
-        scaled = cp.Variable(self.shape)
-        posed = self._formulate(scaled, rewards)
-        link = [self.variable == variable_unit * scaled] if self.added else []
         try:
-            run(cp.Problem(posed.objective, [*posed.constraints, *self.added, *link]), solver)
+            run(cp.Problem(posed.objective, [*posed.constraints, *self.added, *links]), solver)
         except InfeasibleError as error:
             if self.added:
                 raise
             raise SolverError(f"{solver} wrongly reports no solution; try solver='auto'") from error
+
+    def _run_conic(self, solver: str, unit: float, rewards: Array) -> tuple[Array, list[Any]]:
+        """Solve for `rewards` in `unit`s; return the variable and multipliers in the user's."""
+        import cvxpy as cp
+
+        variable_unit, dual_unit = (unit, 1.0) if self.variable_in_reward_units else (1.0, unit)
+        scaled = cp.Variable(self.shape)
+        posed = self._formulate(scaled, rewards)
+        link = [self.variable == variable_unit * scaled] if self.added else []
+        self._run(posed, solver, *link)
         duals = [dual_unit * np.asarray(c.dual_value) for c in posed.constraints]
         return variable_unit * scaled.value, duals + added_duals(self.added, unit)
 

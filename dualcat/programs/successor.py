@@ -7,18 +7,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
-from dualcat.arrays import Array, frozen, largest
+from dualcat.arrays import Array, densely, frozen, largest
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.chain import Chain
 from dualcat.evaluation.evaluate import chain_of, occupancy_of
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.signal import as_features
-from dualcat.model.tables import as_policy
-from dualcat.programs.policy import policy_matrix
-from dualcat.programs.program import STRUCTURED, Program, added_duals, as_prices
+from dualcat.model.tables import as_policy, policy_matrix
+from dualcat.programs.program import STRUCTURED, Program, as_prices
 from dualcat.solvers.accuracy import rounding
 
 if TYPE_CHECKING:
@@ -91,51 +89,39 @@ class SuccessorProgram(Program[SuccessorFeatures]):
         self.policy, signal = as_policy(mdp, policy), as_features(features, mdp.dynamics)
         check_fits((*mdp.shape, signal.table.shape[1]), "the successor features")
         self._features = densely(signal.on_pairs(mdp.dynamics)) * mdp.allowed.reshape(-1, 1)
-        self._conic_answer: tuple[Array, list[Any]] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self._features.shape
 
-    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
-        """Pose the program for the features; the model's rewards play no part."""
-        return self._pose(variable, self._features)
+    @property
+    def _paid(self) -> Array:
+        return self._features
 
-    def _pose(self, psi: cp.Variable, features: Array) -> cp.Problem:
+    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
+        """Pose the program, in which `rewards` are the features `(S·A, K)`."""
         import cvxpy as cp
 
         mdp, allowed = self.mdp, self.mdp.allowed.ravel()
-        values = policy_matrix(self.policy) @ psi
-        surplus = psi - features - mdp.discount * (mdp.transitions @ values)
+        values = policy_matrix(self.policy) @ variable
+        surplus = variable - rewards - mdp.discount * (mdp.transitions @ values)
         constraints = [surplus[allowed] / mdp.leak >= 0]
         if not allowed.all():
-            constraints.append(psi[~allowed] == 0)
+            constraints.append(variable[~allowed] == 0)
         return cp.Problem(cp.Minimize(cp.sum(mdp.start @ values)), constraints)
 
-    def _run_conic(self, solver: str) -> tuple[Array, list[Any]]:
-        import cvxpy as cp
-
-        from dualcat.solvers.conic import run
-
-        unit, scaled = largest(self._features) or 1.0, cp.Variable(self.shape)
-        posed = self._pose(scaled, self._features / unit)
-        link = [self.variable == unit * scaled] if self.added else []
-        run(cp.Problem(posed.objective, [*posed.constraints, *self.added, *link]), solver)
-        own = [np.asarray(constraint.dual_value) for constraint in posed.constraints]
-        return unit * scaled.value, own + added_duals(self.added, unit)
-
     def _solve(self, solver: str, tolerance: float) -> SuccessorFeatures:
-        found = None if solver == STRUCTURED else self._run_conic(solver)
+        if solver == STRUCTURED:
+            return self._certified(solver, tolerance)
+        unit = largest(self._features) or 1.0
+        found, duals = self._run_conic(solver, unit, self._features / unit)
         answer = self._certified(solver, tolerance)
-        self._conic_answer = None
-        if found is None or not self.added:
+        if not self.added:
             return answer
-        prices = as_prices(found[1][-len(self.added) :])
-        self.variable.save_value(np.array(answer.psi.reshape(self.shape)))
-        if all(np.max(c.violation()) <= 1e-9 * largest(answer.psi) for c in self.added):
-            return replace(answer, prices=0 * prices)
-        self._conic_answer = found
-        return replace(answer, gap=None, prices=prices)
+        prices = as_prices(duals[-len(self.added) :])
+        if self._added_bind(answer.psi.reshape(self.shape), found, duals):
+            return replace(answer, gap=None, prices=prices)
+        return replace(answer, prices=0 * prices)
 
     def _certified(self, solver: str, tolerance: float) -> SuccessorFeatures:
         """Solve the tight constraints, since an LP pins ψ only where the policy goes."""
@@ -155,8 +141,6 @@ class SuccessorProgram(Program[SuccessorFeatures]):
         return SuccessorFeatures(mdp, policy, psi, values, residual, gap, np.empty(0), solver)
 
     def _values_to_show(self, answer: SuccessorFeatures) -> tuple[Array, list[Any]]:
-        if self._conic_answer:
-            return self._conic_answer
         allowed, count = self.mdp.allowed, self.shape[1]
         bellman = np.repeat(answer.duals[allowed][:, None], count, axis=1)
         pinned = [] if allowed.all() else [np.zeros((np.count_nonzero(~allowed), count))]
@@ -184,11 +168,6 @@ def pair_successors(mdp: MDP, features: Any, values: Array) -> Array:
     """Return ψ = φ + γ·P·ψ(s′), `(S, A, K)`, from features `(S·A, K)` and the states' own ψ."""
     psi = densely(features) + mdp.discount * (mdp.transitions @ values)
     return frozen(psi.reshape(*mdp.shape, -1) * mdp.allowed[..., None])
-
-
-def densely(table: Any) -> Array:
-    """Return a dense or sparse table as a dense one."""
-    return table.toarray() if sparse.issparse(table) else table
 
 
 def check_fits(shape: tuple[int, ...], name: str) -> None:

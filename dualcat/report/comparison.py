@@ -16,11 +16,12 @@ from dualcat.report.tables import formatted, latex_table, paragraphs, text_table
 from dualcat.solvers.solution import Solution
 from dualcat.theory.check import Checks
 from dualcat.theory.claim import HOLDS, NOT_APPLICABLE, VIOLATED, Check
+from dualcat.transfer.cat import CAT_SCOPES
 
 if TYPE_CHECKING:
     import pandas as pd
 
-METHODS = ("oracle", "gpi", "cat", "cat_state", "cat_action", "baseline", "rasf", "guarded")
+METHODS = ("oracle", "gpi", *CAT_SCOPES, "baseline", "rasf", "guarded")
 COLUMNS = (
     "objective",
     "expected_return",

@@ -12,7 +12,7 @@ from dualcat.arguments import as_choice, as_count, as_non_negative, as_number
 from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
-from dualcat.transfer.cat import Transfer, cat, gpi, variance_baseline
+from dualcat.transfer.cat import CAT_SCOPES, Transfer, cat, gpi, variance_baseline
 from dualcat.transfer.guarded import guarded_transfer
 from dualcat.transfer.library import Library
 from dualcat.transfer.rasf import rasf
@@ -41,9 +41,7 @@ def chosen_methods(
     weight = bound.weight if baseline is None else as_non_negative(baseline, "baseline")
     methods: dict[str, Callable[[], Transfer]] = {
         "gpi": partial(gpi, library, task),
-        "cat": partial(cat, library, task, caution),
-        "cat_state": partial(cat, library, task, caution, "state"),
-        "cat_action": partial(cat, library, task, caution, "action"),
+        **{name: partial(cat, library, task, caution, scope) for name, scope in CAT_SCOPES.items()},
         "baseline": partial(variance_baseline, library, task, weight),
         "rasf": partial(rasf, library, task, 0.0 if beta is None else as_number(beta, "beta")),
         "guarded": partial(guarded_transfer, library, task, caution, as_count(rounds, "rounds", 0)),

@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 
 # The Okabe–Ito palette, which readers with any common colour blindness can tell apart.
 BLACK, ORANGE, SKY, GREEN = "#000000", "#E69F00", "#56B4E9", "#009E73"
-YELLOW, BLUE, VERMILION, PURPLE = "#F0E442", "#0072B2", "#D55E00", "#CC79A7"
+BLUE, VERMILION, PURPLE = "#0072B2", "#D55E00", "#CC79A7"
 GRAY, INDIGO, WINE = "#999999", "#332288", "#882255"
 
 METHOD_COLOURS = {

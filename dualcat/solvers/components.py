@@ -7,6 +7,7 @@ from scipy.sparse import csgraph
 from dualcat.arrays import Array
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.graph import viable_pairs
+from dualcat.model.tables import policy_matrix
 
 OUTSIDE = -1
 
@@ -25,7 +26,7 @@ class Components:
     """
 
     def __init__(self, dynamics: Dynamics, permitted: Array) -> None:
-        origins = dynamics.pairs // dynamics.n_actions
+        origins = dynamics.origins
         # A pair that only stays put is always in. Without it, dead ends are pruned in one pass.
         staying = permitted & ~moves(dynamics)
         kept = permitted & ~staying
@@ -62,17 +63,12 @@ def any_outcome(dynamics: Dynamics, flags: Array) -> Array:
 
 def moves(dynamics: Dynamics) -> Array:
     """Return the `(S, A)` mask of pairs that can lead to another state."""
-    return any_outcome(dynamics, dynamics.pairs // dynamics.n_actions != dynamics.successors)
+    return any_outcome(dynamics, dynamics.origins != dynamics.successors)
 
 
 def graph(dynamics: Dynamics, weights: Array) -> sparse.csr_array:
     """Return the `(S, S)` sum of each state's rows, weighted by an `(S, A)` policy or mask."""
-    pairs = np.flatnonzero(weights)
-    picking = sparse.csr_array(
-        (weights.flat[pairs].astype(float), (pairs // dynamics.n_actions, pairs)),
-        (dynamics.n_states, weights.size),
-    )
-    return picking @ dynamics.matrix
+    return policy_matrix(weights) @ dynamics.matrix
 
 
 def distances(dynamics: Dynamics, permitted: Array, targets: Array) -> Array:

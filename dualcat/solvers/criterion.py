@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dualcat.arrays import Array, frozen
-from dualcat.display import Displayable, label_index
+from dualcat.display import Displayable, likeliest
 from dualcat.model.mdp import MDP
+from dualcat.model.tables import choosing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -90,9 +91,7 @@ class CriterionSolution(Displayable):
         return self._choices.dtype.kind == "f"
 
     def _probabilities(self, choices: Array) -> Array:
-        if self._is_random:
-            return choices
-        return (choices[..., None] == np.arange(self.mdp.n_actions)).astype(float)
+        return choices if self._is_random else choosing(choices, self.mdp.n_actions)
 
     def _frame(self, columns: dict[str, Array], choices: Array, index: pd.Index) -> pd.DataFrame:
         """Return the first rows of `columns`, with each one's likeliest action and its chance."""
@@ -100,5 +99,4 @@ class CriterionSolution(Displayable):
 
         policy = self._probabilities(choices[: len(index)])
         shown = {name: column[: len(index)] for name, column in columns.items()}
-        actions = label_index(self.mdp.actions, "action")[policy.argmax(axis=1)]
-        return pd.DataFrame({**shown, "action": actions, "probability": policy.max(axis=1)}, index)
+        return pd.DataFrame(shown | likeliest(policy, self.mdp.actions), index)

@@ -13,7 +13,7 @@ from dualcat.display import Displayable, label_index
 from dualcat.evaluation.utility import UtilityBackup, mixed_utility, steps_back
 from dualcat.kernels.bellman import first_best
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import one_hot, under
+from dualcat.model.tables import choosing, one_hot, under
 from dualcat.progress import tick
 from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.plain import optimise
@@ -54,8 +54,7 @@ class EntropicSolution(Displayable):
         """`(horizon, S, A)` probabilities."""
         if self._followed.ndim == 3:
             return self._followed
-        flat = one_hot(self._followed.ravel(), self.mdp.n_actions)
-        return frozen(flat.reshape(-1, *self.mdp.shape))
+        return frozen(choosing(self._followed, self.mdp.n_actions))
 
     @cached_property
     def q(self) -> Array:

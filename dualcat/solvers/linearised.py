@@ -8,80 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.add_expr import AddExpression
 
 from dualcat.arrays import Array, frozen, largest
-from dualcat.cautions.budget import Budget
 from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import action_values, evaluate_bound
-from dualcat.solvers.certificate import BUDGET_TOLERANCE, Certificate, value_error, within_budgets
-from dualcat.solvers.lagrangian import slopes_of
+from dualcat.solvers.certificate import Certificate, value_error, within_budgets
+from dualcat.solvers.constraints import Tangent
 from dualcat.solvers.plain import Greedy, optimise
 from dualcat.solvers.pool import policy_of
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.structured import solve_convex, unmet
 
 MAX_SEPARATE_ROWS = 8
-
-
-class Tangent:
-    """One of the user's constraints, and any linearisation of it at the solver's occupancy.
-
-    Attributes:
-        slopes: A column for each row of the constraint, in CVXPY's column order; or None.
-        terms: The largest magnitude among the terms on its two sides.
-    """
-
-    def __init__(self, constraint: cp.Constraint, variable: cp.Variable, multiplier: Array) -> None:
-        self.constraint, self.variable, self.multiplier = constraint, variable, multiplier
-        self.is_equality = isinstance(constraint, cp.constraints.Equality)
-        self.slopes = slopes_of(variable, constraint)
-        if self.slopes is not None:
-            heights = np.ravel(constraint.expr.value, order="F")
-            self.limits = variable.value.ravel(order="F") @ self.slopes - heights
-        terms = [
-            t
-            for side in constraint.args
-            for t in (side.args if isinstance(side, AddExpression) else [side])
-        ]
-        self.terms = max(float(np.max(abs(term.value))) for term in terms)
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the constraint is its own linearisation."""
-        return self.slopes is not None and self.constraint.expr.is_affine()
-
-    def budgets(self, name: str, separately: bool) -> list[Budget]:
-        """Return budgets that the constraint implies: its rows, or their sum at the multipliers."""
-        if self.slopes is None:
-            return []
-        if separately:
-            rows = np.eye(self.constraint.size)
-            mixes = np.vstack([rows, -rows]) if self.is_equality else rows
-        else:
-            weights = np.ravel(self.multiplier, order="F")
-            mixes = (weights if self.is_equality else weights.clip(0))[None]
-        return [
-            Budget(
-                (self.slopes @ mix).reshape(self.variable.shape, order="F"), self.limits @ mix, name
-            )
-            for mix in mixes
-        ]
-
-    def is_met(self, occupancy: Array, terms: float) -> bool:
-        """Return whether an occupancy meets the constraint as closely as it would a budget.
-
-        `terms` is the size of the constraints' terms, which judges one that is not linear.
-        """
-        self.variable.save_value(np.array(occupancy))
-        size = 0.0 if self.slopes is None else largest(self.slopes.data)
-        if not self.is_exact:
-            # A solver meets small constraints in absolute terms, so allow them two digits less.
-            size = max(size, terms, min(100 * max(size, terms), 0.1))
-        with np.errstate(all="ignore"):
-            return bool(np.max(self.constraint.violation()) <= BUDGET_TOLERANCE * (size or 1.0))
 
 
 @dataclass(frozen=True, eq=False)

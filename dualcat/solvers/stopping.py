@@ -55,7 +55,7 @@ class Stopping:
     def __init__(
         self, dynamics: Dynamics, rewards: Array, havens: Components, payoffs: Array
     ) -> None:
-        away = dynamics.pairs // dynamics.n_actions != dynamics.successors
+        away = dynamics.origins != dynamics.successors
         leaving = dynamics.total(dynamics.probabilities * away)
         self.usable = (leaving > 0) & (rewards > -np.inf)
         kept = away & self.usable.ravel()[dynamics.pairs]
@@ -110,7 +110,7 @@ class Stopping:
         """Return the actions that come closest to a haven, of those that may come closer."""
         jumps, steps = self.jumps, self.steps
         ahead = steps[jumps.successors]
-        closer = any_outcome(jumps, ahead < steps[jumps.pairs // jumps.n_actions])
+        closer = any_outcome(jumps, ahead < steps[jumps.origins])
         actions = np.where(closer, jumps.mean(ahead), np.inf).argmin(axis=1)
         return np.where(self.may_rest, REST, actions).astype(np.int32)
 

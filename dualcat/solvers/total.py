@@ -150,7 +150,7 @@ def _havens(mdp: MDP, rewards: Array) -> tuple[Components, Array, Array]:
         raise _unbounded(mdp, int(earning.argmax()))
     if not (rewards > 0).any() or not (rewards < 0).any():
         return havens, flat, rewards
-    origins, candidates = dynamics.pairs // mdp.n_actions, Components(dynamics, mdp.allowed)
+    origins, candidates = dynamics.origins, Components(dynamics, mdp.allowed)
     # Each pass drops the pairs that lose, and so judges the rest on their own, finer, scale.
     while (mixed := candidates.touching((candidates.pairs * rewards).max(axis=1) > 0)).any():
         gains = best_gains(dynamics, rewards * mixed[:, None], candidates)

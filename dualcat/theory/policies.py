@@ -16,7 +16,7 @@ from dualcat.cautions.terms import BoundCaution
 from dualcat.errors import InfeasibleError, ModelError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.model.mdp import MDP, check_discounted
-from dualcat.model.tables import one_hot
+from dualcat.model.tables import one_hot, uniform_over
 from dualcat.programs.occupancy import solve
 from dualcat.solvers.solution import Solution
 from dualcat.theory.oracles import is_confirmed
@@ -83,7 +83,7 @@ class Policies:
         """The cautious optimum, at the reading's scale and with its fill."""
         solution, policy = self._solution, self._solution.policy
         if self.reading.fill == "uniform":
-            uniform = self.task.allowed / self.task.allowed.sum(axis=1, keepdims=True)
+            uniform = uniform_over(self.task.allowed)
             policy = np.where(solution.occupancy.any(axis=1, keepdims=True), policy, uniform)
         elif self.reading.scale == "matched":
             return solution

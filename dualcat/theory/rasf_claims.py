@@ -13,8 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.evaluation.utility import paid_on_outcomes
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import one_hot
 from dualcat.programs.entropic import entropic_program
 from dualcat.programs.program import STRUCTURED

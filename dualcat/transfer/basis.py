@@ -4,10 +4,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from dualcat.arguments import as_floats
-from dualcat.arrays import Array, frozen, largest
+from dualcat.arrays import Array, densely, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
@@ -42,7 +41,7 @@ class LeastSquares:
         if len(norms) <= DENSE_FEATURES:
             gram = matrix.T @ (matrix * importances[:, None])
             scaling = np.outer(self.scales, self.scales)
-            unit = (gram.toarray() if sparse.issparse(gram) else gram) * scaling
+            unit = densely(gram) * scaling
             self.inverse = np.linalg.pinv(unit, 1e-14, hermitian=True) * scaling
 
     def solve(self, target: Array) -> Array:

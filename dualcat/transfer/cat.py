@@ -10,7 +10,7 @@ import numpy as np
 from dualcat.arguments import as_floats, as_non_negative
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
-from dualcat.display import Displayable, label_index
+from dualcat.display import Displayable, label_index, likeliest
 from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool
 from dualcat.model.tables import one_hot
@@ -20,6 +20,10 @@ from dualcat.transfer.library import Library, check_library
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+CAT_SCOPES: dict[str, Scope] = {"cat": "policy", "cat_state": "state", "cat_action": "action"}
+"""The name that CAT goes by in each scope, wherever methods are listed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,11 +68,10 @@ class Transfer(Displayable):
         """Return each state's likeliest action, its probability, and the source that decided."""
         import pandas as pd
 
-        (states, actions), policy = self.library.labels, self.policy[:rows]
+        states, actions = self.library.labels
         return pd.DataFrame(
             {
-                "action": label_index(actions, "action")[policy.argmax(axis=1)],
-                "probability": policy.max(axis=1),
+                **likeliest(self.policy[:rows], actions),
                 "source": label_index(self.names, "source")[self.source[:rows]],
                 "fell_back": self.fallback_states[:rows],
             },

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import rel_entr, xlogy
 
-from dualcat.arrays import Array
+from dualcat.arrays import TINY, Array
 from dualcat.cautions.kl import Divergence
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
-from dualcat.programs.policy import policy_matrix
+from dualcat.model.tables import policy_matrix
 from dualcat.solvers.master import Master
 
 MAX_DENSE = 2**24
@@ -74,7 +74,7 @@ def least_divergent(
         shares = point.clip(0) / point.clip(0).sum()
         x, mixed = statistics @ shares, shares @ occupancies
         # An unused candidate's slope is infinite if it alone visits a pair; a step needs a number.
-        ratios = np.log(np.maximum(mixed, np.finfo(float).tiny)) - log_reference
+        ratios = np.log(np.maximum(mixed, TINY)) - log_reference
         margins = gains - divergence.weight * (occupancies @ np.maximum(ratios, LEAST_RATIO))
         value = gains @ shares - divergence.weight * (mixed @ ratios) - caution.of_statistics(x)
         if value == -np.inf:

@@ -15,7 +15,7 @@ from dualcat.display import Displayable
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.model.mdp import MDP, check_model
-from dualcat.model.tables import one_hot, under
+from dualcat.model.tables import choosing, under
 from dualcat.progress import tick, watched
 from dualcat.solvers.envelope import Polytope
 from dualcat.transfer.family import listed
@@ -63,8 +63,7 @@ class Frontier(Displayable):
     @cached_property
     def policies(self) -> Array:
         """`actions` as probabilities, `(n, S, A)`."""
-        table = one_hot(self.actions.ravel(), self.mdp.n_actions)
-        return frozen(table.reshape(-1, *self.mdp.shape))
+        return frozen(choosing(self.actions, self.mdp.n_actions))
 
     def best(self, weights: Any) -> int:
         """Return the index of the vertex that is best for `weights` `(k,)`."""

@@ -18,13 +18,14 @@ from dualcat.cautions.variance import VarianceTerm
 from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
 from dualcat.model.mdp import MDP
+from dualcat.model.tables import uniform_over
 from dualcat.progress import tick, watched
 from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.certificate import occupancy_error
 from dualcat.solvers.pool import policy_of
 from dualcat.solvers.problem import Problem
 from dualcat.transfer.appraisal import SCOPES, Appraisal, Scope
-from dualcat.transfer.cat import Transfer, cautious_choice
+from dualcat.transfer.cat import CAT_SCOPES, Transfer, cautious_choice
 from dualcat.transfer.library import Library
 from dualcat.transfer.mixing import ACCURACY, RESCUE, Blend, Mixer
 from dualcat.transfer.outlook import survey
@@ -37,7 +38,6 @@ STEADY = 1e-5
 """The share of its weight by which an occupancy's error may move the caution."""
 RETREATS = (0.0, 1e-9, 1e-6, 1e-3, 1.0)
 SAFEST = "safest"
-NAMES = {None: "gpi", "policy": "cat", "state": "cat_state", "action": "cat_action"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,14 +167,14 @@ def _add_candidates(appraisal: Appraisal, mixer: Mixer) -> Array:
     scopes = _cheap_scopes(appraisal)
     if len(scopes) > 1:
         appraisal.q  # noqa: B018 (once it is cached, every scope shares it)
-    for scope in (None, *scopes):
-        filler = cautious_choice(appraisal, scope)[0]
-        mixer.add(NAMES[scope], filler)
+    for name, scope in (("gpi", None), *CAT_SCOPES.items()):
+        if scope is None or scope in scopes:
+            filler = cautious_choice(appraisal, scope)[0]
+            mixer.add(name, filler)
     if max(mixer.objectives) == -math.inf:
         mixer.add(SAFEST, appraisal.safest("policy")[0])
     if problem.divergence:
-        anyhow = problem.usable / problem.usable.sum(axis=1, keepdims=True)
-        filler = policy_of(problem.divergence.reference, anyhow)
+        filler = policy_of(problem.divergence.reference, uniform_over(problem.usable))
         mixer.add("expert", filler)
     return filler
 

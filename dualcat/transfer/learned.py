@@ -14,6 +14,7 @@ from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool
 from dualcat.model.labels import Labels, as_labels
 from dualcat.model.mdp import MDP
+from dualcat.model.tables import choosing
 from dualcat.model.validation import (
     SUM_TOLERANCE,
     check_every_state_acts,
@@ -77,7 +78,6 @@ class LearnedLibrary(Library):
             features=None,
             names=as_names(names, len(rows)),
             residuals=frozen(np.full(len(rows), np.inf)),
-            has_policies=policies is not None,
             discount=None if discount is None else as_share(discount, "discount"),
             start=None if start is None else checked_start(start, labels),
             _basis=None,
@@ -117,7 +117,7 @@ class LearnedLibrary(Library):
     def policies(self) -> Array:
         if (given := self._policies) is None:
             raise ModelError("the library was learned without its policies; pass policies=")
-        return given if given.ndim == 3 else frozen(np.eye(self._psi.shape[1])[given])
+        return given if given.ndim == 3 else frozen(choosing(given, self._psi.shape[1]))
 
     @cached_property
     def successor_features(self) -> Array:

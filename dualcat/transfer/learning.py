@@ -16,6 +16,7 @@ from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.kernels.temporal import Rates
 from dualcat.model.mdp import MDP
+from dualcat.model.tables import uniform_over
 from dualcat.transfer.estimates import Estimates
 from dualcat.transfer.experience import GymnasiumWorld, ModelWorld, World
 from dualcat.transfer.family import listed
@@ -187,7 +188,7 @@ class Learning(Displayable):
         table, allowed = as_floats(policy, "policy"), self._estimates.memory.allowed
         if table.shape != (shape := (len(self.states), allowed.shape[1])):
             raise ModelError(f"policy has shape {table.shape}, not that of the library, {shape}")
-        whole = allowed / allowed.sum(axis=1, keepdims=True)
+        whole = uniform_over(allowed)
         whole[self.states] = table
         return frozen(whole)
 

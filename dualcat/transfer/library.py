@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array, densely, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.variance import action_variance, covariances
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.signal import Signal, as_features
-from dualcat.programs.successor import check_fits, densely, pair_successors
+from dualcat.programs.successor import check_fits, pair_successors
 from dualcat.transfer.basis import Basis, Fit, as_task_weights
 from dualcat.transfer.family import as_names, check_same_family, listed
 from dualcat.transfer.source import Source, backed_up, discounted_sums
@@ -48,7 +48,6 @@ class Library(Displayable):
     Attributes:
         mdp: The model, or None if the library was learned.
         features: The features, or None.
-        has_policies: False only if it was learned without them.
     """
 
     mdp: MDP | None
@@ -56,7 +55,6 @@ class Library(Displayable):
     names: tuple[str, ...]
     _basis: Basis | None
     _sources: tuple[Source, ...]
-    has_policies = True
 
     def __init__(
         self,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.special import softmax
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.evaluation.chain import Chain
@@ -116,11 +117,7 @@ def _soft_steps(
     values = chain_of(mdp, policy).values(under(policy, tangent), None, ROUGH)
     mixer.evaluations += 1
     q, _ = back_up(mdp.dynamics.rows, frozen(tangent), mdp.discount, values)
-    proposals = []
-    for step in SOFT_STEPS:
-        logits = log_of(policy) + step * q / temperature
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-        proposals.append(weights / weights.sum(axis=1, keepdims=True))
+    proposals = [softmax(log_of(policy) + step * q / temperature, axis=1) for step in SOFT_STEPS]
     bound = Tilt(mdp, rewards, log_of(divergence.reference), divergence.weight, values).bound
     return proposals, bound + rounding(mdp, largest(values) + divergence.weight)
 

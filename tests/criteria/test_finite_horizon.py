@@ -119,5 +119,5 @@ def test_bad_input_is_refused(arguments, message):
 
 
 def test_overflow_is_refused():
-    with pytest.raises(dc.ModelError, match="overflow"):
+    with pytest.raises(dc.ModelError, match=r"the reward is beyond ±1e\+120"):
         dc.finite_horizon_program(dc.MDP([[[1]]], [1e308], 1), 3).solve()
