@@ -77,3 +77,18 @@ def tick(stage: str, error: float) -> None:
             )
         watch.bar.set_description_str(text, refresh=False)
         watch.bar.update()
+
+
+def progress_bar(total: int, unit: str, is_wanted: bool, done: int = 0) -> Any:
+    """Return a bar on standard error, which shows after a moment in a terminal or a notebook."""
+    from tqdm import tqdm
+
+    is_seen = is_wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    return tqdm(
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        delay=QUIET_SECONDS / 4,
+        leave=False,
+        disable=not is_seen,
+    )

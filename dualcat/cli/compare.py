@@ -1,11 +1,16 @@
 """Measure transfer methods against the oracle on a problem, and check the bounds."""
 
+from __future__ import annotations
+
 import argparse
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dualcat.errors import ModelError
+
+if TYPE_CHECKING:
+    from dualcat.report.publishing import Report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,12 +47,12 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _report(document: dict[str, Any], path: Path) -> Any:
+def _report(document: dict[str, Any], path: Path) -> Report:
     if "reacher" in document:
-        from dualcat.report.reacher import run_study
+        from dualcat.report.reacher_report import run_study
 
         return run_study(document)
-    from dualcat.io.problem import read_problem
+    from dualcat.io.problem_file import read_problem
     from dualcat.report.problem_report import compare_problem
 
     return compare_problem(read_problem(document, path))

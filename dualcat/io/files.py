@@ -20,11 +20,11 @@ from dualcat.model.mdp import MDP
 if TYPE_CHECKING:
     from dualcat.transfer.library import Library
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+PathOrFrame: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
 def load(
-    source: Source, discount: float | None = None, *, start: Any = None, **options: Any
+    source: PathOrFrame, discount: float | None = None, *, start: Any = None, **options: Any
 ) -> Any:
     """Return the `MDP` in a transition table, or the `MDP` or `Library` in an `.npz` archive.
 
@@ -48,7 +48,7 @@ def load(
 
 
 def load_table(
-    source: Source,
+    source: PathOrFrame,
     discount: float | None,
     *,
     start: Any = None,

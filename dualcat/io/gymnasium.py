@@ -13,7 +13,7 @@ import numpy as np
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 
-Table = dict[Hashable, dict[Hashable, Any]]
+OutcomeLists = dict[Hashable, dict[Hashable, Any]]
 
 
 def from_gymnasium(
@@ -77,7 +77,7 @@ def _made(name: str, options: dict[str, Any]) -> gymnasium.Env:
     return env
 
 
-def _table_of(env: gymnasium.Env) -> Table:
+def _table_of(env: gymnasium.Env) -> OutcomeLists:
     """Return the table, unless the environment does not behave as its table says."""
     core = getattr(env, "unwrapped", env)
     name = type(core).__name__
@@ -110,7 +110,9 @@ def _in_order(keys: Iterable[Any]) -> list[Any]:
     return sorted(keys) if all(isinstance(key, int) for key in keys) else list(keys)
 
 
-def _outcomes(table: Table, states: list[Any], actions: list[Any]) -> Iterable[tuple[Any, ...]]:
+def _outcomes(
+    table: OutcomeLists, states: list[Any], actions: list[Any]
+) -> Iterable[tuple[Any, ...]]:
     """Yield each outcome's pair, successor, probability, reward and whether it terminates."""
     index = {state: number for number, state in enumerate(states)}
     for number, state in enumerate(states):

@@ -12,7 +12,7 @@ from dualcat.cautions.variance import Variance
 from dualcat.domains.grid import Grid
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
-from dualcat.io.problem_keys import Table, as_list, check_keys, located
+from dualcat.io.problem_keys import TomlTable, as_list, check_keys, located
 from dualcat.io.problem_model import FileModel
 from dualcat.model.tables import uniform_over
 
@@ -56,7 +56,7 @@ def read_caution(
     return total
 
 
-def _expert(table: Table, model: FileModel, policy_of: PolicyOf) -> Any:
+def _expert(table: TomlTable, model: FileModel, policy_of: PolicyOf) -> Any:
     mdp, given = model.mdp, check_keys(table, table, ["expert"])["expert"]
     smoothing = as_share(table.get("smoothing", 0), "smoothing")
     if not isinstance(given, str | Mapping):

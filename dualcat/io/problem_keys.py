@@ -15,7 +15,7 @@ from dualcat.errors import DualcatError, ModelError
 MAX_BYTES = 32 * 2**20
 """The largest problem file; a larger model belongs in a CSV or .npz file."""
 
-Table = Mapping[str, Any]
+TomlTable = Mapping[str, Any]
 
 
 def shipped_problems() -> dict[str, Path]:
@@ -68,7 +68,7 @@ def located(place: str) -> Iterator[None]:
         raise
 
 
-def check_keys(table: object, valid: Collection[str], required: Collection[str] = ()) -> Table:
+def check_keys(table: object, valid: Collection[str], required: Collection[str] = ()) -> TomlTable:
     """Return `table` if it is a table with only valid keys and all the required ones."""
     if not isinstance(table, Mapping):
         raise ModelError(f"expected one table of keys, not {_kind_of(table)}")
@@ -80,7 +80,30 @@ def check_keys(table: object, valid: Collection[str], required: Collection[str] 
     return table
 
 
-def at_most_one(table: Table, keys: Collection[str]) -> str | None:
+def named_tables(
+    tables: Any, kind: str, valid: Collection[str], required: Collection[str] = ()
+) -> dict[str, dict[str, Any]]:
+    """Return the checked tables of `[[kind]]` by name; one without a name goes by its number."""
+    named = {}
+    for number, table in enumerate(as_list(tables), 1):
+        with located(f"[[{kind}]] {number}"):
+            name = typed(check_keys(table, valid, required), "name", str, f"{kind} {number}")
+            if name in named:
+                raise ModelError(f"another {kind} is named {name!r}")
+        named[name] = table
+    return named
+
+
+def named_tests(
+    tables: Any, valid: Collection[str], required: Collection[str] = ()
+) -> dict[str, dict[str, Any]]:
+    """Return the `named_tables` of `[[test]]`, of which there must be one."""
+    if not (tests := named_tables(tables, "test", valid, required)):
+        raise ModelError("the list of tests is empty")
+    return tests
+
+
+def at_most_one(table: TomlTable, keys: Collection[str]) -> str | None:
     """Return whichever of these alternative keys the table has."""
     given = [key for key in keys if key in table]
     if len(given) > 1:
@@ -88,7 +111,7 @@ def at_most_one(table: Table, keys: Collection[str]) -> str | None:
     return given[0] if given else None
 
 
-def typed(table: Table, key: str, kind: type, default: Any = None) -> Any:
+def typed(table: TomlTable, key: str, kind: type, default: Any = None) -> Any:
     """Return the value of `key`, which must be a `kind`, or `default` if it is absent."""
     if key in table and not isinstance(table[key], kind):
         raise ModelError(f"{key} must be {_kind_of(kind())}, not {_kind_of(table[key])}")

@@ -9,7 +9,7 @@ import numpy as np
 from dualcat.arguments import as_number
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
-from dualcat.io.problem_keys import Table, as_list
+from dualcat.io.problem_keys import TomlTable, as_list
 from dualcat.model.endings import check_visitable, ended_states, entered_states, never_entered
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
@@ -44,14 +44,14 @@ class Labelled:
             mask[self._state[pair[0]], self._action[pair[1]]] = True
         return mask
 
-    def entry_rewards(self, rewards: Table) -> Array:
+    def entry_rewards(self, rewards: TomlTable) -> Array:
         """Return `(S,)` rewards from a table by label, unless one of them can never be paid."""
         paid = self.numbers(rewards, "reward")
         if (unpaid := (paid != 0) & ~entered_states(self.mdp)).any():
             raise never_entered(self.mdp, int(unpaid.argmax()))
         return paid
 
-    def numbers(self, by_label: Table, name: str) -> Array:
+    def numbers(self, by_label: TomlTable, name: str) -> Array:
         """Return `(S,)` numbers from a table by label; the states that it leaves out get 0."""
         values = np.zeros(self.mdp.n_states)
         for label, value in by_label.items():

@@ -15,7 +15,7 @@ from dualcat.arrays import Array
 from dualcat.domains.grid import GOAL, Grid
 from dualcat.domains.layout import Layout
 from dualcat.errors import ModelError
-from dualcat.io.problem_keys import Table, as_list, at_most_one, check_keys, located, typed
+from dualcat.io.problem_keys import TomlTable, as_list, at_most_one, check_keys, located, typed
 from dualcat.io.problem_labels import Labelled
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.endings import absorbing_states
@@ -63,7 +63,7 @@ class FileModel:
         """The reader of this model's labels."""
         return Labelled(self.mdp)
 
-    def task(self, table: Table) -> tuple[MDP, Grid | None]:
+    def task(self, table: TomlTable) -> tuple[MDP, Grid | None]:
         """Return the task that a table's reward keys describe, and its drawing."""
         task, grid = self.mdp, self.grid
         at_most_one(table, ("cells", "column", "rewards"))
@@ -111,7 +111,7 @@ class FileModel:
         tables = [self.columns(name).on_outcomes(self.mdp.dynamics) for name in names]
         return Signal(np.stack(tables, axis=1), "outcome")
 
-    def _added(self, table: Table) -> Array:
+    def _added(self, table: TomlTable) -> Array:
         """Return what `on_entry` and `per_step` add to each outcome, until the episode is over."""
         dynamics, by_label = self.mdp.dynamics, typed(table, "on_entry", dict, {})
         with located("on_entry"):
@@ -155,7 +155,7 @@ def read_model(table: Any, directory: Path) -> FileModel:
     return model
 
 
-def _open(kind: str, table: Table, directory: Path) -> FileModel:
+def _open(kind: str, table: TomlTable, directory: Path) -> FileModel:
     discount = table.get("discount")
     if kind == "grid":
         slip, ends = table.get("slip", 0.1), typed(table, "ends", str, GOAL)
@@ -183,7 +183,7 @@ def _open(kind: str, table: Table, directory: Path) -> FileModel:
     return _open_file(kind, directory / name, discount, options)
 
 
-def _open_file(kind: str, path: Path, discount: Any, options: Table) -> FileModel:
+def _open_file(kind: str, path: Path, discount: Any, options: TomlTable) -> FileModel:
     from dualcat.io.files import is_archive, load, load_table
     from dualcat.io.logs import from_log
 
@@ -207,7 +207,7 @@ def _layout(table: Any, mdp: MDP) -> Layout:
     return Layout.in_rows(table["rows"], table["columns"], typed(table, "moves", list), mdp)
 
 
-def _labels(table: Table, key: str) -> list[Any] | None:
+def _labels(table: TomlTable, key: str) -> list[Any] | None:
     labels = typed(table, key, list)
     return labels and [tuple(label) if isinstance(label, list) else label for label in labels]
 

@@ -24,6 +24,13 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def write_text(path: str | os.PathLike[str], text: str) -> Path:
+    """Write a whole file in UTF-8, and return its path."""
+    with whole_file(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+    return Path(path)
+
+
 def strict_json(document: object) -> str:
     """Return JSON in which a number that is not finite is null."""
     return json.dumps(_plain(document), allow_nan=False)

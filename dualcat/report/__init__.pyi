@@ -2,6 +2,7 @@ from .comparison import Comparison as Comparison
 from .comparison_plots import plot_bounds as plot_bounds
 from .comparison_plots import plot_methods as plot_methods
 from .comparison_plots import plot_policies as plot_policies
+from .distribution_plots import plot_distribution as plot_distribution
 from .frontier_plots import plot_frontier as plot_frontier
 from .grid_population import compare_layouts as compare_layouts
 from .grid_population import random_layouts as random_layouts
@@ -25,12 +26,11 @@ from .reacher_plots import plot_final_distances as plot_final_distances
 from .reacher_plots import plot_fingertips as plot_fingertips
 from .reacher_rasf import beta_bands as beta_bands
 from .reacher_rasf import sweep_beta as sweep_beta
-from .returns import plot_distribution as plot_distribution
-from .rooms import RoomsStudy as RoomsStudy
-from .rooms import plot_learning as plot_learning
-from .rooms import plot_tradeoff as plot_tradeoff
-from .rooms import study_rooms as study_rooms
-from .rooms import usual_learners as usual_learners
-from .sweep import plot_sweep as plot_sweep
-from .sweep import sweep_weight as sweep_weight
+from .rooms_plots import plot_learning as plot_learning
+from .rooms_plots import plot_tradeoff as plot_tradeoff
+from .rooms_study import RoomsStudy as RoomsStudy
+from .rooms_study import study_rooms as study_rooms
+from .rooms_study import usual_learners as usual_learners
 from .tables import latex_table as latex_table
+from .weight_sweep import plot_sweep as plot_sweep
+from .weight_sweep import sweep_weight as sweep_weight

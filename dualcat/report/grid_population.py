@@ -12,7 +12,7 @@ from dualcat.arguments import as_count
 from dualcat.arrays import Array
 from dualcat.domains.grid import GRAY, WHITE
 from dualcat.errors import ModelError
-from dualcat.io.problem import TransferProblem, read_problem
+from dualcat.io.problem_file import TransferProblem, read_problem
 from dualcat.io.problem_keys import as_list, find_problem, read_document
 from dualcat.io.problem_model import read_model
 from dualcat.report.comparison import METHODS

@@ -7,7 +7,7 @@ from matplotlib.figure import FigureBase
 
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate
-from dualcat.io.problem import TransferProblem
+from dualcat.io.problem_file import TransferProblem
 from dualcat.report.comparison_plots import draw_row, policy_panels
 from dualcat.report.policy_plots import add_key, plot_policy
 from dualcat.report.problem_report import ProblemReport

@@ -6,19 +6,17 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from dualcat.display import Displayable
-from dualcat.io.problem import TransferProblem, load_problem
+from dualcat.io.problem_file import TransferProblem, load_problem
 from dualcat.io.problem_keys import located
-from dualcat.io.writing import strict_json, whole_file
 from dualcat.progress import QUIET_SECONDS
 from dualcat.report import routes
 from dualcat.report.compare import compare
 from dualcat.report.comparison import Comparison
+from dualcat.report.publishing import Report
 from dualcat.report.tables import formatted, latex_table, one_line, paragraphs, text_table
 from dualcat.theory.reading import Reading
 
@@ -27,11 +25,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DRAWN = ("oracle", "gpi", "cat", "rasf", "guarded")
-DOTS_PER_INCH = 150
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ProblemReport(Displayable):
+class ProblemReport(Report):
     """The comparisons of a problem's test tasks. `print` it for the report.
 
     Attributes:
@@ -97,33 +94,6 @@ class ProblemReport(Displayable):
         tables.append(latex_table(formatted(self.means), self._breaks, "Mean of the tests"))
         return "\n\\bigskip\n".join(tables)
 
-    def write(self, directory: str | os.PathLike[str]) -> list[Path]:
-        """Write the tables and figures into `directory`, and return their paths."""
-        from dualcat.io.cells import write_csv
-
-        paths: list[Path] = []
-
-        def path_of(name: str) -> Path:
-            paths.append(Path(directory, name))
-            return paths[-1]
-
-        write_csv(path_of("comparison.csv"), self.to_frame().reset_index())
-        write_csv(path_of("bounds.csv"), self.bounds.reset_index())
-        for name, text in (
-            ("comparison.tex", self.latex()),
-            ("comparison.json", strict_json(self.document()) + "\n"),
-            ("comparison.txt", self.text() + "\n"),
-        ):
-            with whole_file(path_of(name)) as draft:
-                draft.write_text(text, encoding="utf-8")
-        for name, figure in self._figures():
-            with whole_file(path_of(f"{name}.png")) as draft:
-                figure.savefig(draft, dpi=DOTS_PER_INCH)
-        return paths
-
-    def __str__(self) -> str:
-        return self.text()
-
     @property
     def _breaks(self) -> tuple[int, int]:
         return 1, 1 + len(self.problem.library)
@@ -133,6 +103,9 @@ class ProblemReport(Displayable):
 
         frames = {name: getattr(found, table) for name, found in self.comparisons.items()}
         return pd.concat(frames, names=["test"])
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {**super()._tables(), "bounds": self.bounds}
 
     def _figures(self) -> Iterator[tuple[str, Figure]]:
         from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from dualcat.arguments import as_choice
 from dualcat.arrays import Array
-from dualcat.io.writing import whole_file
+from dualcat.report.publishing import save_figures
 from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new
 from dualcat.theory.sweeps import Sweep
 
@@ -69,11 +69,7 @@ def save_ratio_plots(sweep: Sweep, directory: str | os.PathLike[str]) -> list[Pa
     overview = Figure(_overview_size(sweep), layout="constrained")
     plot_ratios(sweep, overview.subplots())
     figures = {"ratios": overview} | {f"ratio-by-{x}": _panels(sweep, x) for x in AGAINST}
-    paths = [Path(directory) / f"{name}.png" for name in figures]
-    for path, figure in zip(paths, figures.values(), strict=True):
-        with whole_file(path) as draft:
-            figure.savefig(draft, dpi=120)
-    return paths
+    return save_figures(directory, figures.items(), dpi=120)
 
 
 def _overview_size(sweep: Sweep) -> tuple[float, float]:

@@ -15,7 +15,17 @@ from dualcat.arrays import Array
 from dualcat.domains.arm_episodes import Episodes
 from dualcat.domains.arm_geometry import FOREARM, UPPER_ARM
 from dualcat.domains.arm_zones import DangerZones
-from dualcat.report.style import BLACK, DANGER, GRAY, INDIGO, WINE, axes_or_new, colour_of, literal
+from dualcat.report.style import (
+    BLACK,
+    DANGER,
+    GRAY,
+    INDIGO,
+    WINE,
+    axes_or_new,
+    colour_of,
+    draw_band,
+    literal,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,8 +84,7 @@ def plot_beta_bands(
     ax, styles = axes_or_new(ax), cycle([(colour_of("rasf"), "o-"), (INDIGO, "s--"), (WINE, "^:")])
     for name, table in bands.items():
         (colour, line), mean, margin = next(styles), table[figure], table[f"{figure}_margin"]
-        ax.plot(table.index, mean, line, color=colour, label=literal(name))
-        ax.fill_between(table.index, mean - margin, mean + margin, color=colour, alpha=0.2, lw=0)
+        draw_band(ax, table.index, mean, margin, line, colour, name)
     ax.set(xlabel="β (0 is plain GPI)", ylabel=LABELS.get(figure, figure))
     ax.legend()
     return ax

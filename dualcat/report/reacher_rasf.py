@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from dualcat.arguments import as_number
 from dualcat.domains.arm import TEST_TARGETS
@@ -13,6 +12,7 @@ from dualcat.domains.arm_episodes import checked_episodes
 from dualcat.domains.arm_geometry import as_target
 from dualcat.domains.arm_zones import DangerZones
 from dualcat.errors import ModelError
+from dualcat.report.intervals import errors_in_margin
 from dualcat.transfer.library import Library
 from dualcat.transfer.rasf import Scores, risk_aware_library, risk_scores
 
@@ -71,7 +71,7 @@ def beta_bands(sweep: pd.DataFrame, unit: str = "episode") -> pd.DataFrame:
     if 0 in sweep["beta"].array:
         samples["change"] = samples["failures"] - samples["failures"].xs(0, level="beta")
     by_beta = samples.groupby(level="beta")
-    margins = by_beta.sem().mul(stats.t.ppf(0.975, by_beta.size() - 1), axis=0)
+    margins = by_beta.sem().mul(errors_in_margin(by_beta.size()), axis=0)
     table = by_beta.mean().join(margins.add_suffix("_margin"))
     return table[np.ravel([(name, f"{name}_margin") for name in samples])][::-1]
 

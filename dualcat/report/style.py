@@ -1,5 +1,7 @@
 """One look for every figure: a method has the same colour wherever it is drawn."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 
 # The Okabe–Ito palette, which readers with any common colour blindness can tell apart.
@@ -32,6 +34,12 @@ def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.0, 3.8)) -> Axes
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def draw_band(ax: Axes, x: Any, mean: Any, margin: Any, line: str, colour: str, name: str) -> None:
+    """Draw a named curve in the format `line`, over a band of ± `margin`."""
+    ax.plot(x, mean, line, color=colour, label=literal(name))
+    ax.fill_between(x, mean - margin, mean + margin, color=colour, alpha=0.2, lw=0)
 
 
 def literal(text: object) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from dualcat.arrays import Array, largest
 from dualcat.errors import ModelError
-from dualcat.io.writing import strict_json, whole_file
+from dualcat.io.writing import strict_json, whole_file, write_text
 from dualcat.theory.claim import NOT_APPLICABLE, VERDICTS, Claim
 from dualcat.theory.families import draw, family_of
 
@@ -92,8 +92,7 @@ class Checkpoints:
         self._folder, path = self.directory / "batches", self.directory / "settings.json"
         settings = plan.settings()
         if not path.exists() and not self._folder.exists():
-            with whole_file(path) as draft:
-                draft.write_text(strict_json(settings), encoding="utf-8")
+            write_text(path, strict_json(settings))
             return
         try:
             saved = dict(json.loads(path.read_text(encoding="utf-8")))

@@ -18,7 +18,7 @@ from dualcat.cautions.caution import Caution
 from dualcat.cautions.kl import KL
 from dualcat.cautions.variance import Variance
 from dualcat.errors import DualcatError, ModelError, SolverError
-from dualcat.io.writing import whole_file
+from dualcat.io.writing import write_text
 from dualcat.model.mdp import MDP
 from dualcat.theory.claim import Check, Claim
 from dualcat.theory.instance import Instance
@@ -120,9 +120,7 @@ class Scenario:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a problem file that `dualcat compare` runs, and return its path."""
-        with whole_file(path) as draft:
-            draft.write_text(self.to_toml(), encoding="utf-8")
-        return Path(path)
+        return write_text(path, self.to_toml())
 
     def __repr__(self) -> str:
         n_tasks, n_states, n_actions = self.rewards.shape[:3]

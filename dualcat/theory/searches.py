@@ -17,8 +17,8 @@ from dualcat.arguments import as_count
 from dualcat.arrays import Array
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
-from dualcat.io.problem import read_problem
-from dualcat.progress import as_time_limit
+from dualcat.io.problem_file import read_problem
+from dualcat.progress import as_time_limit, progress_bar
 from dualcat.theory.check import as_claims
 from dualcat.theory.claim import VIOLATED, Check, Claim
 from dualcat.theory.instance import Instance
@@ -26,7 +26,6 @@ from dualcat.theory.reading import Reading
 from dualcat.theory.scenario import Scenario
 from dualcat.theory.shrinking import shrink
 from dualcat.theory.space import Space, StickySpace
-from dualcat.theory.sweeps import progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from tqdm import tqdm
 
 from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
-from dualcat.io.writing import strict_json, whole_file
-from dualcat.progress import QUIET_SECONDS
+from dualcat.io.writing import strict_json, write_text
+from dualcat.progress import progress_bar
 from dualcat.theory.check import CLAIMS, Claims, as_claims
 from dualcat.theory.claim import VERDICTS, VIOLATED, Claim
 from dualcat.theory.families import draw
@@ -111,8 +109,7 @@ class Sweep(Displayable):
         saved = {self.scenario(index).save(folder / f"instance-{index}.toml") for index in worst}
         for stale in set(folder.glob("instance-*.toml")) - saved:
             stale.unlink()
-        with whole_file(folder.with_name("summary.json")) as draft:
-            draft.write_text(strict_json(self.document()), encoding="utf-8")
+        write_text(folder.with_name("summary.json"), strict_json(self.document()))
 
     def _place(self, claim: Claim | str) -> int:
         name = claim.name if isinstance(claim, Claim) else claim
@@ -177,16 +174,3 @@ def sweep(
     if out is not None:
         result.write(out)
     return result
-
-
-def progress_bar(total: int, unit: str, is_wanted: bool, done: int = 0) -> tqdm:
-    """Return a bar on standard error, which shows after a moment in a terminal or a notebook."""
-    is_seen = is_wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    return tqdm(
-        total=total,
-        initial=done,
-        unit=f" {unit}",
-        delay=QUIET_SECONDS / 4,
-        leave=False,
-        disable=not is_seen,
-    )

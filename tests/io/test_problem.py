@@ -4,7 +4,7 @@ from reference import occupancy_of, optimal_values
 
 import dualcat as dc
 from dualcat.io import problem_keys
-from dualcat.io.problem import load_problem
+from dualcat.io.problem_file import load_problem
 
 RIVER = """state,action,next_state,probability,reward,fuel,accident
 bank,walk,bridge,1,0,1,0

@@ -4,8 +4,8 @@ from matplotlib import pyplot
 from scipy import stats
 
 import dualcat as dc
-from dualcat.report.returns import plot_distribution
-from dualcat.report.rooms import plot_learning, plot_tradeoff, study_rooms
+from dualcat.report import plot_learning, plot_tradeoff, study_rooms
+from dualcat.report.distribution_plots import plot_distribution
 
 
 @pytest.fixture(autouse=True)

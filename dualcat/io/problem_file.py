@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,13 @@ from dualcat.domains.layout import Layout
 from dualcat.errors import ModelError
 from dualcat.io.problem_cautions import read_caution
 from dualcat.io.problem_keys import (
-    Table,
-    as_list,
+    TomlTable,
     at_most_one,
     check_keys,
     find_problem,
     located,
+    named_tables,
+    named_tests,
     read_document,
     typed,
 )
@@ -85,8 +86,8 @@ class TransferProblem(Displayable):
     library: Library
     sources: tuple[Task, ...]
     tests: tuple[Task, ...]
-    options: Table
-    reading: Table
+    options: TomlTable
+    reading: TomlTable
     layout: Layout | None
 
     def summary(self) -> dict[str, object]:
@@ -109,17 +110,15 @@ def load_problem(problem: str | os.PathLike[str]) -> TransferProblem:
     return read_problem(read_document(path), path)
 
 
-def read_problem(document: Table, path: Path) -> TransferProblem:
+def read_problem(document: TomlTable, path: Path) -> TransferProblem:
     """Return the problem in the tables of the file at `path`."""
     with located(path.name):
         check_keys(document, TABLES, ["model"])
         with located("[compare]"):
             options = check_keys(document.get("compare", {}), COMPARE_KEYS)
         # Keys first: a misspelling must not wait for the sources' solves.
-        sources = dict(_named(document.get("source", []), "source", SOURCE_KEYS))
-        tests = dict(_named(document.get("test", {}), "test", TEST_KEYS))
-        if not tests:
-            raise ModelError("the list of tests is empty")
+        sources = named_tables(document.get("source", []), "source", SOURCE_KEYS)
+        tests = named_tests(document.get("test", {}), TEST_KEYS)
         with located("[model]"):
             model = read_model(document["model"], path.parent)
         reader = _Reader(model, document["model"])
@@ -137,26 +136,15 @@ def read_problem(document: Table, path: Path) -> TransferProblem:
         )
 
 
-def _named(tables: Any, kind: str, keys: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
-    seen = set()
-    for number, table in enumerate(as_list(tables), 1):
-        with located(f"[[{kind}]] {number}"):
-            name = typed(check_keys(table, keys), "name", str, f"{kind} {number}")
-            if name in seen:
-                raise ModelError(f"another {kind} is named {name!r}")
-        seen.add(name)
-        yield name, table
-
-
 class _Reader:
     """Reads tasks, and keeps the sources so that a test's expert can be one of them."""
 
-    def __init__(self, model: FileModel, defaults: Table) -> None:
+    def __init__(self, model: FileModel, defaults: TomlTable) -> None:
         self.model, self.defaults = model, defaults
         self.sources: list[Task] = []
         self.policies: dict[str, Array] = {}
 
-    def task(self, name: str, table: Table, kind: str) -> Task:
+    def task(self, name: str, table: TomlTable, kind: str) -> Task:
         with located(f"{kind} {name!r}"):
             mdp, grid = self.model.task(table)
             danger, goal = (self._set(key, table, grid) for key in ("danger", "goal"))
@@ -164,7 +152,7 @@ class _Reader:
             caution = read_caution(table.get("caution", []), self.model, grid, danger, expert)
         return Task(name, mdp, caution, danger, goal)
 
-    def library(self, tables: Mapping[str, Table]) -> Library:
+    def library(self, tables: Mapping[str, TomlTable]) -> Library:
         model, saved = self.model, self.model.library
         if saved is not None:
             if tables:
@@ -191,14 +179,14 @@ class _Reader:
             names=list(tables),
         )
 
-    def _set(self, key: str, table: Table, grid: Grid | None) -> Array | None:
+    def _set(self, key: str, table: TomlTable, grid: Grid | None) -> Array | None:
         given = table.get(key, self.defaults.get(key))
         if given is None:
             return getattr(grid, key, None)
         with located(key):
             return self.model.weights(given, grid)
 
-    def _policy(self, source: Task, table: Table) -> Array:
+    def _policy(self, source: Task, table: TomlTable) -> Array:
         match at_most_one(table, POLICY_KEYS):
             case "policy":
                 with located("policy"):
@@ -208,7 +196,7 @@ class _Reader:
                 return one_hot(actions, source.mdp.n_actions)
         return solve(source.mdp, source.caution).policy
 
-    def _expert(self, inherited: Table, given: Any) -> Array:
+    def _expert(self, inherited: TomlTable, given: Any) -> Array:
         if isinstance(given, str):
             return self.policies[as_choice(given, self.policies, "source")]
         table = {**inherited, **check_keys(given, SOURCE_KEYS)}

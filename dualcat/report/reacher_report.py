@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dualcat.arguments import as_choice
-from dualcat.display import Displayable
 from dualcat.domains.arm import Reacher
 from dualcat.domains.arm_geometry import as_rectangle, as_target
-from dualcat.errors import ModelError
-from dualcat.io.cells import write_csv
-from dualcat.io.problem_keys import Table, as_list, check_keys, located, typed
-from dualcat.io.writing import strict_json, whole_file
+from dualcat.io.problem_keys import TomlTable, as_list, check_keys, located, named_tests, typed
+from dualcat.report.publishing import Report
 from dualcat.report.reacher_compare import ReacherComparison, compare_reacher, source_table
 from dualcat.report.tables import latex_table, one_line, paragraphs, text_table
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 TABLE_KEYS = {
     "reacher": ("shape", "noise", "discount", "sources"),
@@ -42,7 +38,7 @@ LEGEND = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ReacherStudy(Displayable):
+class ReacherStudy(Report):
     """The sources in their own tasks, and every method in each test task."""
 
     title: str
@@ -86,25 +82,14 @@ class ReacherStudy(Displayable):
             latex_table(_cells(task.to_frame()), title=name) for name, task in self.tasks.items()
         )
 
-    def write(self, directory: str | os.PathLike[str]) -> list[Path]:
-        """Write the tables, and a figure for each task, into `directory`; return their paths."""
+    def _figures(self) -> Iterator[tuple[str, Figure]]:
         from dualcat.report.reacher_plots import comparison_figure
 
-        paths = [Path(directory, "comparison.csv")]
-        write_csv(paths[0], self.to_frame().reset_index())
-        texts = {"tex": self.latex(), "json": strict_json(self.document()), "txt": self.text()}
-        for suffix, text in texts.items():
-            paths.append(Path(directory, f"comparison.{suffix}"))
-            with whole_file(paths[-1]) as draft:
-                draft.write_text(text + "\n", encoding="utf-8")
         for number, (name, task) in enumerate(self.tasks.items(), 1):
-            paths.append(Path(directory, f"test-{number}.png"))
-            with whole_file(paths[-1]) as draft:
-                comparison_figure(task.episodes, name).savefig(draft, dpi=150)
-        return paths
+            yield f"test-{number}", comparison_figure(task.episodes, name)
 
 
-def run_study(document: Table) -> ReacherStudy:
+def run_study(document: TomlTable) -> ReacherStudy:
     """Check the tables of a problem file, then build the arm and run every test task."""
     check_keys(document, ["title", *TABLE_KEYS, "test"], ["reacher", "test"])
     title, tables = typed(document, "title", str, ""), {}
@@ -125,16 +110,10 @@ def run_study(document: Table) -> ReacherStudy:
 
 
 def _read_tests(tables: Any) -> dict[str, tuple[Any, Any]]:
-    tests = {}
-    for number, table in enumerate(as_list(tables), 1):
+    keys, tests = ("target", "danger"), {}
+    for number, (name, table) in enumerate(named_tests(tables, ("name", *keys), keys).items(), 1):
         with located(f"[[test]] {number}"):
-            check_keys(table, ["name", "target", "danger"], ["target", "danger"])
-            name = typed(table, "name", str, f"test {number}")
-            if name in tests:
-                raise ModelError(f"another test is named {name!r}")
             tests[name] = as_target(table["target"]), as_rectangle(table["danger"], table["target"])
-    if not tests:
-        raise ModelError("the list of tests is empty")
     return tests
 
 

@@ -4,30 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from scipy import stats
 from tqdm import tqdm
 
-from dualcat.arguments import as_choice, as_count
+from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.domains.rooms import EPISODE_STEPS, FEATURES, FourRoom
 from dualcat.errors import ModelError
-from dualcat.report.style import axes_or_new, colour_of, literal
+from dualcat.report.intervals import mean_and_margin
 from dualcat.transfer.learning import Learner, Learning
 
-CONFIDENCE = 0.95
 MEASURES = {
     "return": "discounted return per episode",
     "reward": "reward per task",
     "failures": "failures per task",
     "goals": "goals reached per task",
 }
-Measure = Literal["return", "reward", "failures", "goals"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +51,7 @@ class RoomsStudy(Displayable):
                 column: figure
                 for measure, table in measures.items()
                 for column, figure in zip(
-                    (measure, f"{measure} ±"), _interval(table.mean(axis=1)), strict=True
+                    (measure, f"{measure} ±"), mean_and_margin(table.mean(axis=1)), strict=True
                 )
             }
             for name, measures in self.results.items()
@@ -109,61 +104,6 @@ def usual_learners(betas: Iterable[float] = (-2.0,)) -> dict[str, Learner]:
     return {"Q-learning": Learner(transfer=False), "SF": Learner(), **cautious}
 
 
-def plot_learning(
-    study: RoomsStudy,
-    measure: Measure = "return",
-    names: Iterable[str] | None = None,
-    ax: Axes | None = None,
-) -> Axes:
-    """Plot a measure's mean over the tasks so far, with 95% bands over the seeds.
-
-    The return is drawn under the exact optimum. `names` picks some of the learners.
-    """
-    curves = {name: _table(study, name, measure) for name in names or study.learners}
-    ax, counts = axes_or_new(ax), np.arange(1, study.optimum.shape[1] + 1)
-    colours = [colour_of(_method(study.learners[name])) for name in curves]
-    if measure == "return":
-        curves["exact optimum"] = study.optimum
-        colours.append(colour_of("oracle"))
-    for place, (name, table) in enumerate(curves.items()):
-        mean, half = _interval(table.cumsum(axis=1) / counts)
-        dashes = ("-", "--", ":", "-.")[colours[:place].count(colours[place]) % 4]
-        ax.plot(counts, mean, dashes, color=colours[place], label=literal(name))
-        ax.fill_between(counts, mean - half, mean + half, color=colours[place], alpha=0.2, lw=0)
-    ax.set(xlabel="tasks averaged, from the first", ylabel=MEASURES[measure])
-    ax.margins(x=0)
-    ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
-    return ax
-
-
-def plot_tradeoff(study: RoomsStudy, ax: Axes | None = None) -> Axes:
-    """Plot each learner's return against its failures, with 95% intervals: a sweep of β."""
-    ax, table = axes_or_new(ax), study.to_frame()
-    for name, learner in study.learners.items():
-        x, y, wide, high = table.loc[name, ["failures", "return", "failures ±", "return ±"]]
-        ax.errorbar(x, y, high, wide, "o", color=colour_of(_method(learner)))
-        label = f"β = {learner.beta:g}" if _method(learner) == "rasf" else literal(name)
-        ax.text(x, y + high, label, ha="center", va="bottom", fontsize="small")
-    ax.set(xlabel=MEASURES["failures"], ylabel=MEASURES["return"])
-    ax.margins(0.15)
-    return ax
-
-
 def _measures(run: Learning) -> Array:
     totals = dict(zip(FEATURES, run.feature_totals.T, strict=True))
     return np.array([run.returns, run.rewards, totals["failure"], totals["goal"]])
-
-
-def _table(study: RoomsStudy, name: str, measure: str) -> Array:
-    measures = study.results[as_choice(name, study.learners, "learner")]
-    return measures[as_choice(measure, MEASURES, "measure")]
-
-
-def _method(learner: Learner) -> str:
-    return "q_learning" if not learner.transfer else "rasf" if learner.beta else "gpi"
-
-
-def _interval(samples: Array) -> tuple[Array, Array]:
-    """Return the mean along the first axis, and half the width of its Student interval."""
-    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, len(samples) - 1)
-    return samples.mean(axis=0), quantile * stats.sem(samples)
