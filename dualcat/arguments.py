@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -82,3 +82,12 @@ def as_choice(word: Any, valid: Collection[Any], name: str) -> Any:
     nearest = difflib.get_close_matches(str(word).lower(), words, 1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"use {', '.join(words) or 'none'}"
     raise ModelError(f"unknown {name} {word!r}; {hint}")
+
+
+def listed(items: Iterable[Any], name: str) -> list[Any]:
+    """Return `items` as a list of at least one."""
+    if not isinstance(items, Iterable):
+        raise ModelError(f"{name} must be a list, not {type(items).__name__}")
+    if not (given := list(items)):
+        raise ModelError(f"{name} is empty, but must hold at least one")
+    return given

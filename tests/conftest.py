@@ -1,5 +1,7 @@
 import matplotlib
+import pytest
 from hypothesis import HealthCheck, settings
+from matplotlib import pyplot
 
 matplotlib.use("Agg")
 
@@ -13,3 +15,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")

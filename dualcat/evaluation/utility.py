@@ -49,7 +49,7 @@ def as_schedule(mdp: MDP, policy: Any, horizon: int) -> Array:
     return frozen(np.stack([as_policy(mdp, step) for step in table]))
 
 
-def steps_back(mdp: MDP, beta: float, horizon: int) -> Iterator[tuple[int, float]]:
+def fading_betas(mdp: MDP, beta: float, horizon: int) -> Iterator[tuple[int, float]]:
     """Yield each step t from the last to the first, with the βγᵗ that applies from there on."""
     for step in reversed(range(horizon)):
         yield step, beta * mdp.discount**step
@@ -64,7 +64,7 @@ def action_utilities(mdp: MDP, policy: Array, beta: float) -> Array:
     shrinks = slack > 1 and mdp.discount > 0
     horizon = math.ceil(math.log(slack) / -math.log(mdp.discount) / 2) if shrinks else 0
     values = chain_of(mdp, policy).values(under(policy, mdp.rewards))
-    for step, later_beta in steps_back(mdp, beta * mdp.discount, horizon):
+    for step, later_beta in fading_betas(mdp, beta * mdp.discount, horizon):
         values = mixed_utility(policy, back_up(values, later_beta, taken), later_beta)
         tick("utilities", mdp.discount ** (2 * (horizon - step)))
     return frozen(back_up(values, beta))

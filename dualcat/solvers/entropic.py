@@ -10,7 +10,7 @@ import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.display import Displayable, label_index
-from dualcat.evaluation.utility import UtilityBackup, mixed_utility, steps_back
+from dualcat.evaluation.utility import UtilityBackup, fading_betas, mixed_utility
 from dualcat.kernels.bellman import first_best
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import choosing, one_hot, under
@@ -60,7 +60,7 @@ class EntropicSolution(Displayable):
     def q(self) -> Array:
         """The utility of each first action, `(horizon, S, A)`; `-inf` where it is forbidden."""
         back_up, later = UtilityBackup(self.mdp), [*self.values[1:], np.zeros(self.mdp.n_states)]
-        steps = steps_back(self.mdp, self.beta, len(later))
+        steps = fading_betas(self.mdp, self.beta, len(later))
         return frozen(np.stack([back_up(later[step], beta) for step, beta in steps][::-1]))
 
     @property
@@ -101,7 +101,7 @@ def induct(
     digits = 8 * (4 + mdp.dynamics.widest + mdp.n_actions) * EPSILON
     largest_reward = largest(back_up.paid)
     error = residual = noise = worst_noise = 0.0
-    for step, step_beta in steps_back(mdp, beta, horizon):
+    for step, step_beta in fading_betas(mdp, beta, horizon):
         taken = None if optimising else one_hot(chosen[step], mdp.n_actions) > 0
         q = frozen(back_up(values[step + 1], step_beta, taken))
         size = largest(values[step + 1])

@@ -1,10 +1,10 @@
 """The checks on a library's input; above all, that its tasks differ only in their rewards."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
+from dualcat.arguments import listed
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.labels import as_labels
@@ -12,15 +12,6 @@ from dualcat.model.mdp import MDP
 
 SAME = 1e-12
 """Probabilities this close are one number, added up in another order."""
-
-
-def listed(items: Iterable[Any], name: str) -> list[Any]:
-    """Return one item for each source."""
-    if not isinstance(items, Iterable):
-        raise ModelError(f"{name} must be a list, not {type(items).__name__}")
-    if not (given := list(items)):
-        raise ModelError(f"{name} is empty, but must hold at least one")
-    return given
 
 
 def as_names(names: Iterable[str] | None, count: int, old: tuple[str, ...] = ()) -> tuple[str, ...]:

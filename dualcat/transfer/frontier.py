@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_count, as_floats
+from dualcat.arguments import as_count, as_floats, listed
 from dualcat.arrays import Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError, SolverError
@@ -18,7 +18,6 @@ from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import choosing, under
 from dualcat.progress import tick, watched
 from dualcat.solvers.envelope import Polytope
-from dualcat.transfer.family import listed
 from dualcat.transfer.weighted import WeightedOptimum
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_count, as_floats, as_number, as_share
+from dualcat.arguments import as_count, as_floats, as_number, as_share, listed
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
@@ -19,7 +19,6 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import uniform_over
 from dualcat.transfer.estimates import Estimates
 from dualcat.transfer.experience import GymnasiumWorld, ModelWorld, World
-from dualcat.transfer.family import listed
 from dualcat.transfer.library import Library
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dualcat.arguments import listed
 from dualcat.arrays import Array, densely, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
@@ -18,7 +19,7 @@ from dualcat.model.mdp import MDP, check_model
 from dualcat.model.signal import Signal, as_features
 from dualcat.programs.successor import check_fits, pair_successors
 from dualcat.transfer.basis import Basis, Fit, as_task_weights
-from dualcat.transfer.family import as_names, check_same_family, listed
+from dualcat.transfer.family import as_names, check_same_family
 from dualcat.transfer.source import Source, backed_up, discounted_sums
 
 if TYPE_CHECKING:

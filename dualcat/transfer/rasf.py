@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from dualcat.arguments import as_choice, as_number
+from dualcat.arguments import as_choice, as_number, listed
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.evaluation.distribution import return_distribution
@@ -17,7 +17,7 @@ from dualcat.progress import watched
 from dualcat.solvers.entropic import optimise_stationary
 from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.cat import Transfer, greedy_over
-from dualcat.transfer.family import check_same_family, listed
+from dualcat.transfer.family import check_same_family
 from dualcat.transfer.library import Library, check_library
 
 Scores = Literal["mean_variance", "entropic", "categorical"]

@@ -1,17 +1,10 @@
 import numpy as np
 import pytest
-from matplotlib import pyplot
 from scipy import stats
 
 import dualcat as dc
 from dualcat.report import plot_learning, plot_tradeoff, study_rooms
 from dualcat.report.distribution_plots import plot_distribution
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from matplotlib import pyplot
 from reference import dense, occupancy_of, random_mdp, random_policy, seeds, values_of
 
 import dualcat as dc
@@ -20,12 +19,6 @@ CAUTIONS = {
     "own": lambda mdp, danger: dc.Caution([danger], lambda x: cp.square(x[0])),
     "sum": lambda mdp, danger: dc.Barrier(danger, 1.1) + 0.5 * dc.Variance(),
 }
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    pyplot.close("all")
 
 
 def unsafe_instance(name="home"):
