@@ -87,7 +87,7 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certifica
             # Then r̃ is r, and the two residuals enclose the policy's own values as well.
             evaluation = Evaluation(mdp, policy, values, frozen(q), 0.0)
             gap = residual + noise
-            return Certificate(evaluation, gap, gap, 4 * noise, largest(values), values, prices)
+            return Certificate(evaluation, gap, gap, 8 * noise, largest(values), values, prices)
 
     leverage = float(np.abs(prices) @ problem.sizes) + 10 * problem.caution.weight
     rough_size = abs(upper + offset) + problem.caution.weight
