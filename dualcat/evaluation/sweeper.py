@@ -9,7 +9,7 @@ from dualcat.arrays import Array
 from dualcat.kernels.chain import Matrix, arrange, downstream_first
 from dualcat.kernels.sweeps import correct
 
-REORDER_SHARE = 0.01
+REORDER_SHARE = 0.05
 """Once this share of the rows has changed, a new order is worth its cost."""
 
 
@@ -34,7 +34,7 @@ class Sweeper:
             bounds = np.empty((2, n), np.uint32)
             entries = np.empty(2 * room, np.uint32), np.empty(2 * room)
             self.arranged = bounds[0], bounds[1], *entries, likeliest
-            self.relaxations, self.work = np.empty(n), np.empty((7, n))
+            self.relaxations, self.work = np.empty(n), np.empty((6, n))
         if not (count := int(np.count_nonzero(stale))):
             return
         self.patched += count

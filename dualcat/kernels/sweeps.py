@@ -73,38 +73,47 @@ def _push(matrix: Matrix, relaxations: Array, mass: Array, settled: Array) -> No
 
 @reduction
 def _apply(
-    matrix: Matrix, relaxations: Array, transposed: bool, x: Array, out: Array, scratch: Array
-) -> None:
-    """Write to `out` the preconditioned system times `x`, negated."""
+    matrix: Matrix, relaxations: Array, transposed: bool, x: Array, copy: Array, out: Array
+) -> tuple[float, float, float]:
+    """Write to `out` the preconditioned system times `x`, negated, using up a `copy` of `x`.
+
+    Returns the products of `out` with the shadow, with `x` and with itself.
+    """
     if transposed:
+        _push(matrix, relaxations, copy, out)
         for k in range(len(x)):
-            out[k] = x[k]
-        _push(matrix, relaxations, out, scratch)
-        for k in range(len(x)):
-            out[k] -= x[k]
+            out[k] = copy[k] - x[k]
     else:
-        for k in range(len(x)):
-            scratch[k] = x[k]
-        _sweep(matrix, relaxations, scratch[:0], scratch, out)
+        _sweep(matrix, relaxations, copy[:0], copy, out)
+    shadowed = mixed = square = 0.0
+    for k in range(len(x)):
+        shadowed += _shadow(k) * out[k]
+        mixed += x[k] * out[k]
+        square += out[k] * out[k]
+    return shadowed, mixed, square
+
+
+@kernel
+def _shadow(k: int) -> float:
+    """BiCGSTAB's shadow vector; the usual choice, the residual, fails on acyclic chains."""
+    return float(np.int32(k * 40503) & 255) - 100.0
 
 
 @reduction
-def _dot(a: Array, b: Array) -> float:
-    total = 0.0
-    for k in range(len(a)):
-        total += a[k] * b[k]
-    return total
+def _advance(
+    x: Array, residual: Array, copy: Array, length: float, direction: Array, image: Array
+) -> tuple[float, float]:
+    """Move `x` along `direction`, whose negated image is given.
 
-
-@reduction
-def _advance(x: Array, residual: Array, length: float, direction: Array, image: Array) -> float:
-    """Move `x` along `direction`, whose negated image is given; return ‖residual‖²."""
-    total = 0.0
+    Returns the products of the new residual with the shadow and with itself.
+    """
+    shadowed = square = 0.0
     for k in range(len(x)):
         x[k] += length * direction[k]
-        residual[k] += length * image[k]
-        total += residual[k] * residual[k]
-    return total
+        residual[k] = copy[k] = left = residual[k] + length * image[k]
+        shadowed += _shadow(k) * left
+        square += left * left
+    return shadowed, square
 
 
 @reduction
@@ -121,44 +130,42 @@ def correct(
 ) -> bool:
     """Improve `solution` by BiCGSTAB, preconditioned by one sweep, to cut its residual by `factor`.
 
-    `right` and `solution` are numbered as before `order`; `work` has seven rows of scratch.
+    `right` and `solution` are numbered as before `order`; `work` has six rows of scratch.
     Returns False, and changes nothing, if the residual has not even halved.
     """
     n = len(right)
     x, scratch, residual, direction = work[0], work[1], work[2], work[3]
-    image, second, shadow = work[4], work[5], work[6]
+    image, second = work[4], work[5]
     for k in range(n):
-        x[k], scratch[k], residual[k] = 0.0, solution[order[k]], right[order[k]]
+        scratch[k], residual[k] = solution[order[k]], right[order[k]]
     if transposed:
         add_residual(matrix, scratch, residual)
     else:
         _sweep(matrix, relaxations, residual, scratch, residual)
-    initial = size = _dot(residual, residual)
-    floor = 1e-3 * np.sqrt(initial / n)
+    alignment = initial = 0.0
     for k in range(n):
-        direction[k] = residual[k]
-        # With the residual itself as its shadow, the method breaks down on acyclic chains.
-        shadow[k] = residual[k] * (1 + (k * 40503 & 255) / 256) + floor
-    alignment, goal = _dot(shadow, residual), factor**2 * initial
+        x[k] = 0.0
+        direction[k] = scratch[k] = residual[k]
+        alignment += _shadow(k) * residual[k]
+        initial += residual[k] * residual[k]
+    size, goal = initial, factor**2 * initial
     for _ in range(steps):
-        _apply(matrix, relaxations, transposed, direction, image, scratch)
-        length = -alignment / _dot(shadow, image)
+        length = -alignment / _apply(matrix, relaxations, transposed, direction, scratch, image)[0]
         if not abs(length) < np.inf:
             break
-        size = _advance(x, residual, length, direction, image)
+        _, size = _advance(x, residual, scratch, length, direction, image)
         if size <= goal:
             break
-        _apply(matrix, relaxations, transposed, residual, second, scratch)
-        damping = -_dot(second, residual) / _dot(second, second)
+        _, mixed, square = _apply(matrix, relaxations, transposed, residual, scratch, second)
+        damping, previous = -mixed / square, alignment
         if not 0 < abs(damping) < np.inf:
             break
-        size = _advance(x, residual, damping, residual, second)
-        previous, alignment = alignment, _dot(shadow, residual)
+        alignment, size = _advance(x, residual, scratch, damping, residual, second)
         if size <= goal or alignment == 0:
             break
         turn = alignment / previous * length / damping
         for k in range(n):
-            direction[k] = residual[k] + turn * (direction[k] + damping * image[k])
+            direction[k] = scratch[k] = residual[k] + turn * (direction[k] + damping * image[k])
     if not size <= initial / 4:
         return False
     # One more plain sweep is free: its change is the residual in hand.
