@@ -5,7 +5,7 @@ theme:
   features: [navigation.sections, content.code.copy]
 
 nav:
-  - index.md
+  - Start: index.md
   - Solving:
       - programs.md
       - cautions.md
@@ -22,11 +22,12 @@ nav:
       - theory.md
       - claims.md
       - papers.md
-  - Models:
+  - Your models:
       - your-own-mdp.md
       - problem-files.md
       - csv-to-latex.md
       - archives.md
+  - Domains:
       - gridworld.md
       - reacher.md
       - discretise.md
@@ -46,14 +47,19 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            members_order: source
+            docstring_section_style: list
             merge_init_into_class: true
             filters: ["!^_"]
             docstring_options: { warnings: false }
 
 markdown_extensions:
+  - toc: { permalink: true, toc_depth: 3 }
   - pymdownx.highlight
   - pymdownx.superfences
   - pymdownx.arithmatex: { generic: true }
+
+extra_css: [style.css]
 
 extra_javascript:
   - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
