@@ -180,17 +180,17 @@ class MDP(Displayable):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """`(S, A)`."""
+        """The numbers of states and of actions, `(S, A)`."""
         return self.dynamics.shape
 
     @property
     def n_states(self) -> int:
-        """S."""
+        """The number of states, S."""
         return self.dynamics.n_states
 
     @property
     def n_actions(self) -> int:
-        """A."""
+        """The number of actions, A."""
         return self.dynamics.n_actions
 
     @property

@@ -178,6 +178,11 @@ def occupancy_program(
 
     Its variable is the occupancy. Its duals are the values of the reward less each caution and
     budget at its price.
+
+    Args:
+        mdp: The model; its discount must be below 1.
+        caution: c·ρ, which is subtracted from the return.
+        constraints: The `Budget`s that the policy must keep to.
     """
     return OccupancyProgram(mdp, caution, constraints)
 
@@ -194,6 +199,19 @@ def solve(
     """Return the policy with the best return less `caution`, within the budgets `constraints`.
 
     Short for `occupancy_program(mdp, caution, constraints).solve(solver, tolerance)`.
+
+    Args:
+        mdp: The model; its discount must be below 1.
+        caution: c·ρ, which is subtracted from the return.
+        constraints: The `Budget`s that the policy must keep to.
+        solver: `"auto"`, `"structured"`, or the name of a CVXPY solver.
+        tolerance: The largest gap and residual to accept, relative to the largest value plus the
+            caution's weights.
+        time_limit: Seconds after which to give up.
+
+    Raises:
+        SolverError: No answer could be certified, or the time ran out.
+        InfeasibleError: No policy meets the barriers and budgets.
     """
     program = occupancy_program(mdp, caution, constraints)
     return program.solve(solver, tolerance, time_limit=time_limit)

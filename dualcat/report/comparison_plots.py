@@ -15,7 +15,7 @@ from dualcat.arguments import as_choice, as_count
 from dualcat.domains.layout import Layout
 from dualcat.report.comparison import Comparison
 from dualcat.report.policy_plots import add_key, plot_policy
-from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new, colour_of, literal
+from dualcat.report.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
 from dualcat.report.tables import duration, percentage, reward_speller, share
 from dualcat.theory.claim import NOT_APPLICABLE, VIOLATED
 
@@ -114,7 +114,7 @@ def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     shown = np.where(applies[:, None] & np.isfinite(sides), sides, np.nan)
     places, is_violated = np.arange(len(bounds)), (bounds["verdict"] == VIOLATED).to_numpy()
     ax.hlines(places, shown[:, 0], shown[:, 1], list(np.where(is_violated, DANGER, GRAY)), zorder=1)
-    ax.scatter(shown[:, 0], places, color=BLUE, label="gap", clip_on=False)
+    ax.scatter(shown[:, 0], places, color=BLACK, label="gap", clip_on=False)
     ax.scatter(shown[:, 1], places, 130, BLACK, marker="|", label="bound", clip_on=False)
     largest = np.abs(np.nan_to_num(shown)).max() or 1.0
     ax.set_xscale("symlog", linthresh=10.0 ** (math.floor(math.log10(largest)) - 3), linscale=0.5)

@@ -8,7 +8,7 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
-from dualcat.report.style import BLUE, SKY, axes_or_new, literal
+from dualcat.report.style import BLACK, GRAY, axes_or_new, literal
 from dualcat.transfer.frontier import Frontier
 
 MAX_MARKED = 50
@@ -23,7 +23,7 @@ def plot_frontier(frontier: Frontier, ax: Axes | None = None) -> Axes:
     size = 4.0 if len(frontier) <= MAX_MARKED else 1.5
     if len(labels) == 2:
         ax = axes_or_new(ax)
-        ax.plot(*frontier.points.T, "o-", color=BLUE, markersize=size, label="frontier")
+        ax.plot(*frontier.points.T, "o-", color=BLACK, markersize=size, label="frontier")
         ax.set(xlabel=labels[0], ylabel=labels[1])
         return ax
     if ax is None:
@@ -33,12 +33,12 @@ def plot_frontier(frontier: Frontier, ax: Axes | None = None) -> Axes:
     ranges = np.ptp(frontier.points, axis=0)
     faces = [frontier.points[face] for face in frontier.faces if len(face) > 1]
     outlines = [_in_order(face, np.where(ranges > 0, ranges, 1.0)) for face in faces]
-    ax.plot(*frontier.points.T, "o", color=BLUE, markersize=size, label="frontier")
+    ax.plot(*frontier.points.T, "o", color=BLACK, markersize=size, label="frontier")
     if outlines:
         # Matplotlib takes wrong axis limits from polygons of unequal length.
         longest = max(map(len, outlines))
         outlines = [np.pad(o, ((0, longest - len(o)), (0, 0)), mode="edge") for o in outlines]
-        style = {"facecolor": (SKY, 0.45), "edgecolor": BLUE, "linewidth": 0.6}
+        style = {"facecolor": (GRAY, 0.35), "edgecolor": BLACK, "linewidth": 0.6}
         ax.add_collection3d(Poly3DCollection(outlines, **style))
     ax.set(xlabel=labels[0], ylabel=labels[1], zlabel=labels[2])
     ax.locator_params(nbins=4)

@@ -15,7 +15,7 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 from dualcat.arguments import as_choice
 from dualcat.arrays import Array
 from dualcat.report.publishing import save_figures
-from dualcat.report.style import BLACK, BLUE, DANGER, GRAY, axes_or_new
+from dualcat.report.style import BLACK, DANGER, GRAY, axes_or_new
 from dualcat.theory.sweeps import Sweep
 
 LEAST_RATIO, MOST_RATIO = 1e-4, 100.0
@@ -33,7 +33,7 @@ def plot_ratios(sweep: Sweep, ax: Axes | None = None) -> Axes:
         if len(known := own[~np.isnan(own)]):
             least, lower, median, upper, most = np.quantile(known, [0, 0.25, 0.5, 0.75, 1])
             ax.plot([least, most], [row, row], color=GRAY, linewidth=1)
-            ax.plot([lower, upper], [row, row], color=BLUE, linewidth=6, solid_capstyle="butt")
+            ax.plot([lower, upper], [row, row], color=GRAY, linewidth=6, solid_capstyle="butt")
             ax.plot(median, row, "|", color=BLACK, markersize=9)
             ax.plot(most, row, "o", color=DANGER if most > 1 else BLACK, markersize=4)
     ax.axvline(1, color=DANGER, linewidth=0.8)
@@ -54,7 +54,7 @@ def plot_tightness(
     ratios = sweep.ratios(claim).clip(LEAST_RATIO, MOST_RATIO)
     x, ax = np.maximum(sweep.records[against], LEAST_X), axes_or_new(ax)
     alpha = min(0.6, 15 / math.sqrt(len(x)))
-    for chosen, colour, opacity in ((ratios <= 1, BLUE, alpha), (ratios > 1, DANGER, 0.8)):
+    for chosen, colour, opacity in ((ratios <= 1, BLACK, alpha), (ratios > 1, DANGER, 0.8)):
         ax.plot(x[chosen], ratios[chosen], ".", color=colour, alpha=opacity, ms=4, mew=0)
     ax.axhline(1, color=DANGER, linewidth=0.8)
     ax.set(xscale="log", yscale="log", ylim=_ratio_limits(ratios), title=claim)

@@ -19,8 +19,6 @@ from dualcat.report.style import (
     BLACK,
     DANGER,
     GRAY,
-    INDIGO,
-    WINE,
     axes_or_new,
     colour_of,
     draw_band,
@@ -39,7 +37,8 @@ def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | Non
     """Draw the first few paths of each method's episodes, with the target and the danger."""
     ax, first = axes_or_new(ax, (5.5, 5.0)), next(iter(runs.values()))
     shade: dict[str, Any] = {"color": DANGER, "alpha": 0.25, "linewidth": 0}
-    ax.add_patch(patches.Circle((0, 0), UPPER_ARM + FOREARM, fill=False, color=GRAY, ls=":"))
+    reach = UPPER_ARM + FOREARM
+    ax.add_patch(patches.Circle((0, 0), reach, fill=False, color=GRAY, ls=":", label="reach"))
     if first.danger:
         x0, x1, y0, y1 = first.danger
         ax.add_artist(patches.Rectangle((x0, y0), x1 - x0, y1 - y0, label="danger", **shade))
@@ -81,10 +80,10 @@ def plot_beta_bands(
     bands: Mapping[str, pd.DataFrame], figure: str = "failures", ax: Axes | None = None
 ) -> Axes:
     """Draw one figure of several named `beta_bands` against β, each with its 95% band."""
-    ax, styles = axes_or_new(ax), cycle([(colour_of("rasf"), "o-"), (INDIGO, "s--"), (WINE, "^:")])
+    ax, styles = axes_or_new(ax), cycle(["o-", "s--", "^:"])
     for name, table in bands.items():
-        (colour, line), mean, margin = next(styles), table[figure], table[f"{figure}_margin"]
-        draw_band(ax, table.index, mean, margin, line, colour, name)
+        mean, margin = table[figure], table[f"{figure}_margin"]
+        draw_band(ax, table.index, mean, margin, next(styles), colour_of("rasf"), name)
     ax.set(xlabel="β (0 is plain GPI)", ylabel=LABELS.get(figure, figure))
     ax.legend()
     return ax

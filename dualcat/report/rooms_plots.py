@@ -47,11 +47,13 @@ def plot_learning(
 def plot_tradeoff(study: RoomsStudy, ax: Axes | None = None) -> Axes:
     """Plot each learner's return against its failures, with 95% intervals: a sweep of β."""
     ax, table = axes_or_new(ax), study.to_frame()
-    for name, learner in study.learners.items():
+    for place, (name, learner) in enumerate(study.learners.items()):
         x, y, wide, high = table.loc[name, ["failures", "return", "failures ±", "return ±"]]
         ax.errorbar(x, y, high, wide, "o", color=colour_of(_method(learner)))
         label = f"β = {learner.beta:g}" if _method(learner) == "rasf" else literal(name)
-        ax.text(x, y + high, label, ha="center", va="bottom", fontsize="small")
+        # Labels take turns above and below, since neighbouring β can lie close together.
+        edge, side = (y - 1.2 * high, "top") if place % 2 else (y + high, "bottom")
+        ax.text(x, edge, label, ha="center", va=side, fontsize="small")
     ax.set(xlabel=MEASURES["failures"], ylabel=MEASURES["return"])
     ax.margins(0.15)
     return ax
