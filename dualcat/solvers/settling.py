@@ -73,7 +73,7 @@ def settle(
         kept += share * (column.visits @ (differs & ~states))
     if lost == 0:
         gains, statistics = tabulate(blend.columns)
-        if master.value(gains @ blend.shares, statistics @ blend.shares) >= bound - allowed:
+        if master.value(float(gains @ blend.shares), statistics @ blend.shares) >= bound - allowed:
             return blend
     # Mending more mass than the mixture goes on dividing would leave nothing to mix.
     if lost > kept + 1e-7 and not insist:
