@@ -48,7 +48,8 @@ def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path, monkeypatc
 def test_the_reference_lists_every_public_name():
     listed = re.findall(r"^::: [\w.]+\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
     packages = {"domains", "io", "report", "theory", "transfer"}
-    assert set(dc.__all__) - packages <= set(listed)
+    names = set(dc.__all__).union(*(getattr(dc, package).__all__ for package in packages))
+    assert names - packages <= set(listed)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=name_of)

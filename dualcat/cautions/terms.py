@@ -72,7 +72,7 @@ class BoundCaution:
     def __bool__(self) -> bool:
         return bool(self.terms) or self.divergence is not None
 
-    @property
+    @cached_property
     def weight(self) -> float:
         """The sum of the weights c."""
         own = self.divergence.weight if self.divergence else 0.0

@@ -11,7 +11,7 @@ def reachable_states(dynamics: Dynamics, taken: Array, origins: Array) -> Array:
     """Return the `(S,)` mask of states reached from `origins` by the pairs in the mask `taken`."""
     return (
         np.array(origins)
-        if origins.all()
+        if np.count_nonzero(origins) == len(origins)
         else reachable(dynamics.rows, frozen(taken), frozen(origins))
     )
 

@@ -198,7 +198,7 @@ class MDP(Displayable):
         """The sparse `(S·A, S)` transition matrix."""
         return self.dynamics.matrix
 
-    @property
+    @cached_property
     def leak(self) -> float:
         """h = 1 − γ, which is refused if it is 0 or nearly so."""
         check_discounted(self)
@@ -283,7 +283,7 @@ class MDP(Displayable):
 
     def _sibling(self, **changes: object) -> MDP:
         sibling = copy.copy(self)
-        for derived in ("reward_variances", "flow_matrix"):
+        for derived in ("leak", "reward_variances", "flow_matrix"):
             sibling.__dict__.pop(derived, None)
         sibling.__dict__.update(changes)
         return sibling

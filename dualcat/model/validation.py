@@ -103,7 +103,7 @@ def allowed_by(rewards: Signal, dynamics: Dynamics, allowed: Array, name_pair: N
 
 def check_every_state_acts(allowed: Array, states: Labels) -> None:
     """Refuse a state in which every action is forbidden."""
-    if not allowed.all() and not (acts := allowed.any(axis=1)).all():
+    if np.count_nonzero(allowed) < allowed.size and not (acts := allowed.any(axis=1)).all():
         raise ModelError(
             f"state {states[int(acts.argmin())]!r} has no allowed action; "
             "to make it terminal, give it one that stays there and pays nothing"

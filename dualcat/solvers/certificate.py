@@ -13,7 +13,7 @@ from dualcat.evaluation.evaluate import Evaluation, chain_of, evaluate_bound, oc
 from dualcat.kernels.bellman import back_up, inflow
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
-from dualcat.solvers.accuracy import aim, reward_unit, rounding
+from dualcat.solvers.accuracy import aim, rounding
 from dualcat.solvers.limits import Limits
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.tilt import Tilt, log_of
@@ -110,9 +110,7 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certifica
     if not (math.isfinite(gap) and within_budgets(problem, occupancy)):
         gap = math.inf
     # Wild multipliers inflate the noise, and must not excuse themselves by it.
-    floor = min(8 * noise, MAX_FLOOR * size) + rounding(
-        mdp, 100 * reward_unit(mdp, problem.caution.weight)
-    )
+    floor = min(8 * noise, MAX_FLOOR * size) + rounding(mdp, 100 * problem.unit)
     budget_prices = proposal.limits.prices(proposal.multipliers)
     return Certificate(evaluation, gap, residual + noise, floor, size, values, budget_prices)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcat.arrays import Array, largest
 from dualcat.progress import tick
-from dualcat.solvers.accuracy import SMALL_MODEL, reward_unit, rounding
+from dualcat.solvers.accuracy import SMALL_MODEL, rounding
 from dualcat.solvers.certificate import Proposal
 from dualcat.solvers.feasibility import MAX_COLUMNS, make_feasible
 from dualcat.solvers.master import Master, Mixture
@@ -43,12 +43,13 @@ class Search:
     ) -> None:
         self.problem, self.tolerance, self.master = problem, tolerance, Master(problem)
         self.is_small = problem.mdp.n_states <= SMALL_MODEL
-        self.unit = reward_unit(problem.mdp, problem.caution.weight)
         prices = self.master.limits.least_prices() if prices is None else prices
-        self.response = respond(problem, prices, 0.0 if self.is_small else 1e-2 * self.unit, guess)
+        self.response = respond(
+            problem, prices, 0.0 if self.is_small else 1e-2 * self.problem.unit, guess
+        )
         self.columns = [column_of(problem, self.response.policy, 1e-9, None)]
-        values_size = min(largest(self.response.values), self.unit / problem.mdp.leak)
-        self.least_size = 1e-2 * (self.unit if problem.divergence else values_size)
+        values_size = min(largest(self.response.values), self.problem.unit / problem.mdp.leak)
+        self.least_size = 1e-2 * (self.problem.unit if problem.divergence else values_size)
         self._resize(self.columns[0].gain)
         make_feasible(self.master, self.columns)
 
@@ -73,12 +74,13 @@ class Search:
 
             noise = 4 * rounding(problem.mdp, largest(self.response.values))
             is_near = max(bound - lower, self.response.error) <= target + noise
-            is_stuck = (is_near or gap >= previous) and self._adds_nothing(column, prices, noise)
-            blend = None
+            blend, is_stuck = None, False
             if is_near and alone >= bound - target - noise:
                 blend = Blend([column], np.ones(1))
-            elif is_near or is_stuck:
-                blend = self._settle(mixture, prices, column, bound - noise, insist=is_stuck)
+            elif is_near or gap >= previous:
+                is_stuck = self._adds_nothing(column, prices, noise)
+                if is_near or is_stuck:
+                    blend = self._settle(mixture, prices, column, bound - noise, insist=is_stuck)
             if blend:
                 yield self._proposal(mixture, blend)
             if blend or is_stuck:
@@ -95,7 +97,7 @@ class Search:
 
     def _resize(self, objective: float) -> None:
         size = abs(objective) + self.problem.caution.weight if math.isfinite(objective) else 0.0
-        self.size = max(size, self.least_size) or self.unit
+        self.size = max(size, self.least_size) or self.problem.unit
 
     def _responding_column(self, prices: Array, gap: float) -> tuple[Column, list[Column]]:
         """Return the response as a column, and the old columns that have its policy."""
@@ -113,7 +115,7 @@ class Search:
         """Evaluate a policy closely enough that its priced gain is good to the tolerance."""
         if self.is_small:
             return column_of(self.problem, policy, 1e-13, near)
-        leverage = self.unit / self.problem.mdp.leak + np.abs(prices) @ self.problem.sizes
+        leverage = self.problem.unit / self.problem.mdp.leak + np.abs(prices) @ self.problem.sizes
         tolerance = min(1e-7, 0.1 * self.tolerance * self.size / (leverage + self.size))
         if self.problem.budgets or gap <= 0:
             # The optimum is then at a kink of the dual, which only the last digits locate.

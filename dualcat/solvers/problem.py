@@ -16,6 +16,7 @@ from dualcat.evaluation.evaluate import visitable_states
 from dualcat.model.graph import viable_pairs
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import on_pairs
+from dualcat.solvers.accuracy import reward_unit
 
 OUTLYING = 1e3
 
@@ -55,6 +56,11 @@ class Problem:
                 usual = np.partition(costs, len(costs) // 4)[len(costs) // 4] + abs(budget.limit)
                 sizes[place] = min(sizes[place], OUTLYING * usual)
         return np.where(sizes > 0, sizes, 1.0)
+
+    @cached_property
+    def unit(self) -> float:
+        """A positive size for one step's reward and caution."""
+        return reward_unit(self.mdp, self.caution.weight)
 
     @cached_property
     def usable(self) -> Array:
@@ -97,4 +103,4 @@ class Problem:
 
     @cached_property
     def _is_all_usable(self) -> bool:
-        return bool(self.usable.all())
+        return bool(np.count_nonzero(self.usable) == self.usable.size)

@@ -160,3 +160,9 @@ def test_a_solve_loads_no_heavy_library():
 def test_every_public_name_loads():
     for package in (dc, dc.domains, dc.io, dc.report, dc.theory):
         assert all(getattr(package, name) is not None for name in package.__all__)
+
+
+def test_a_sibling_keeps_nothing_that_was_derived_from_the_old_discount():
+    mdp = dc.MDP(P, np.ones(3), 0.9)
+    assert dc.solve(mdp, solver="HIGHS").objective == pytest.approx(10)
+    assert dc.solve(mdp.with_discount(0.5), solver="HIGHS").objective == pytest.approx(2)
