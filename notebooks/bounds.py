@@ -5,7 +5,7 @@
 # it on one problem, then on hundreds, and then try to break it. `docs/theory.md` has the proof.
 
 # %%
-from matplotlib import pyplot as plt
+from matplotlib import pyplot
 
 import dualcat as dc
 
@@ -23,10 +23,11 @@ swept = dc.theory.sweep(600, claims=names, progress=False)
 swept.to_frame().round(3)
 
 # %%
-_, (left, right) = plt.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
+_, (left, right) = pyplot.subplots(1, 2, figsize=(9, 3.4), sharey=True, layout="constrained")
 dc.report.plot_tightness(swept, "theorem1", "c", left)
 dc.report.plot_tightness(swept, "theorem1", "distance", right)
-plt.show()
+pyplot.show()
+
 # %% [markdown]
 # ## A claim of your own
 #

@@ -7,9 +7,9 @@
 
 # %%
 import gymnasium
+from matplotlib import pyplot
 
 import dualcat as dc
-from dualcat.domains.layout import Layout
 
 env = gymnasium.make("FrozenLake-v1", map_name="8x8")
 lake = dc.from_gymnasium(env, discount=0.99)
@@ -36,7 +36,8 @@ hurried, caution = task(step=0.005), 0.5 * dc.Barrier(holes, delta=0.5)
 # The oracle maximises the return less the caution, and proves how near it came.
 
 # %%
-dc.solve(hurried, caution).summary()
+oracle = dc.solve(hurried, caution)
+print(f"objective {oracle.objective:.6f}, within {oracle.gap:.0e} of the optimum")
 
 # %% [markdown]
 # `compare` measures each source and each transfer method against it.
@@ -52,11 +53,14 @@ report
 # (`cat_action`), or with guarded transfer, the gap all but closes.
 
 # %%
-layout = Layout.in_rows(8, 8, ["left", "down", "right", "up"], lake)
+layout = dc.domains.Layout.in_rows(8, 8, ["left", "down", "right", "up"], lake)
 dc.report.plot_policies(report, ["oracle", "gpi", "cat", "guarded"], layout=layout)
+pyplot.show()
+
 # %% [markdown]
 # Theorem 1 holds all the same, since its bound is far above the gap. Each line joins a claim's two
 # sides: the shorter it is, the more the claim says.
 
 # %%
 dc.report.plot_bounds(report)
+pyplot.show()

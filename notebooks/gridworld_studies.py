@@ -20,6 +20,8 @@ pyplot.rc("figure", dpi=60)
 # %%
 ten = compare_problem("ten_tasks")
 dc.report.plot_sources(ten.problem)
+pyplot.show()
+
 # %% [markdown]
 # **Claim:** CAT is risk-aware on almost all tasks, and the baseline, which penalises the variance
 # of the return, often is not.
@@ -30,6 +32,8 @@ dc.report.plot_sources(ten.problem)
 
 # %%
 plot_tests(ten, ["cat", "baseline"])
+pyplot.show()
+
 # %%
 summarise_layouts(ten.to_frame()).round(3)
 
@@ -51,6 +55,8 @@ summarise_layouts(compare_layouts("ten_tasks", 5)).round(3)
 
 # %%
 plot_tests(compare_problem("deterministic"), ["gpi", "baseline", "cat"])
+pyplot.show()
+
 # %%
 summarise_layouts(compare_layouts("deterministic", 30)).round(3)
 
@@ -59,11 +65,14 @@ summarise_layouts(compare_layouts("deterministic", 30)).round(3)
 #
 # **Claim:** the same risk-neutral sources serve tests with any kind of caution, or none.
 #
-# **Result:** here CAT goes round the block under all three. The variance's oracle never goes to the
-# goal at all, because the goal's reward is the largest part of the variance.
+# **Result:** here CAT goes round the block under all three; on random layouts, whose mean gaps
+# follow, it is close to GPI. The variance's oracle never goes to the goal at all, because the
+# goal's reward is the largest part of the variance.
 
 # %%
 plot_tests(compare_problem("three_cautions"), ["cat", "oracle"])
+pyplot.show()
+
 # %%
 rows = compare_layouts("three_cautions", 30)
 rows.groupby("test", sort=False).apply(summarise_layouts)["gap"].unstack().round(3)

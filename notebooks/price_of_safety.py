@@ -11,7 +11,6 @@ import pandas as pd
 from matplotlib import pyplot
 
 import dualcat as dc
-from dualcat.domains.layout import Layout
 
 env = gymnasium.make("FrozenLake-v1", map_name="8x8")
 lake = dc.from_gymnasium(env, discount=0.98)
@@ -46,10 +45,9 @@ pd.DataFrame(
 # free. The tighter ones keep the agent to the shore, and each bit of safety costs more.
 
 # %%
-layout = Layout.in_rows(8, 8, ["left", "down", "right", "up"], lake)
-figure, axes = pyplot.subplots(1, 2, figsize=(9, 4), layout="constrained")
-for ax, place in zip(axes, (0, -1), strict=True):
-    dc.report.plot_policy(solutions[place], holes, goal, layout=layout, ax=ax)
+layout = dc.domains.Layout.in_rows(8, 8, ["left", "down", "right", "up"], lake)
+for place in (0, -1):
+    ax = dc.report.plot_policy(solutions[place], holes, goal, layout=layout)
     ax.set_title(f"risk at most {risks[place]}")
 
 # %% [markdown]
@@ -64,8 +62,8 @@ ax = dc.report.plot_frontier(trade)
 for risk, solution in zip(risks[1:], solutions[1:], strict=True):
     near = risk + np.array([-0.002, 0.002])
     tangent = solution.objective + per_step * solution.prices[0] * (near - risk)
-    ax.plot(-near, tangent, "k-", linewidth=2)
-    (dot,) = ax.plot(-risk, solution.objective, "ks")
+    ax.plot(-near, tangent, color="gray", linewidth=5, alpha=0.5)
+    (dot,) = ax.plot(-risk, solution.objective, "ks", markerfacecolor="white")
 ax.legend([ax.lines[0], dot], ["frontier", "a budget's answer, and its price"])
 trade
 
@@ -89,13 +87,14 @@ except dc.InfeasibleError as error:
 # %%
 names = ["goal", "−falls", "−shore"]
 options = dc.frontier(lake, [lake.rewards, -falls, -1.0 * shore], names=names)
-ax = dc.report.plot_frontier(options)
+dc.report.plot_frontier(options)
+pyplot.show()
 
 # %% [markdown]
 # ## Without a discount
 #
 # An agent with all the time in the world need take no risk at all. A deadline is what makes safety
-# dear.
+# dear. Here is the best chance of reaching the goal within so many steps, or ever.
 
 # %%
 {

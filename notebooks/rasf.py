@@ -15,13 +15,15 @@ import dualcat as dc
 # ## Only risk-aware GPI finds the right policy
 #
 # One source was trained where both traps are free, the other where both cost 20. In the new task
-# only the trap on the direct route is costly. Plain GPI passes right beside it.
+# only the trap on the direct route is costly, and only it is outlined. Plain GPI passes beside it.
 
 # %%
 problem = dc.report.load_problem("rasf_traps")
 library, test, beta = problem.library, problem.tests[0], -0.1
 comparison = dc.compare(library, test.mdp, None, danger=test.danger, goal=test.goal, beta=beta)
 dc.report.plot_policies(comparison, ["gpi", "rasf"])
+pyplot.show()
+
 # %% [markdown]
 # The gap above is in expected return, where RaSF gives up a little. In utility it matches the
 # optimum, which `entropic_program` finds when it is given no policy.
@@ -53,12 +55,14 @@ for name, policy in policies.items():
 # %%
 (comparison,) = dc.report.compare_problem("risk_aware_sources").comparisons.values()
 dc.report.plot_policies(comparison, ["gpi", "rasf", "guarded"])
+pyplot.show()
+
 # %% [markdown]
 # ## Learning without a model
 #
 # Each task draws what the three types of object pay. A trap `x` fires on one visit in twenty, costs
 # 2 and ends the episode. This is a **smaller version** of the Four-Room study: 6 objects for 12,
-# and 32 tasks of 5,000 steps for 128 of 20,000. RaSF's lead in failures is much smaller here
+# and 32 tasks of 5,000 steps for 128 of 20,000. RaSF's lead in failures is smaller here
 # than in [the whole study](../docs/learning.md), which `benchmarks/four_room.py` runs.
 
 # %%

@@ -9,8 +9,8 @@
 from matplotlib import pyplot
 
 import dualcat as dc
-from dualcat.domains.arm_zones import DangerZones
-from dualcat.transfer.rasf import risk_scores
+from dualcat.domains import DangerZones
+from dualcat.transfer import risk_scores
 
 pyplot.rcParams["figure.dpi"] = 72
 arm = dc.domains.Reacher()
@@ -35,6 +35,8 @@ target, danger = (0, 0.22), (0.14, 0.22, 0.07, 0.13)
 comparison = dc.report.compare_reacher(arm, target, danger)
 figure = pyplot.figure(figsize=(10.5, 5.2), layout="constrained")
 dc.report.comparison_figure(comparison.episodes, figure=figure)
+pyplot.show()
+
 # %% [markdown]
 # GPI sweeps straight through. So does CAT as published (`cat`): one penalty for each source can
 # only choose among sources, and here that also costs it the target. With a penalty for each action
@@ -47,7 +49,7 @@ comparison.to_frame().round(3)
 # An objective of −∞ is a breach of the barrier, which also leaves Theorem 1 without constants:
 
 # %%
-comparison.theorem1
+print(f"{comparison.theorem1['verdict']}: {comparison.theorem1['reason']}")
 
 # %% [markdown]
 # ## Risk aversion instead of a barrier
@@ -68,10 +70,12 @@ bands = {
 _, (left, right) = pyplot.subplots(1, 2, figsize=(10, 3.5), layout="constrained")
 dc.report.plot_beta_bands(bands, "failures", left)
 dc.report.plot_beta_bands(bands, "distance", right)
+pyplot.show()
+
 # %% [markdown]
 # Aversion buys fewer failures with distance, but not dependably on so coarse a grid: at β = −4 the
 # categorical scores fail as often as GPI. On the full grid both fail far less. Here is one of its
-# targets, which lies in a disc, at β = −2:
+# targets, which lies in a disc, at β = −2. GPI crosses the disc, and RaSF goes round it.
 
 # %%
 zones, target = DangerZones(arm), (0.1, -0.1)
@@ -81,3 +85,4 @@ runs = {
     name: arm.simulate(table, target) for name, table in zip(["gpi", "rasf"], scores, strict=True)
 }
 dc.report.plot_fingertips(runs, zones)
+pyplot.show()
