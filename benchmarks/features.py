@@ -128,7 +128,8 @@ def main():
     print("| Feature |", *(f"{n:,} states |" for n in sizes), "Memory | In solves | Growth |")
     print("|---" * 7 + "|")
     for name, (small, large, huge) in results.items():
-        cells = text(small), text(large), text(huge), f"{huge.megabytes:.0f} MB"
+        is_here = not name.startswith("dualcat ")  # A command's memory is another process's.
+        cells = text(small), text(large), text(huge), f"{huge.megabytes:.0f} MB" * is_here
         relative = large.seconds / results["solve"][1].seconds, huge.seconds / large.seconds
         print(f"| {name} | {' | '.join(cells)} | {relative[0]:.1f} | {relative[1]:.0f}× |")
 
