@@ -10,6 +10,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.terms import BoundCaution, Constants, Term
+from dualcat.kernels.bellman import row_maxima
 from dualcat.model.mdp import MDP, paid_on_outcomes
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Variance(Caution):
     def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
         """Return this caution, times `weight`, on a model."""
         # Moments about a typical reward do not cancel when all rewards share a large offset.
-        best = mdp.restrict(mdp.rewards).max(axis=1)
+        best = row_maxima(frozen(mdp.restrict(mdp.rewards)))
         centred = mdp.rewards - np.partition(best, len(best) // 2)[len(best) // 2]
         moments = np.stack([centred, mdp.reward_variances + centred**2]) * mdp.allowed
         return BoundCaution(mdp.shape, (VarianceTerm(weight, frozen(moments), mdp),))

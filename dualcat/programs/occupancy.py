@@ -94,7 +94,6 @@ class OccupancyProgram(Program[Solution]):
     ) -> Certificate:
         import cvxpy as cp
 
-        from dualcat.solvers.conic import run
         from dualcat.solvers.constraints import tangents_of
         from dualcat.solvers.linearised import ConicAnswer
 
@@ -104,15 +103,11 @@ class OccupancyProgram(Program[Solution]):
         unit, rewards = unit / problem.mdp.leak, rewards * problem.mdp.leak
         posed = _pose(problem, variable, rewards, unit, margin=1e-8)
         try:
-            is_accurate = run(
-                cp.Problem(posed.objective, [*posed.constraints, *self.added]), solver, closely
-            )
-        except (InfeasibleError, SolverError) as error:
+            is_accurate = self._run(posed, solver, closely=closely)
+        except (InfeasibleError, SolverError):
             # If the barriers and budgets are the cause, this proves it and says how to mend them.
             solve_convex(problem, 1e-2)
-            if self.added or isinstance(error, SolverError):
-                raise
-            raise SolverError(f"{solver} wrongly reports no solution; try solver='auto'") from error
+            raise
         values, reduced_costs, *rest = (unit * c.dual_value for c in posed.constraints)
         prices = np.array(rest[: len(problem.budgets)], dtype=float)
         if self.added:
@@ -128,6 +123,7 @@ class OccupancyProgram(Program[Solution]):
 
     def _values_to_show(self, answer: Solution) -> tuple[Array, list[Any]]:
         mdp, data, n_budgets = self.mdp, self._data, len(self._data.budgets)
+        is_open = _open_pairs(data)
         if split_variance(data.caution)[0]:
             self.mean.value = mdp.leak * answer.expected_return
         if self.added:
@@ -137,11 +133,11 @@ class OccupancyProgram(Program[Solution]):
             rewards = mdp.rewards - mdp.leak * np.tensordot(
                 answer.prices, data.statistics[len(data.caution.statistics) :], 1
             )
-            gradient = np.where(_open_pairs(data), data.caution.gradient(answer.occupancy), 0.0)
+            gradient = np.where(is_open, data.caution.gradient(answer.occupancy), 0.0)
             q = action_values(mdp, rewards - mdp.leak * gradient, answer.duals)
-            shortfalls = np.where(_open_pairs(data), answer.duals[:, None] - q, 0.0)
+            shortfalls = np.where(is_open, answer.duals[:, None] - q, 0.0)
             reduced_costs = shortfalls.clip(0) / mdp.leak
-        closed = [] if _open_pairs(data).all() else [np.zeros(np.count_nonzero(~_open_pairs(data)))]
+        closed = [] if is_open.all() else [np.zeros(np.count_nonzero(~is_open))]
         prices = list(answer.prices)
         duals = [answer.duals, reduced_costs, *prices[:n_budgets], *closed, *prices[n_budgets:]]
         return answer.occupancy, duals
@@ -166,8 +162,8 @@ def _pose(
         constraints.append(
             problem.statistics[place].ravel() @ d <= budget.limit + margin * problem.sizes[place]
         )
-    if not _open_pairs(problem).all():
-        constraints.append(d[np.flatnonzero(~_open_pairs(problem))] == 0)
+    if len(closed := np.flatnonzero(~_open_pairs(problem))):
+        constraints.append(d[closed] == 0)
     return cp.Problem(cp.Maximize(objective), constraints)
 
 

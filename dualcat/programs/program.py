@@ -189,14 +189,20 @@ class Program(ABC, Generic[Answer]):
         rewards = mdp.rewards / unit
         return unit, rewards if self.added else np.maximum(rewards, -PENALTY_CAP)
 
-    def _run(self, posed: cp.Problem, solver: str, *links: cp.Constraint) -> None:
-        """Solve a program that has a solution, unless the added constraints leave it none."""
+    def _run(
+        self, posed: cp.Problem, solver: str, *links: cp.Constraint, closely: bool = True
+    ) -> bool:
+        """Solve a program that has a solution, unless the added constraints leave it none.
+
+        Returns whether the solver claims full accuracy.
+        """
         import cvxpy as cp
 
         from dualcat.solvers.conic import run
 
+        problem = cp.Problem(posed.objective, [*posed.constraints, *self.added, *links])
         try:
-            run(cp.Problem(posed.objective, [*posed.constraints, *self.added, *links]), solver)
+            return run(problem, solver, closely)
         except InfeasibleError as error:
             if self.added:
                 raise

@@ -24,13 +24,13 @@ class Iteration:
         dynamics: Dynamics,
         rewards: Array,
         discount: float,
-        leak: float,
         guess: Array | None,
         mixes_fast: bool = True,
     ) -> None:
-        self.dynamics, self.rewards, self.discount, self.leak = dynamics, rewards, discount, leak
+        self.dynamics, self.rewards = dynamics, rewards
+        self.discount, self.leak = discount, 1 - discount
         n_states, best = dynamics.n_states, row_maxima(rewards)
-        least, most = (extreme / leak for extreme in extremes(best))
+        least, most = (extreme / self.leak for extreme in extremes(best))
         if guess is None:
             self.values = best + discount * least
         else:

@@ -92,7 +92,7 @@ def _exactly(
 def _approximately(
     mdp: MDP, rewards: Array, relative: float, absolute: float, guess: Array | None
 ) -> tuple[Array, Array, float]:
-    iteration = Iteration(mdp.dynamics, rewards, mdp.discount, mdp.leak, guess)
+    iteration = Iteration(mdp.dynamics, rewards, mdp.discount, guess)
     order, stalls, previous, noise = None, 0, np.inf, rounding(mdp, 1.0)
     for _ in range(MAX_ITERATIONS):
         error = iteration.improve()
@@ -107,7 +107,7 @@ def _approximately(
         if order is None and not iteration.mixes_fast and mdp.dynamics.gathered:
             order, dynamics = mdp.dynamics.gathered
             reordered, values = frozen(rewards.take(order, axis=0)), iteration.values[order]
-            iteration = Iteration(dynamics, reordered, mdp.discount, mdp.leak, values, False)
+            iteration = Iteration(dynamics, reordered, mdp.discount, values, mixes_fast=False)
         previous = min(previous, error) if is_settled else error
     else:
         raise _capped(error)

@@ -8,6 +8,7 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,6 +49,15 @@ def solve_any(problem: Problem, tolerance: float, solve_convex: ConvexSolver) ->
     raise unmet(certificate, tolerance)
 
 
+class _Trial(NamedTuple):
+    """The inner solve at one m, a lower bound on its policy's objective, and that policy's mean."""
+
+    lower: float
+    tried: float
+    mean: float
+    inner: Certificate
+
+
 class _Search:
     def __init__(
         self,
@@ -60,7 +70,7 @@ class _Search:
         self.problem, self.weight, self.rest = problem, weight, rest
         self.tolerance, self.solve_convex = tolerance, solve_convex
         self.uppers: dict[float, float] = {}
-        self.best: tuple[float, float, float, Certificate] | None = None
+        self.best: _Trial | None = None
         self.is_proved = True
 
     def run(self, relative: float) -> Certificate:
@@ -73,7 +83,7 @@ class _Search:
         intervals = [self._interval(low, high)]
         for _ in range(MAX_SPLITS):
             assert self.best
-            lower, _, _, inner = self.best
+            lower, inner = self.best.lower, self.best.inner
             negated, low, peak, high = intervals[0]
             slack = relative * (abs(lower) + self.problem.caution.weight) + 2 * inner.gap
             if -negated <= lower + slack or not low < peak < high:
@@ -112,7 +122,7 @@ class _Search:
             most = self.solve_convex(unpaid, self.tolerance, None)
             saving = most.evaluation.objective + most.gap
             self.is_proved &= most.is_proved
-        return mdp.leak * (self.best[0] - saving)
+        return mdp.leak * (self.best.lower - saving)
 
     def _settle(self) -> Certificate:
         """Move m to the best policy's own mean, so that its multipliers price the true gradient."""
@@ -132,17 +142,17 @@ class _Search:
         mdp = self.problem.mdp
         if mean in self.uppers:
             return
-        guess = self.best[3].duals if self.best else None
+        guess = self.best.inner.duals if self.best else None
         inner_problem = replace(self.problem, mdp=about(mdp, self.weight, mean), caution=self.rest)
         inner = self.solve_convex(inner_problem, self.tolerance, guess)
         self.is_proved &= inner.is_proved
         self.uppers[mean] = inner.evaluation.objective + inner.gap
         own = float(inner.evaluation.occupancy.ravel() @ mdp.rewards.ravel())
-        # The objective from the inner one cancels badly where m is far from the policy's mean.
-        lower = inner.evaluation.expected_return - inner.evaluation.caution
+        # E(r − m)² exceeds the variance by the squared distance of m from the policy's mean.
+        lower = inner.evaluation.objective
         lower += self.weight * (own - mean) ** 2 - inner.gap
-        if self.best is None or lower > self.best[0] - 2 * inner.gap * preferred:
-            self.best = lower, mean, own, inner
+        if self.best is None or lower > self.best.lower - 2 * inner.gap * preferred:
+            self.best = _Trial(lower, mean, own, inner)
 
     def _interval(self, low: float, high: float) -> tuple[float, float, float, float]:
         """Return minus the bound on G over an interval, its ends, and between them its peak."""
