@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
@@ -14,6 +15,7 @@ from dualcat.errors import ModelError
 
 def as_floats(values: Any, name: str) -> Array:
     """Return `values` as an array of floats, which may share their memory."""
+    check_unmasked(values, name)
     try:
         array = np.asarray(values)
         if values is None or array.dtype.kind in "cUS":
@@ -21,6 +23,50 @@ def as_floats(values: Any, name: str) -> Array:
         return array.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise ModelError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def check_unmasked(values: Any, name: str) -> None:
+    """Refuse masked entries, since NumPy would drop the mask and use the numbers beneath it."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ModelError(
+            f"{name} has masked entries; say what they stand for with .filled(value), such as 0 "
+            "for a probability or -inf for the reward of a forbidden action"
+        )
+    if isinstance(values, list | tuple) and values and not np.isscalar(values[0]):
+        for part in values:
+            check_unmasked(part, name)
+
+
+def as_sparse(matrix: Any, name: str) -> Any:
+    """Return a checked copy of a SciPy sparse array, in floats.
+
+    SciPy trusts stored indices, and one that is out of range can crash the process. It also adds
+    repeated entries in their own type, in which a narrow integer would wrap.
+    """
+    try:
+        if matrix.format == "lil":
+            if list(map(len, matrix.rows)) != list(map(len, matrix.data)):
+                raise ValueError("its rows and its data differ in length")
+            matrix = matrix.tocsr()
+        elif matrix.format == "dia":
+            matrix = sparse.dia_array((matrix.data, matrix.offsets), matrix.shape).tocoo()
+        elif matrix.format == "dok":
+            matrix = matrix.tocoo()
+        data = as_floats(matrix.data, "its data")
+        if matrix.format == "coo":
+            return sparse.coo_array((data, matrix.coords), matrix.shape, copy=True)
+        build = getattr(sparse, f"{matrix.format}_array")
+        checked = build((data, matrix.indices, matrix.indptr), matrix.shape, copy=True)
+        checked.check_format(full_check=True)
+        # SciPy skips this test when the last offset is 0.
+        if (np.diff(checked.indptr) < 0).any():
+            raise ValueError("indptr must not decrease")
+    except (ValueError, OverflowError) as error:
+        raise ModelError(
+            f"{name} is not a valid sparse array of shape {matrix.shape}, whose indices count "
+            f"from 0: {error}"
+        ) from None
+    return checked
 
 
 def as_finite(values: Any, name: str) -> Array:

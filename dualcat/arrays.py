@@ -1,6 +1,6 @@
 """The array type, and what every layer does with arrays."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,33 @@ def frozen(array: Array) -> Array:
         array = array.view()
         array.setflags(write=False)
     return array
+
+
+def freeze(value: Any) -> None:
+    """Make a dense or CSR array read-only in place, or those that a tuple, list or dict holds."""
+    if isinstance(value, np.ndarray):
+        value.setflags(write=False)
+    elif isinstance(value, sparse.csr_array):
+        # SciPy would otherwise try to sort the entries in place, when it first needs that.
+        value.sum_duplicates()
+        freeze((value.data, value.indices, value.indptr))
+    elif isinstance(value, tuple | list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            freeze(part)
+
+
+class Immutable:
+    """A value whose arrays stay read-only, though NumPy unpickles and deep-copies them writable."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        freeze(state)
+        self.__dict__.update(state)
+
+    def __copy__(self) -> Self:
+        # A shallow copy shares its arrays, so it need not search a million labels for them.
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
 
 
 def extremes(array: Array) -> tuple[float, float]:

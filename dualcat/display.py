@@ -7,16 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from dualcat.arrays import Array, Immutable
+
 if TYPE_CHECKING:
     import pandas as pd
-
-    from dualcat.arrays import Array
 
 PREVIEW_ROWS = 10
 PREVIEW_COLUMNS = 16
 
 
-class Displayable(ABC):
+class Displayable(Immutable, ABC):
     """A result that shows its headline figures above the first rows of its table."""
 
     @abstractmethod

@@ -48,7 +48,7 @@ class TabularEnv(gymnasium.Env):
         self._features = (
             None
             if features is None
-            else as_features(features, mdp.dynamics).on_outcomes(mdp.dynamics)
+            else as_features(features, mdp.dynamics, mdp.labels).on_outcomes(mdp.dynamics)
         )
         self._ended = ended_states(mdp)
 

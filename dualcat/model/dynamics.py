@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arguments import as_floats
-from dualcat.arrays import Array, frozen
+from dualcat.arguments import as_floats, as_sparse
+from dualcat.arrays import Array, Immutable, freeze, frozen
 from dualcat.errors import ModelError
 from dualcat.kernels.graph import longest_jump, renumbered
 
@@ -21,7 +21,7 @@ NARROW = 24
 
 
 @dataclass(frozen=True, eq=False)
-class Dynamics:
+class Dynamics(Immutable):
     """Outcomes grouped by pair: those of pair `s·A + a` are `offsets[pair]:offsets[pair + 1]`.
 
     A pair may list one successor several times, since each outcome has its own reward.
@@ -52,8 +52,7 @@ class Dynamics:
         if sparse.issparse(transitions):
             shape = _model_shape(transitions.shape)
             check_size(shape, transitions.nnz)
-            stacked = transitions.reshape(-1, shape[0]) if transitions.ndim == 3 else transitions
-            matrix = sparse.csr_array(stacked, dtype=float, copy=True)
+            matrix = sparse.csr_array(as_sparse(transitions, "transitions").reshape(-1, shape[0]))
             matrix.eliminate_zeros()
             return cls.build(shape, matrix.indptr, matrix.indices, matrix.data)
         if isinstance(transitions, list | tuple) and any(map(sparse.issparse, transitions)):
@@ -112,8 +111,7 @@ class Dynamics:
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-            for array in (matrix.data, matrix.indices, matrix.indptr):
-                array.setflags(write=False)
+            freeze(matrix)
         return matrix
 
     @cached_property

@@ -8,6 +8,8 @@ import numpy as np
 from dualcat.errors import ModelError
 
 Labels = Sequence[Hashable]
+Axes = tuple[Labels, Labels]
+"""The labels of the states, and those of the actions."""
 TERMINAL = "terminal"
 
 

@@ -16,10 +16,11 @@ from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.model import validation
+from dualcat.model.alignment import aligned_transitions, axes_of, own_labels
 from dualcat.model.dynamics import Dynamics
-from dualcat.model.labels import TERMINAL, Labels, as_labels, name_pair
-from dualcat.model.outcomes import as_outcomes, end_episodes, grouped
-from dualcat.model.signal import Signal, as_features, as_rewards, barred_pairs
+from dualcat.model.labels import TERMINAL, Axes, Labels, as_labels, name_pair
+from dualcat.model.outcomes import as_outcomes, check_same_rows, end_episodes, grouped
+from dualcat.model.signal import Signal, as_features, as_rewards, barred_pairs, plain_rewards
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,8 @@ LEAST_LEAK = 1e-10
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class MDP(Displayable):
     """A finite Markov decision process. It is immutable, and always stored sparsely.
+
+    Any table may be a Series or a DataFrame, which is matched with the model by its labels.
 
     Args:
         transitions: Dense `(S, A, S)`, or sparse `(S·A, S)` with row `s·A + a`.
@@ -68,6 +71,10 @@ class MDP(Displayable):
         states: Iterable[Hashable] | None = None,
         actions: Iterable[Hashable] | None = None,
     ) -> None:
+        if len(axes_of(transitions, "transitions")) == 2:
+            states, actions = own_labels(transitions, states, actions)
+            # A pair without a row is refused later, unless it is forbidden.
+            transitions = aligned_transitions(transitions, (states, actions), "transitions", False)
         is_read = isinstance(transitions, Dynamics)
         dynamics = transitions if is_read else Dynamics.from_matrix(transitions)
         self.__dict__.update(
@@ -77,7 +84,7 @@ class MDP(Displayable):
             dynamics=dynamics,
         )
         validation.check_probabilities(dynamics, self.name_pair)
-        signal, mask = self._read(rewards, validation.checked_allowed(allowed, dynamics.shape))
+        signal, mask = self._read(rewards, validation.checked_allowed(allowed, self.labels))
         self.__dict__.update(
             dynamics=validation.normalised(dynamics, mask, self.name_pair),
             start=validation.checked_start(start, self.states),
@@ -118,12 +125,15 @@ class MDP(Displayable):
         """
         shape = as_count(shape[0], "the number of states"), as_count(shape[1], "that of actions")
         outcomes = as_outcomes(pairs, successors, probabilities, rewards, shape)
+        check_same_rows(pairs, successors, probabilities, rewards, terminated)
         if terminated is not None:
-            ends = as_floats(terminated, "terminated") != 0
+            ends = as_floats(terminated, "terminated")
             if ends.shape != outcomes.pairs.shape:
                 raise ModelError(f"terminated has shape {ends.shape}, not one flag per outcome")
+            if np.isnan(ends).any():
+                raise ModelError(f"terminated is NaN for outcome {np.isnan(ends).argmax()}")
             states = labels = as_labels(states, shape[0], "states")
-            outcomes, appended = end_episodes(outcomes, ends, shape, labels)
+            outcomes, appended = end_episodes(outcomes, ends != 0, shape, labels)
             if appended:
                 start = np.append(validation.checked_start(start, labels), 0.0)
                 states, shape = (*labels, TERMINAL), (shape[0] + 1, shape[1])
@@ -154,9 +164,11 @@ class MDP(Displayable):
 
     def on_entry(self, values: Any) -> sparse.csr_array | Signal:
         """Return a reward `(S,)`, or features `(S, K)`, of the state entered, per transition."""
-        if sparse.issparse(values) or np.ndim(values) == 2:
-            return as_features(Signal(values, "entry"), self.dynamics)
-        paid, pattern = as_rewards(Signal(values, "entry"), self.dynamics).table, self.transitions
+        signal = Signal(values, "entry")
+        if sparse.issparse(values) or as_floats(values, "values").ndim == 2:
+            return as_features(signal, self.dynamics, self.labels)
+        paid = as_rewards(plain_rewards(signal, self.labels), self.dynamics).table
+        pattern = self.transitions
         return sparse.csr_array(
             (paid[pattern.indices], pattern.indices.copy(), pattern.indptr.copy()), pattern.shape
         )
@@ -177,6 +189,11 @@ class MDP(Displayable):
                 raise ModelError(f"no state is labelled {label!r}; the labels begin {some}")
             mask[index[label]] = True
         return mask
+
+    @property
+    def labels(self) -> Axes:
+        """The labels of the states and of the actions."""
+        return self.states, self.actions
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -222,8 +239,9 @@ class MDP(Displayable):
     @cached_property
     def flow_matrix(self) -> sparse.csr_array:
         """The `(S, S·A)` matrix F such that `F @ d.ravel() == start` for every occupancy d."""
-        leaving = sparse.kron(sparse.eye_array(self.n_states), np.ones((1, self.n_actions)))
-        return sparse.csr_array(leaving - self.discount * self.transitions.T) / self.leak
+        pairs = np.arange(self.allowed.size)
+        leaving = sparse.csr_array((np.ones(len(pairs)), (pairs // self.n_actions, pairs)))
+        return (leaving - self.discount * self.transitions.T) / self.leak
 
     def restrict(self, table: Array) -> Array:
         """Return an `(S, A)` table with `-inf` on the forbidden actions."""
@@ -264,6 +282,7 @@ class MDP(Displayable):
         )
 
     def _read(self, rewards: Any, allowed: Array) -> tuple[Signal, Array]:
+        rewards = plain_rewards(rewards, self.labels, allowed)
         signal = as_rewards(rewards, self.dynamics)
         mask = validation.allowed_by(signal, self.dynamics, allowed, self.name_pair)
         if signal.per == "outcome" and (barred := barred_pairs(rewards, self.dynamics)).any():

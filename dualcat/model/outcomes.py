@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcat.arguments import as_floats
+from dualcat.arguments import as_floats, check_unmasked
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
+from dualcat.model.alignment import axes_of
 from dualcat.model.dynamics import Dynamics, check_size
 from dualcat.model.labels import TERMINAL, Labels
 
@@ -34,6 +35,16 @@ def as_outcomes(
         raise ModelError(f"the outcomes' columns must have one length, not shapes {sorted(shapes)}")
     check_size(shape, len(outcomes.pairs))
     return outcomes
+
+
+def check_same_rows(*columns: Any) -> None:
+    """Refuse Series that index their rows differently, since the rows are matched by position."""
+    indexes = [index for column in columns for index in axes_of(column, "a column")[:1]]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise ModelError(
+            "the outcomes' columns are Series with different indexes; take them from one "
+            "DataFrame, or pass each one's .to_numpy() to match them by position"
+        )
 
 
 def end_episodes(
@@ -86,10 +97,12 @@ def grouped(outcomes: Outcomes, shape: tuple[int, int]) -> tuple[Dynamics, Array
 
 
 def _indices(values: Any, name: str, count: int) -> Array:
+    check_unmasked(values, name)
     indices = np.asarray(values)
     if indices.ndim != 1 or indices.dtype.kind not in "iu" or not indices.size:
         raise ModelError(f"{name} must be a non-empty list of whole numbers")
     if indices.min() < 0 or indices.max() >= count:
         stray = indices[(indices < 0) | (indices >= count)][0]
         raise ModelError(f"{name} holds {stray}, outside 0 to {count - 1}")
-    return indices
+    # A narrower type could wrap when the terminal state's number is written into it.
+    return indices if indices.dtype == np.int32 else indices.astype(np.int64, copy=False)

@@ -8,26 +8,30 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from dualcat.arguments import as_floats
-from dualcat.arrays import Array, frozen
+from dualcat.arguments import as_floats, as_sparse
+from dualcat.arrays import Array, Immutable, freeze, frozen
 from dualcat.errors import ModelError
+from dualcat.model.alignment import aligned, aligned_rows, aligned_transitions, axes_of, has_pairs
 from dualcat.model.dynamics import Dynamics
+from dualcat.model.labels import Axes, Labels
 
 Per = Literal["state", "pair", "entry", "outcome"]
 
 
 @dataclass(frozen=True, eq=False)
-class Signal:
+class Signal(Immutable):
     """A reward `(N,)`, or features `(N, K)`, dense or sparse, kept in their smallest form.
 
     Attributes:
         table: One row for each of whatever `per` names.
         per: `"state"` (the current one), `"pair"` (row `s·A + a`), `"entry"` (the state entered)
             or `"outcome"` (in the order of `mdp.dynamics`).
+        names: The features' labels, if they came as a DataFrame.
     """
 
     table: Any
     per: Per
+    names: Labels | None = None
 
     def __matmul__(self, weights: Array) -> Signal:
         """Return the reward that these features pay under `weights`."""
@@ -57,18 +61,32 @@ class Signal:
         return sparse.csr_array((dynamics.probabilities, outcomes, dynamics.offsets)) @ self.table
 
 
+def plain_rewards(rewards: Any, labels: Axes, allowed: Any = True) -> Any:
+    """Return rewards in any form with their labels resolved, or their sparse indices checked."""
+    if sparse.issparse(rewards):
+        return as_sparse(rewards, "rewards")
+    if isinstance(rewards, Signal):
+        return Signal(_rows(rewards.table, rewards.per, labels, "rewards", allowed), rewards.per)
+    axes, (n_states, n_actions) = axes_of(rewards, "rewards"), map(len, labels)
+    if len(axes) == 2 and (
+        has_pairs(axes[0], labels[0])
+        or rewards.shape == (n_states * n_actions, n_states) != (n_states, n_actions)
+    ):
+        return aligned_transitions(rewards, labels, "rewards", allowed)
+    return aligned(rewards, labels, "rewards", allowed)
+
+
 def as_rewards(rewards: Any, dynamics: Dynamics) -> Signal:
-    """Read rewards `(S,)`, `(S, A)`, or shaped like the transitions."""
+    """Read `plain_rewards` that are `(S,)`, `(S, A)`, or shaped like the transitions."""
     n_states, n_actions = dynamics.shape
     stacked = (n_states * n_actions, n_states)
     if isinstance(rewards, Signal):
-        return _checked(Signal(as_floats(rewards.table, "rewards"), rewards.per), dynamics, 1)
+        return _checked(rewards, dynamics, 1)
     if sparse.issparse(rewards) and rewards.shape in (stacked, (*dynamics.shape, n_states)):
-        matrix = sparse.csr_array(rewards.reshape(stacked), dtype=float)
+        matrix = sparse.csr_array(rewards.reshape(stacked))
         return Signal(matrix[dynamics.pairs, dynamics.successors], "outcome")
-    if sparse.issparse(rewards) and rewards.shape == dynamics.shape:
-        rewards = rewards.toarray()
-    table = rewards if sparse.issparse(rewards) else as_floats(rewards, "rewards")
+    is_small = sparse.issparse(rewards) and rewards.shape in (dynamics.shape, (n_states,))
+    table = rewards.toarray() if is_small else rewards
     if table.shape == (n_states,):
         return Signal(table, "state")
     if table.shape == dynamics.shape:
@@ -89,19 +107,28 @@ def barred_pairs(rewards: Any, dynamics: Dynamics) -> Array:
     empty = dynamics.counts == 0
     if isinstance(rewards, Signal) or not empty.any():
         return np.zeros(dynamics.shape, dtype=bool)
-    table = rewards if sparse.issparse(rewards) else np.asarray(rewards)
-    marked = (table.reshape(len(empty), -1) == -np.inf).sum(axis=1)
+    marked = (rewards.reshape(len(empty), -1) == -np.inf).sum(axis=1)
     return (empty & (np.asarray(marked).ravel() > 0)).reshape(dynamics.shape)
 
 
-def as_features(features: Any, dynamics: Dynamics) -> Signal:
-    """Read a copy of features `(S, K)`, `(S, A, K)`, `(S, A, S, K)`, or of a `Signal`."""
-    per = features.per if isinstance(features, Signal) else None
-    given = features.table if isinstance(features, Signal) else features
+def as_features(features: Any, dynamics: Dynamics, labels: Axes | None = None) -> Signal:
+    """Read a copy of features `(S, K)`, `(S, A, K)`, `(S, A, S, K)`, or of a `Signal`.
+
+    The rows of a DataFrame are matched with `labels`, which are the indices unless given.
+    """
+    labels = labels or (range(dynamics.n_states), range(dynamics.n_actions))
+    per, names, given = None, None, features
+    if isinstance(features, Signal):
+        per, names, given = features.per, features.names, features.table
+    if len(axes := axes_of(given, "features")) == 2:
+        names = tuple(axes[1].tolist())
     if sparse.issparse(given):
-        table = sparse.csr_array(given, dtype=float, copy=True)
+        if given.ndim != 2:
+            raise ModelError(f"sparse features must be (S, K) or (S·A, K), not {given.shape}")
+        table = sparse.csr_array(as_sparse(given, "features"))
+        freeze(table)
     else:
-        table = frozen(as_floats(given, "features").copy())
+        table = frozen(_rows(given, per, labels, "features").copy())
     leading = table.shape[:-1]
     if per is None:
         if leading == (dynamics.n_states,):
@@ -120,7 +147,12 @@ def as_features(features: Any, dynamics: Dynamics) -> Signal:
         raise ModelError("features has no columns")
     if not np.isfinite(table.data if sparse.issparse(table) else table).all():
         raise ModelError("features must be finite, but hold NaN or an infinity")
-    return _checked(Signal(table, per), dynamics, 2)
+    return _checked(Signal(table, per, names), dynamics, 2)
+
+
+def _rows(table: Any, per: Per | None, labels: Axes, name: str, needed: Any = True) -> Array:
+    """Return a table's rows in the model's order; outcomes have no labels to go by."""
+    return as_floats(table, name) if per == "outcome" else aligned_rows(table, labels, name, needed)
 
 
 def _checked(signal: Signal, dynamics: Dynamics, ndim: int) -> Signal:

@@ -8,6 +8,7 @@ from scipy import sparse
 from dualcat.arguments import as_finite, as_floats
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.errors import ModelError
+from dualcat.model.alignment import aligned, aligned_actions, axes_of, with_axes
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.validation import SUM_TOLERANCE
 
@@ -15,7 +16,7 @@ from dualcat.model.validation import SUM_TOLERANCE
 def as_policy(mdp: MDP, policy: Any) -> Array:
     """Return a copy of `policy`, given as `(S, A)` probabilities or `(S,)` actions, as `(S, A)`."""
     check_model(mdp)
-    table = as_floats(policy, "policy")
+    table = aligned_actions(policy, mdp.labels, mdp.allowed)
     if table.shape == (mdp.n_states,):
         valid = (table >= 0) & (table < mdp.n_actions) & (table == np.floor(table))
         if not valid.all():
@@ -45,6 +46,16 @@ def as_policy(mdp: MDP, policy: Any) -> Array:
             f"{sums[state]:.9g}, not 1"
         )
     return frozen(table / np.where(excess > mdp.n_actions * EPSILON, sums, 1.0)[:, None])
+
+
+def policy_steps(policy: Any) -> Any:
+    """Return the steps of a time-dependent policy, each for `as_policy`; None if it has none."""
+    if isinstance(policy, list | tuple) and policy and np.ndim(policy[0]) == 2:
+        return policy
+    if axes_of(policy, "policy"):
+        return None
+    table = as_floats(policy, "policy")
+    return table if table.ndim == 3 else None
 
 
 def one_hot(policy: Array, n_actions: int) -> Array:
@@ -85,11 +96,15 @@ def under(policy: Array, table: Array) -> Array:
 
 
 def as_table(values: Any, name: str) -> Array:
-    """Return a finite copy of a table per state or per pair, before any model is known."""
+    """Return a finite copy of a table per state or per pair, before any model is known.
+
+    It keeps the labels of a Series or DataFrame, so store it as it is, and read it through
+    `on_model` or `on_pairs`.
+    """
     table = as_floats(values, name)
     if table.ndim not in (1, 2):
         raise ModelError(f"{name} has shape {table.shape}, but must be (S,) or (S, A)")
-    return as_finite(table, name)
+    return with_axes(as_finite(table, name), axes_of(values, name))
 
 
 def as_weights(values: Any, name: str) -> Array:
@@ -103,17 +118,23 @@ def as_weights(values: Any, name: str) -> Array:
     return table
 
 
-def check_shape(mdp: MDP, table: Array, name: str) -> None:
-    """Refuse a table that is neither `(S,)` nor `(S, A)` for this model."""
+def on_model(mdp: MDP, table: Array, name: str) -> Array:
+    """Return a table as a read-only `(S,)` or `(S, A)` array in the model's order."""
     check_model(mdp)
+    table = aligned(table, mdp.labels, name, mdp.allowed)
     if table.shape not in (mdp.shape, (mdp.n_states,)):
         raise ModelError(
             f"{name} has shape {table.shape}, but must be (S,) = ({mdp.n_states},) or "
             f"(S, A) = {mdp.shape}; mdp.mask(labels) makes one from a list of states"
         )
+    return frozen(table)
+
+
+def check_shape(mdp: MDP, table: Array, name: str) -> None:
+    """Refuse a table that is neither `(S,)` nor `(S, A)` for this model."""
+    on_model(mdp, table, name)
 
 
 def on_pairs(mdp: MDP, table: Array, name: str) -> Array:
     """Return an `(S,)` or `(S, A)` table as `(S, A)`, with 0 on the forbidden actions."""
-    check_shape(mdp, table, name)
-    return table.reshape(mdp.n_states, -1) * mdp.allowed
+    return on_model(mdp, table, name).reshape(mdp.n_states, -1) * mdp.allowed

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arguments import as_floats
 from dualcat.arrays import EPSILON, Array, extremes, frozen, largest
 from dualcat.errors import ModelError
+from dualcat.model.alignment import aligned, along
 from dualcat.model.dynamics import Dynamics
-from dualcat.model.labels import Labels
+from dualcat.model.labels import Axes, Labels
 from dualcat.model.signal import Signal
 
 SUM_TOLERANCE = 5e-7
@@ -26,7 +26,7 @@ def checked_start(start: Any, states: Labels) -> Array:
     """Return the start distribution, which is uniform unless given."""
     if start is None:
         return frozen(np.full(len(states), 1 / len(states)))
-    weights = as_floats(start, "start")
+    weights = along(start, "start", state=states)
     if weights.shape != (len(states),):
         raise ModelError(
             f"start has shape {weights.shape}, but must be a distribution over the "
@@ -42,11 +42,12 @@ def checked_start(start: Any, states: Labels) -> Array:
     return frozen(weights / (total if abs(total - 1) > 64 * EPSILON else 1))
 
 
-def checked_allowed(allowed: Any, shape: tuple[int, int]) -> Array:
+def checked_allowed(allowed: Any, labels: Axes) -> Array:
     """Return the mask of allowed pairs, which is all of them unless given."""
+    shape = len(labels[0]), len(labels[1])
     if allowed is None:
         return np.ones(shape, dtype=bool)
-    mask = as_floats(allowed, "allowed")
+    mask = aligned(allowed, labels, "allowed")
     if mask.shape != shape or not ((mask == 0) | (mask == 1)).all():
         raise ModelError(f"allowed must be a boolean array of shape (S, A) = {shape}")
     return mask == 1

@@ -13,7 +13,7 @@ from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.evaluation.reach import reach_probability
 from dualcat.model.endings import check_visitable, has_terminal
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, check_shape, on_pairs
+from dualcat.model.tables import as_weights, on_model, on_pairs
 
 Measures = dict[str, float]
 
@@ -77,9 +77,7 @@ class Yardstick:
     def _checked(self, weights: Any, name: str) -> Array | None:
         if weights is None:
             return None
-        table = as_weights(weights, name)
-        check_shape(self.task, table, name)
-        return table
+        return on_model(self.task, as_weights(weights, name), name)
 
     def _time_in_danger(self, found: Evaluation) -> float:
         if self.danger is None:
@@ -95,7 +93,9 @@ class Yardstick:
 def _barriers_danger(caution: Caution | None, task: MDP) -> Array | None:
     """Return the largest weight that any of the caution's barriers gives."""
     parts = caution.parts if caution else ()
-    tables = [part.danger for _, part in parts if isinstance(part, Barrier)]
+    tables = [
+        on_model(task, part.danger, "danger") for _, part in parts if isinstance(part, Barrier)
+    ]
     if len({table.ndim for table in tables}) > 1:
         tables = [on_pairs(task, table, "danger") for table in tables]
     return np.max(tables, axis=0) if tables else None

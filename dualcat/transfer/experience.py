@@ -66,7 +66,7 @@ class ModelWorld(World):
                 "on_environments"
             )
         self.limit = as_count(episode_steps, "episode_steps")
-        signal = as_features(features, mdp.dynamics)
+        signal = as_features(features, mdp.dynamics, mdp.labels)
         self.table = Signal(sparse.csr_array(signal.table), signal.per).on_outcomes(mdp.dynamics)
         self.allowed, self.starts = np.array(mdp.allowed), mdp.start
         self.n_features = self.table.shape[1]

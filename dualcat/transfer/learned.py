@@ -71,7 +71,8 @@ class LearnedLibrary(Library):
         else:
             rows = _as_indices(rows, len(psi), "rows")
         shape = (*rows.shape, n_actions)
-        labels, mask = as_labels(states, shape[1], "states"), checked_allowed(allowed, shape[1:])
+        labels = as_labels(states, shape[1], "states")
+        mask = checked_allowed(allowed, (labels, range(n_actions)))
         check_every_state_acts(mask, labels)
         self.__dict__.update(
             mdp=None,

@@ -153,7 +153,7 @@ class Library(Displayable):
     @property
     def labels(self) -> tuple[Labels, Labels]:
         """The labels of the states and of the actions."""
-        return self.model.states, self.model.actions
+        return self.model.labels
 
     @cached_property
     def policies(self) -> Array:
@@ -290,7 +290,7 @@ class Library(Displayable):
 
     def _set_model(self, mdp: MDP, features: Any) -> None:
         check_model(mdp)
-        signal = None if features is None else as_features(features, mdp.dynamics)
+        signal = None if features is None else as_features(features, mdp.dynamics, mdp.labels)
         self.__dict__.update(mdp=mdp, features=signal, _basis=signal and Basis(mdp, signal))
 
     def _set_sources(self, sources: Sequence[Source], names: tuple[str, ...]) -> None:
