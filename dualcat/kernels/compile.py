@@ -1,21 +1,79 @@
-"""The compiler's options."""
+"""Compiling kernels, and caching their machine code.
 
+Numba's own cache sits inside the package, where pip leaves it behind, and it misses an edit to a
+kernel that is called from another file. Ours sits in the user's cache folder, under a name that
+changes with any source that a kernel can reach. The user's own Numba functions are unaffected.
+"""
+
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
+import platformdirs
+from numba.core import caching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, and cache it on disk."""
     # Full fastmath would assume no infinities, and -inf marks a forbidden action.
-    return numba.njit(fastmath={"contract"}, **_OPTIONS)(function)
+    return _compiled(function, fastmath={"contract"})
 
 
 def reduction(function: Function) -> Function:
     """Like `kernel`, but free to reorder sums, so that long ones use vector instructions."""
-    return numba.njit(fastmath={"contract", "reassoc"}, **_OPTIONS)(function)
+    return _compiled(function, fastmath={"contract", "reassoc"})
+
+
+def _compiled(function: Function, fastmath: set[str]) -> Function:
+    dispatcher = numba.njit(fastmath=fastmath, **_OPTIONS)(function)
+    # This is all that `cache=True` does; Numba has no option for one function's folder.
+    dispatcher._cache = _Cache(function)
+    return dispatcher
+
+
+def _cache_folder() -> Path:
+    kernels = Path(__file__).parent
+    digest = hashlib.sha256(repr((kernels, numba.__version__, np.__version__)).encode())
+    # The layers let a kernel import only other kernels and the modules at the package's top.
+    for source in sorted([*kernels.rglob("[!.]*.py"), *kernels.parent.glob("[!.]*.py")]):
+        digest.update(source.read_bytes())
+    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir()
+    return Path(root, "dualcat", digest.hexdigest()[:16])
+
+
+class _Locator(caching._SourceFileBackedLocatorMixin, caching._CacheLocator):
+    folder = _cache_folder()
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        self._py_file, self._lineno = file, function.__code__.co_firstlineno
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator":
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return str(self.folder)
+
+
+class _Cache(caching.FunctionCache):
+    """A cache whose folder may be unusable or full, which costs only the time to compile."""
+
+    class _impl_class(caching.CompileResultCacheImpl):
+        _locator_classes = (_Locator,)
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*arguments)
+        return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(*arguments)
