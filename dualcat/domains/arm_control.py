@@ -12,7 +12,7 @@ from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution
 from dualcat.domains.arm_model import TORQUES
 from dualcat.domains.arm_simulator import observed_state
-from dualcat.domains.discretise import Discretiser, floored
+from dualcat.domains.discretise import Discretiser, floored, lowest_best
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve
@@ -88,4 +88,4 @@ class _CautiousChoice:
         penalties = self.caution.of_statistics(self.grid.interpolate(self.x, states)[None])
         scores = (self.grid.interpolate(self.q, states) - penalties).max(axis=-2)
         scores = np.where(self.allowed[self.grid.nearest(states)], scores, -np.inf)
-        return np.where(scores.max(axis=-1) > -np.inf, scores.argmax(axis=-1), self.safest(states))
+        return np.where(scores.max(axis=-1) > -np.inf, lowest_best(scores), self.safest(states))

@@ -12,17 +12,20 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arguments import as_count, as_floats
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array, Immutable, frozen
 from dualcat.domains.axis import Axis, combinations
 from dualcat.errors import ModelError
+from dualcat.kernels.greedy import OWN_TIE
+from dualcat.model.alignment import along, axes_of, is_default
 from dualcat.model.dynamics import check_size
+from dualcat.model.labels import TERMINAL
 from dualcat.model.mdp import MDP
 
 Step = Callable[[Array, Any], tuple[Any, ...]]
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Discretiser:
+class Discretiser(Immutable):
     """A regular grid whose nodes, numbered with the last axis fastest, are an MDP's states.
 
     Args:
@@ -41,7 +44,7 @@ class Discretiser:
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of nodes on each axis."""
-        return tuple(int(axis.size) for axis in self.axes)
+        return tuple(axis.size for axis in self.axes)
 
     @property
     def n_states(self) -> int:
@@ -128,7 +131,12 @@ class Discretiser:
                 is interpolated and the best decides, which is GPI. An action that is `-inf` at
                 the nearest node is not taken.
         """
-        tables = as_floats(table, "table")
+        if not all(map(is_default, axes_of(table, "table")[1:])):
+            raise ModelError(
+                "a controller returns the index of a column, so pass the table's .to_numpy(), "
+                "with its rows and columns in the model's order"
+            )
+        tables = self._by_node(table)
         if tables.ndim not in (2, 3) or not np.isfinite(tables.max(axis=-1)).all():
             raise ModelError("a controller needs an (S, A) table whose rows have finite maxima")
         rows = self._rows(tables.reshape(-1, *tables.shape[-2:]).swapaxes(0, 1))
@@ -136,7 +144,7 @@ class Discretiser:
 
     def _act(self, allowed: Array, scores: Array, states: Any) -> Any:
         blended = self.interpolate(scores, states)
-        return np.where(allowed[self.nearest(states)], blended, -np.inf).max(-2).argmax(-1)
+        return lowest_best(np.where(allowed[self.nearest(states)], blended, -np.inf).max(-2))
 
     def _outcomes(self, step: Step, actions: Sequence[Hashable], index: int) -> list[Array]:
         name, n = f"step's result for action {actions[index]!r}", self.n_states
@@ -173,8 +181,14 @@ class Discretiser:
             raise ModelError(f"{name} must be finite, but holds NaN or an infinity")
         return array
 
+    def _by_node(self, table: Any) -> Array:
+        """Return a table as floats, with the rows of a Series or DataFrame in the nodes' order."""
+        axes, nodes = axes_of(table, "table"), range(self.n_states)
+        has_terminal = axes and len(axes[0]) > len(nodes)
+        return along(table, "table", state=(*nodes, TERMINAL) if has_terminal else nodes)
+
     def _rows(self, table: Any) -> Array:
-        rows = as_floats(table, "table")
+        rows = self._by_node(table)
         if rows.shape[:1] not in ((self.n_states,), (self.n_states + 1,)):
             raise ModelError(f"the table must have a row for each of the {self.n_states} states")
         return rows
@@ -200,6 +214,12 @@ class Discretiser:
         raised = combinations(*[np.arange(2)] * len(self.axes))
         weights = np.where(raised, shares[..., None, :], 1 - shares[..., None, :]).prod(axis=-1)
         return below[..., None] + rises @ raised.T, weights
+
+
+def lowest_best(scores: Array) -> Any:
+    """Return the lowest index along the last axis whose score is the best, up to rounding."""
+    best = scores.max(axis=-1, keepdims=True)
+    return (scores >= best - OWN_TIE * np.abs(best)).argmax(axis=-1)
 
 
 def floored(scores: Array) -> Array:

@@ -14,11 +14,11 @@ from dualcat.evaluation.distribution import return_distribution
 from dualcat.evaluation.utility import action_utilities
 from dualcat.model.mdp import MDP
 from dualcat.progress import watched
-from dualcat.solvers.entropic import optimise_stationary
 from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.cat import Transfer, greedy_over
 from dualcat.transfer.family import check_same_family
 from dualcat.transfer.library import Library, check_library
+from dualcat.transfer.ties import risk_aware_optimum
 
 Scores = Literal["mean_variance", "entropic", "categorical"]
 
@@ -103,5 +103,5 @@ def risk_aware_library(
             raise ModelError(f"source {place} must be an MDP, not {type(task).__name__}")
         check_same_family(given[0], task, f"source {place}")
     with watched():
-        policies = [optimise_stationary(task, beta) for task in given]
+        policies = [risk_aware_optimum(task, beta) for task in given]
     return Library(given[0], policies, features, tasks=given, names=names)

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen, largest
+from dualcat.arrays import Array, Immutable, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.evaluation.chain import Chain
 from dualcat.evaluation.evaluate import action_values, chain_of, occupancy_of
 from dualcat.kernels.greedy import back_up_each
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, under
-from dualcat.programs.occupancy import solve
 from dualcat.programs.successor import state_successors
 from dualcat.solvers.accuracy import rounding
 from dualcat.transfer.basis import Basis
+from dualcat.transfer.ties import neutral_optimum
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Source(Immutable):
     """A validated `(S, A)` policy on a model. Libraries that extend one another share these.
 
     Attributes:
@@ -51,8 +51,8 @@ class Source:
     @classmethod
     def solved(cls, mdp: MDP, basis: Basis | None, task: MDP) -> Source:
         """Return the source that is optimal for a task."""
-        solution = solve(task)
-        return cls(mdp, basis, solution.policy, task, solution.residual)
+        policy, residual = neutral_optimum(task)
+        return cls(mdp, basis, policy, task, residual)
 
     def prepare(self) -> None:
         """Work out now what features spare each later task."""
@@ -63,7 +63,7 @@ class Source:
     def compact(self) -> Array:
         """The policy as `(S,)` actions if it is deterministic, and else as it is."""
         is_mixed = np.count_nonzero(self.policy) > len(self.policy)
-        return self.policy if is_mixed else self.policy.argmax(axis=1).astype(np.int32)
+        return self.policy if is_mixed else frozen(self.policy.argmax(axis=1).astype(np.int32))
 
     @cached_property
     def chain(self) -> Chain:

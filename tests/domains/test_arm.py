@@ -124,7 +124,8 @@ def test_the_prediction_is_the_models_return_cut_at_fifty_steps(arm):
     whole = dc.evaluate(arm.task((0, 0.14)), policy).expected_return
     assert predicted["return"] + tail == pytest.approx(whole, abs=1e-4)
     assert predicted["failure"] == 0
-    assert arm.predict(arm.controller((0, 0.14), method="oracle"), (0, 0.14)) == predicted
+    oracle = arm.controller((0, 0.14), method="oracle")
+    assert arm.predict(oracle, (0, 0.14)) == pytest.approx(predicted, rel=1e-12)
 
 
 def test_a_failure_between_two_control_steps_counts():

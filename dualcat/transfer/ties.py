@@ -1,0 +1,68 @@
+"""The optimal policy that takes, in each state, the lowest of the actions that tie.
+
+Tied actions earn the same in a source's own task, but not in the next one. Left to the solver,
+the choice would follow its rounding, and every transfer would differ between installations.
+"""
+
+import numpy as np
+
+from dualcat.arrays import Array, extremes, frozen, largest
+from dualcat.evaluation.evaluate import action_values, chain_of
+from dualcat.evaluation.utility import UtilityBackup
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import one_hot, under
+from dualcat.programs.occupancy import solve
+from dualcat.progress import tick, watched
+from dualcat.solvers.accuracy import rounding
+from dualcat.solvers.entropic import optimise_stationary
+from dualcat.solvers.plain import optimise
+
+TIE = 1e-11
+"""Values tie if they are this close, as a share of the sizes of the rewards that they add up."""
+MAX_LOSS = 1e-7
+"""The share of the largest value that breaking ties may cost: a tenth of a solve's tolerance."""
+
+
+def neutral_optimum(task: MDP) -> tuple[Array, float | None]:
+    """Return the `(S, A)` optimal policy, and its residual if the solve has already proved one."""
+    solution = solve(task)
+    q, actions = solution.q, solution.policy.argmax(axis=1)
+    doubt = 2 * solution.residual + MAX_LOSS * task.leak * largest(solution.values)
+    if np.count_nonzero(q >= under(actions, q)[:, None] - doubt) > task.n_states:
+        # A tie cannot be told from a near miss until the values are exact to rounding.
+        with watched():
+            values = optimise(task, task.restrict(task.rewards), guess=solution.values).values
+            lowest = _lowest_best(task, action_values(task, task.rewards, values), values)
+        if (lowest != actions).any():
+            return frozen(one_hot(lowest, task.n_actions)), None
+    return solution.policy, solution.residual
+
+
+def risk_aware_optimum(task: MDP, beta: float) -> Array:
+    """Return the `(S, A)` policy that is optimal for V = max_a U_β[r + γ·V(s′)]."""
+    actions, back_up = optimise_stationary(task, beta, tolerance=0.0), UtilityBackup(task)
+    taken, paid = one_hot(actions, task.n_actions) > 0, largest(back_up.paid)
+    values, error = np.zeros(task.n_states), np.inf
+    while error > 16 * rounding(task, largest(values) + paid):
+        previous, values = values, under(actions, back_up(values, beta, taken))
+        low, high = extremes(values - previous)
+        error = (high - low) / task.leak
+        tick("utilities", error)
+    # What is left of the error is a constant, which would otherwise shrink only by γ a sweep.
+    values = values + task.discount / task.leak * (low + high) / 2
+    return frozen(one_hot(_lowest_best(task, back_up(values, beta), values), task.n_actions))
+
+
+def _lowest_best(task: MDP, q: Array, values: Array) -> Array:
+    """Return each state's lowest action that ties with its best, for `q` backed up from `values`.
+
+    Each pair's margin comes from the rewards and the Bellman errors that lie ahead of it, so that
+    a huge penalty elsewhere in the model does not make unequal actions tie.
+    """
+    actions = q.argmax(axis=1)
+    best, allowance = under(actions, q), MAX_LOSS * task.leak
+    own = min(TIE, allowance) * np.abs(task.rewards)
+    ahead = chain_of(task, actions).values(under(actions, own) + 2 * np.abs(best - values))
+    errors = action_values(task, own, ahead).clip(0)
+    margins = np.minimum(errors + under(actions, errors)[:, None], allowance * largest(best))
+    return (q >= best[:, None] - margins).argmax(axis=1)
