@@ -38,7 +38,27 @@ def entered_states(mdp: MDP) -> Array:
 
 def check_visitable(mdp: MDP, states: Array) -> None:
     """Refuse an `(S,)` mask that has some states, but none that an episode can be in."""
-    if states.any() and not (states & (entered_states(mdp) | (mdp.start > 0))).any():
+    if states.any() and not (states & _visitable_states(mdp)).any():
+        raise never_entered(mdp, int(states.argmax()))
+
+
+def check_danger(mdp: MDP, states: Array) -> None:
+    """Refuse an `(S,)` mask that counts nothing because the moves meant for it go elsewhere.
+
+    A danger that is merely walled off is a fair result. But a move that ends the episode may have
+    been sent to `"terminal"`, and a cliff sends the agent back without ever being entered.
+    """
+    if not has_terminal(mdp) or (states & (visitable := _visitable_states(mdp))).any():
+        return
+    going_on = visitable & ~ended_states(mdp)
+    if mdp.diverted is None:
+        # Nothing was recorded, so any move to "terminal" from the midst of an episode is suspect.
+        ending = mdp.dynamics.mean(mdp.dynamics.successors == mdp.n_states - 1) * mdp.allowed
+        suspects = ~absorbing_states(mdp) & ending[going_on].any()
+    else:
+        suspects = mdp.diverted
+    leads_back = (reachable_states(mdp.dynamics, mdp.allowed, states) & going_on).any()
+    if (states & suspects).any() or (leads_back and suspects.any()):
         raise never_entered(mdp, int(states.argmax()))
 
 
@@ -48,6 +68,10 @@ def never_entered(mdp: MDP, state: int) -> ModelError:
         f"no episode enters state {mdp.states[state]!r}; name the pairs that should count "
         f"or, if it ends the episode, the state {TERMINAL!r}"
     )
+
+
+def _visitable_states(mdp: MDP) -> Array:
+    return entered_states(mdp) | (mdp.start > 0)
 
 
 def _always_unpaid(mdp: MDP, outcomes: Array) -> Array:

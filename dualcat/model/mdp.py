@@ -49,6 +49,8 @@ class MDP(Displayable):
         dynamics: The outcomes of each pair.
         rewards: The expected reward `(S, A)`; 0 where the action is forbidden.
         outcome_rewards: The reward of each outcome, or None if it depends on the pair alone.
+        diverted: The `(S,)` mask of the states in whose place `from_outcomes` sent a move to
+            `"terminal"`, or None if it sent none.
     """
 
     dynamics: Dynamics
@@ -59,6 +61,7 @@ class MDP(Displayable):
     allowed: Array
     states: Labels
     actions: Labels
+    diverted: Array | None = None
 
     def __init__(
         self,
@@ -126,6 +129,7 @@ class MDP(Displayable):
         shape = as_count(shape[0], "the number of states"), as_count(shape[1], "that of actions")
         outcomes = as_outcomes(pairs, successors, probabilities, rewards, shape)
         check_same_rows(pairs, successors, probabilities, rewards, terminated)
+        missed = np.zeros(0, dtype=int)
         if terminated is not None:
             ends = as_floats(terminated, "terminated")
             if ends.shape != outcomes.pairs.shape:
@@ -133,12 +137,12 @@ class MDP(Displayable):
             if np.isnan(ends).any():
                 raise ModelError(f"terminated is NaN for outcome {np.isnan(ends).argmax()}")
             states = labels = as_labels(states, shape[0], "states")
-            outcomes, appended = end_episodes(outcomes, ends != 0, shape, labels)
-            if appended:
+            outcomes, missed = end_episodes(outcomes, ends != 0, shape, labels)
+            if len(missed) and TERMINAL not in labels:
                 start = np.append(validation.checked_start(start, labels), 0.0)
                 states, shape = (*labels, TERMINAL), (shape[0] + 1, shape[1])
         dynamics, paid = grouped(outcomes, shape)
-        return cls(
+        mdp = cls(
             dynamics,
             Signal(paid, "outcome"),
             discount,
@@ -147,6 +151,9 @@ class MDP(Displayable):
             states=states,
             actions=actions,
         )
+        if len(missed):
+            mdp.__dict__.update(diverted=frozen(np.bincount(missed, minlength=shape[0]) > 0))
+        return mdp
 
     def with_rewards(self, rewards: Any) -> MDP:
         """Return another task on the same dynamics, which are shared and not copied."""

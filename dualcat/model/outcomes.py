@@ -49,10 +49,11 @@ def check_same_rows(*columns: Any) -> None:
 
 def end_episodes(
     outcomes: Outcomes, terminated: Array, shape: tuple[int, int], states: Labels
-) -> tuple[Outcomes, bool]:
+) -> tuple[Outcomes, Array]:
     """Make each terminating outcome lead to an absorbing state that pays nothing.
 
-    Returns the outcomes, and whether such a state had to be appended.
+    Returns the outcomes, and the states that those sent to `"terminal"` were to enter. That state
+    is appended if it is needed and `states` lacks it.
     """
     n_states, n_actions = shape
     pairs, successors, probabilities, rewards = outcomes
@@ -60,21 +61,22 @@ def end_episodes(
     live = np.zeros(n_states, dtype=bool)
     live[origins[possible & ((successors != origins) | (rewards != 0))]] = True
     diverted = terminated & possible & live[successors]
-    if not diverted.any():
-        return outcomes, False
+    missed = successors[diverted]
+    if not len(missed):
+        return outcomes, missed
     if TERMINAL in states:
         if live[terminal := states.index(TERMINAL)]:
             raise ModelError(
                 f"state {TERMINAL!r} moves or pays, but that label is needed for the end of an "
                 "episode; rename it"
             )
-        return outcomes._replace(successors=np.where(diverted, terminal, successors)), False
+        return outcomes._replace(successors=np.where(diverted, terminal, successors)), missed
     return Outcomes(
         np.append(pairs, n_states * n_actions + np.arange(n_actions)),
         np.append(np.where(diverted, n_states, successors), np.full(n_actions, n_states)),
         np.append(probabilities, np.ones(n_actions)),
         np.append(rewards, np.zeros(n_actions)),
-    ), True
+    ), missed
 
 
 def grouped(outcomes: Outcomes, shape: tuple[int, int]) -> tuple[Dynamics, Array]:

@@ -64,8 +64,8 @@ def compare(
 
     Raises:
         InfeasibleError: If no policy meets the caution, so that there is no oracle.
-        ModelError: If no episode enters the goal or, in a model with the state `"terminal"`, the
-            danger. A move that ends the episode may lead there instead, as in Taxi.
+        ModelError: If no episode enters the goal, or none enters the danger because the moves
+            meant for it go elsewhere: to `"terminal"`, for instance, as Taxi's deliveries do.
     """
     import pandas as pd
 
@@ -96,8 +96,10 @@ def compare(
         add(name, found.policy, None, fell_back=_fell_back(found, mdp), **costs)
     for name, policy in own.items():
         add(name, policy, None)
+    table = pd.DataFrame(list(rows.values()), label_index(list(rows), "method"), COLUMNS)
+    table.attrs["sources"] = tuple(sources)
     return Comparison(
-        pd.DataFrame(list(rows.values()), label_index(list(rows), "method"), COLUMNS),
+        table,
         oracle,
         evaluations,
         {name: why for name, found in evaluations.items() if (why := yardstick.breach(found))},

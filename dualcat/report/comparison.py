@@ -133,6 +133,10 @@ class Comparison(Displayable):
             parts.append(f"{', '.join(sets).capitalize()}: chance within {self.horizon} steps.")
         return " ".join([*parts, "Time: to answer this task, given the library."])
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The checks hold every table behind the bounds, and can be worked out again.
+        return {name: value for name, value in self.__dict__.items() if name != "checks"}
+
     def __str__(self) -> str:
         return self.text()
 
@@ -140,6 +144,16 @@ class Comparison(Displayable):
         notes = "".join(f"<p>{html.escape(line)}</p>" for line in self.findings())
         table = formatted(self.table).to_html(index_names=False)
         return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>'
+
+
+def method_names(rows: pd.DataFrame) -> list[str]:
+    """Return the methods in stacked tables of `compare`: ours in order, and then the user's own.
+
+    The sources are left out, unless the table has lost its note of them, as in a CSV file.
+    """
+    names = list(rows.index.unique("method"))
+    own = [name for name in names if name not in (*METHODS, *rows.attrs.get("sources", ()))]
+    return [name for name in METHODS if name in names] + own
 
 
 def _theorem1(check: Check) -> str:

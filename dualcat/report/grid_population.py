@@ -15,7 +15,7 @@ from dualcat.errors import ModelError
 from dualcat.io.problem_file import TransferProblem, read_problem
 from dualcat.io.problem_keys import as_list, find_problem, read_document
 from dualcat.io.problem_model import read_model
-from dualcat.report.comparison import METHODS
+from dualcat.report.comparison import method_names
 from dualcat.report.problem_report import compare_problem
 
 if TYPE_CHECKING:
@@ -72,28 +72,32 @@ def compare_layouts(
 def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
     """Return each method's means over `compare_layouts`, with its wins and losses.
 
+    Any tables of `compare` serve, stacked by `pandas.concat`; the user's own methods are kept.
+
     `gap` is the mean where there is no breach, and `gap_error` its standard error. `safer` and
     `riskier` count the tasks on which the method fails ten points less or more often than GPI,
-    and `stalls` those on which it misses the goal more often than not.
+    and are NaN without its rows; `stalls` counts those on which it mostly misses the goal.
     """
     import pandas as pd
 
-    table = rows.unstack("method")
-    gaps = table["gap"].mask(table["breach"])
-    excess = table["failure"].sub(table["failure"]["gpi"], axis=0)
+    # As floats, the flags survive the gaps that a method leaves in the tasks that it lacks.
+    table = rows[["gap", "failure", "goal", "breach"]].astype(float).unstack("method")
+    breaches, failures = table["breach"] == 1, table["failure"]
+    gaps = table["gap"].mask(breaches)
+    excess = failures.sub(failures["gpi"], axis=0) if "gpi" in failures else failures[[]]
     summary = pd.DataFrame(
         {
             "gap": gaps.mean(),
             "gap_error": gaps.sem(),
-            "failure": table["failure"].mean(),
+            "failure": failures.mean(),
             "goal": table["goal"].mean(),
             "safer": (excess <= -MARGIN).sum(),
             "riskier": (excess >= MARGIN).sum(),
             "stalls": (table["goal"] < 0.5).sum(),
-            "breaches": table["breach"].sum(),
+            "breaches": breaches.sum(),
         }
     )
-    return summary.loc[[name for name in METHODS if name in summary.index]]
+    return summary.loc[method_names(rows)]
 
 
 def _with_block(blank: Array, generator: np.random.Generator) -> str:

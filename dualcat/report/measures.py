@@ -11,7 +11,7 @@ from dualcat.cautions.barrier import Barrier, BarrierTerm
 from dualcat.cautions.caution import Caution, bind
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.evaluation.reach import reach_probability
-from dualcat.model.endings import check_visitable, has_terminal
+from dualcat.model.endings import check_danger, check_visitable
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_weights, on_model, on_pairs
 
@@ -35,10 +35,9 @@ class Yardstick:
             _barriers_danger(caution, task) if danger is None else danger, "danger"
         )
         self.goal = self._checked(goal, "goal")
-        # A danger out of reach is a fair result, unless the moves into it may have been diverted.
-        for weights in (self.goal, self.danger) if has_terminal(task) else (self.goal,):
+        for weights, check in ((self.goal, check_visitable), (self.danger, check_danger)):
             if weights is not None and weights.ndim == 1:
-                check_visitable(task, weights > 0)
+                check(task, weights > 0)
         self._measured: list[tuple[Evaluation, Measures]] = []
 
     def measure(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from dualcat.arguments import as_number
 from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.report.compare import compare
-from dualcat.report.comparison import METHODS
+from dualcat.report.comparison import METHODS, method_names
 from dualcat.transfer.library import Library
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MARKERS = dict(zip(METHODS, ".so^vxP+", strict=True))
+SPARE_MARKERS = "D*ph<>"
 
 
 def sweep_weight(
@@ -47,16 +49,16 @@ def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         ax: Where to draw.
     """
     from dualcat.report.comparison_plots import AXIS_LABELS
-    from dualcat.report.style import axes_or_new, colour_of
+    from dualcat.report.style import axes_or_new, colour_of, literal
 
     ax = axes_or_new(ax)
-    for method, rows in sweep.groupby("method", sort=False):
-        if method in MARKERS:
-            line = "-" if method == "oracle" else ""
-            points = rows["time_in_danger"], rows["expected_return"]
-            ax.plot(
-                *points, MARKERS[method] + line, color=colour_of(method), mfc="none", label=method
-            )
+    spare, lines = itertools.cycle(SPARE_MARKERS), []
+    for method in method_names(sweep):
+        rows = sweep.xs(method, level="method")
+        style = (MARKERS.get(method) or next(spare)) + "-" * (method == "oracle")
+        points = rows["time_in_danger"], rows["expected_return"]
+        lines += ax.plot(*points, style, color=colour_of(method), mfc="none", label=literal(method))
     ax.set(xlabel=AXIS_LABELS["time_in_danger"], ylabel=AXIS_LABELS["expected_return"])
-    ax.legend(frameon=False)
+    # Left to find the labels itself, a legend would skip one that begins with an underscore.
+    ax.legend(lines, [str(line.get_label()) for line in lines], frameon=False)
     return ax

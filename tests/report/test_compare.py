@@ -2,6 +2,7 @@ import json
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from reference import dense, occupancy_of, random_mdp, random_policy, seeds, values_of
@@ -178,3 +179,48 @@ def test_a_danger_out_of_reach_is_a_result_but_such_a_goal_is_a_mistake():
     assert not dc.compare(library, stuck, None, danger=[0, 1]).table["failure"].any()
     with pytest.raises(dc.ModelError, match="no episode enters state 1"):
         dc.compare(library, stuck, None, goal=[0, 1])
+
+
+def failure(mdp, danger):
+    library = dc.Library.from_tasks([mdp])
+    return dc.compare(library, mdp, dc.Barrier(danger, 2), methods=[]).table["failure"].max()
+
+
+@pytest.mark.parametrize("text", ["S.G#x", "S.Gx.", "xx#S.G"])
+def test_a_danger_that_is_walled_off_is_a_result(text):
+    grid = dc.domains.Grid(text)
+    assert failure(grid.mdp, grid.danger) == 0
+
+
+@pytest.mark.parametrize("paid", [0, -1])
+def test_a_danger_whose_moves_were_diverted_is_refused(paid, tmp_path):
+    columns = [0, 1, 2], [1, 1, 2], [1, 1, 1], [paid, -1, -1]
+    options = {"start": [1, 0, 0], "terminated": [1, 0, 0], "states": ["edge", "pit", "island"]}
+    mdp = dc.MDP.from_outcomes(*columns, shape=(3, 1), discount=0.9, **options)
+    assert failure(mdp, mdp.mask("island")) == 0
+    with pytest.raises(dc.ModelError, match="no episode enters state 'pit'"):
+        failure(mdp, mdp.mask("pit"))
+
+
+@pytest.mark.parametrize(("name", "danger"), [("Taxi-v4", [0, 85]), ("CliffWalking-v1", [38, 39])])
+def test_a_danger_that_is_never_entered_stays_refused_in_a_saved_model(name, danger, tmp_path):
+    dc.save(tmp_path / "model.npz", mdp := dc.from_gymnasium(name, 0.9))
+    for model in (mdp, dc.load(tmp_path / "model.npz")):
+        with pytest.raises(dc.ModelError, match="no episode enters"):
+            failure(model, model.mask(danger))
+
+
+def test_summaries_keep_the_users_methods_and_leave_out_the_sources():
+    library, task, caution = unsafe_instance()
+    mine = {"stay": [0, 0], "_go": [1, 1]}
+    both = dc.compare(library, task, caution, methods=["gpi"], policies=mine).table
+    one = dc.compare(library, task, caution, methods=[], policies={"stay": [0, 0]}).table
+    summary = dc.report.summarise_layouts(pd.concat({0: both, 1: one}))
+    assert list(summary.index) == ["oracle", "gpi", "stay", "_go"]
+    assert summary.loc["stay", ["failure", "safer", "breaches"]].tolist() == [0, 1, 0]
+    assert summary.loc["_go", ["failure", "safer", "breaches"]].tolist() == [1, 0, 1]
+    assert dc.report.summarise_layouts(pd.concat({0: one}))["safer"].isna().all()
+
+    sweep = dc.report.sweep_weight(library, task, caution, [1, 2], methods=[], policies=mine)
+    legend = dc.report.plot_sweep(sweep).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["oracle", "stay", "_go"]
