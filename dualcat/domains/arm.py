@@ -21,6 +21,7 @@ from dualcat.domains.arm_model import arm_grid, arm_mdp, cell_means
 from dualcat.domains.arm_simulator import Simulator
 from dualcat.domains.discretise import Discretiser
 from dualcat.errors import ModelError
+from dualcat.model.alignment import aligned
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
 from dualcat.model.tables import as_policy
@@ -158,7 +159,8 @@ class Reacher(Displayable):
         if isinstance(controller, Controller):
             choose = controller.choose
         elif np.shape(controller)[-2:] == self.mdp.shape:
-            choose = self.grid.controller(self.mdp.restrict(controller))
+            table = aligned(controller, self.mdp.labels, "controller")
+            choose = self.grid.controller(self.mdp.restrict(table))
         else:
             raise ModelError(
                 "controller must come from Reacher.controller, or be action values or "

@@ -98,9 +98,10 @@ class Episodes(Displayable):
 
 def checked_episodes(episodes: int, seed: int) -> range:
     """Return the episodes' own seeds."""
-    if as_count(episodes, "episodes") > MAX_EPISODES:
+    if (count := as_count(episodes, "episodes")) > MAX_EPISODES:
         raise ModelError(f"{episodes:,} episodes are too many: the limit is {MAX_EPISODES:,}")
-    return range(as_count(seed, "seed", least=0), seed + episodes)
+    first = as_count(seed, "seed", least=0)
+    return range(first, first + count)
 
 
 def torque_noise(seed: int) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualcat.arguments import as_floats, as_number, as_positive, as_share
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array, Immutable, frozen
 from dualcat.domains.arm import Reacher
 from dualcat.domains.arm_episodes import STEPS, Episodes
 from dualcat.domains.arm_geometry import as_target, closeness, distance
@@ -24,7 +24,7 @@ RING = frozen(0.17 * np.array([(np.cos(a), np.sin(a)) for a in np.radians(range(
 
 
 @dataclass(frozen=True, eq=False)
-class DangerZones:
+class DangerZones(Immutable):
     """Each control step that ends with the fingertip in a disc fails by chance, at a cost.
 
     A failure changes only the reward, so its chance along a simulated path is known exactly.

@@ -27,8 +27,13 @@ class Axis:
     periodic: bool = False
 
     def __post_init__(self) -> None:
-        as_count(self.size, "an axis's size", least=2)
-        if not as_number(self.low, "an axis's low") < as_number(self.high, "an axis's high"):
+        # Python's own numbers are kept, since NumPy's narrow integers wrap.
+        self.__dict__.update(
+            low=as_number(self.low, "an axis's low"),
+            high=as_number(self.high, "an axis's high"),
+            size=as_count(self.size, "an axis's size", least=2),
+        )
+        if not self.low < self.high:
             raise ModelError(f"an axis needs low < high, not {self.low:g} and {self.high:g}")
 
     @property

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arguments import as_floats, as_number, as_share
+from dualcat.arguments import as_number, as_share
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
+from dualcat.model.alignment import along
 from dualcat.model.dynamics import Dynamics, check_size
 from dualcat.model.labels import TERMINAL
 from dualcat.model.mdp import MDP
@@ -151,7 +152,7 @@ class Grid(Displayable):
 
     def image(self, values: Any) -> Array:
         """Lay out a table `(S, ...)` as `(rows, columns, ...)`, with NaN on the walls."""
-        table = as_floats(values, "values")
+        table = along(values, "values", state=self.mdp.states)
         if table.shape[:1] != (self.mdp.n_states,):
             raise ModelError(f"values has shape {table.shape}, but S is {self.mdp.n_states}")
         image = np.full(self.cells.shape + table.shape[1:], np.nan)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualcat.arguments import as_count
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array, Immutable, frozen
 from dualcat.domains.grid import MOVES
 from dualcat.errors import ModelError
 from dualcat.model.endings import has_terminal
@@ -16,7 +16,7 @@ from dualcat.model.mdp import MDP
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Layout(Immutable):
     """States as the cells of a grid, and actions as directions.
 
     Attributes:
@@ -34,9 +34,9 @@ class Layout:
         if not all(isinstance(move, str) and move in MOVES for move in moves):
             raise ModelError(f"moves must list one of {', '.join(MOVES)} for each action")
         cells = mdp.n_states - has_terminal(mdp)
-        if (rows * columns, len(moves)) != (cells, mdp.n_actions):
+        if (shape[0] * shape[1], len(moves)) != (cells, mdp.n_actions):
             raise ModelError(
-                f"there are {rows * columns} cells and {len(moves)} moves, but the model has "
+                f"there are {shape[0] * shape[1]} cells and {len(moves)} moves, but the model has "
                 f"{cells} states and {mdp.n_actions} actions"
             )
         return cls(frozen(np.arange(cells).reshape(shape)), tuple(moves))

@@ -17,8 +17,9 @@ def garnet(
     seed: int | np.random.Generator = 0,
 ) -> MDP:
     """Return a random graph: each pair draws `branching` successors, and a reward from [0, 1)."""
-    n_pairs = as_count(n_states, "n_states") * as_count(n_actions, "n_actions")
-    check_size((n_states, n_actions), n_pairs * as_count(branching, "branching"))
+    n_states, n_actions = as_count(n_states, "n_states"), as_count(n_actions, "n_actions")
+    n_pairs, branching = n_states * n_actions, as_count(branching, "branching")
+    check_size((n_states, n_actions), n_pairs * branching)
     generator = np.random.default_rng(seed)
     transitions = sparse.csr_array(
         (

@@ -10,13 +10,14 @@ import gymnasium
 import numpy as np
 from scipy import sparse
 
-from dualcat.arguments import as_count, as_floats, as_strict_share
-from dualcat.arrays import Array, frozen, largest
+from dualcat.arguments import as_count, as_strict_share
+from dualcat.arrays import Array, freeze, frozen, largest
 from dualcat.display import Displayable
 from dualcat.domains.environment import TabularEnv
 from dualcat.domains.grid import GOAL, GRAY, MOVES, Grid
 from dualcat.errors import ModelError
 from dualcat.kernels.layers import solve_layers
+from dualcat.model.alignment import along
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
@@ -87,7 +88,7 @@ class FourRoom(Displayable):
 
     def task(self, weights: Any) -> MDP:
         """Return the model that pays these weights, one for each of `FEATURES`."""
-        table = as_floats(weights, "weights")
+        table = along(weights, "weights", feature=FEATURES)
         if table.shape != (len(FEATURES),) or not np.isfinite(table).all():
             raise ModelError(f"weights must be five finite numbers, for {', '.join(FEATURES)}")
         return self.mdp.with_rewards(self.features @ table)
@@ -174,6 +175,7 @@ def _outcomes(grid: Grid, trap_chance: float) -> tuple[Dynamics, Signal]:
     features = sparse.csr_array(
         (np.ones(len(paying)), (paying, kind.ravel()[paying])), (dynamics.n_outcomes, len(FEATURES))
     )
+    freeze(features)
     return dynamics, Signal(features, "outcome")
 
 

@@ -11,7 +11,14 @@ from scipy import sparse
 from dualcat.arguments import as_floats, as_sparse
 from dualcat.arrays import Array, Immutable, freeze, frozen
 from dualcat.errors import ModelError
-from dualcat.model.alignment import aligned, aligned_rows, aligned_transitions, axes_of, has_pairs
+from dualcat.model.alignment import (
+    aligned,
+    aligned_rows,
+    aligned_transitions,
+    along,
+    axes_of,
+    has_pairs,
+)
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.labels import Axes, Labels
 
@@ -33,9 +40,14 @@ class Signal(Immutable):
     per: Per
     names: Labels | None = None
 
+    @property
+    def labels(self) -> Labels:
+        """The features' labels, which are their indices unless they have `names`."""
+        return self.names or range(self.table.shape[1])
+
     def __matmul__(self, weights: Array) -> Signal:
         """Return the reward that these features pay under `weights`."""
-        return Signal(self.table @ weights, self.per)
+        return Signal(self.table @ along(weights, "weights", feature=self.labels), self.per)
 
     def on_outcomes(self, dynamics: Dynamics) -> Any:
         """Return the table with one row for each outcome."""

@@ -13,7 +13,7 @@ from dualcat.domains.grid import MOVES
 from dualcat.domains.layout import Layout
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.endings import ended_states
-from dualcat.model.tables import as_weights
+from dualcat.model.tables import as_weights, on_model
 from dualcat.report.routes import by_state
 from dualcat.report.style import BLACK, DANGER, GREEN, SKY, axes_or_new, literal
 
@@ -50,7 +50,7 @@ def plot_policy(
     """
     mdp, axes = evaluation.mdp, axes_or_new(ax, (5.0, 3.8))
     sets = {
-        name: None if weights is None else as_weights(weights, name)
+        name: None if weights is None else on_model(mdp, as_weights(weights, name), name)
         for name, weights in (("danger", danger), ("goal", goal))
     }
     if layout := layout or Layout.of(mdp):

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcat.arguments import as_floats
-from dualcat.arrays import Array, densely, frozen, largest
+from dualcat.arguments import listed
+from dualcat.arrays import Array, Immutable, densely, frozen, largest
 from dualcat.errors import ModelError
+from dualcat.model.alignment import along
+from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
 from dualcat.transfer.family import same_outcomes
@@ -28,6 +30,13 @@ class Fit(NamedTuple):
 
     weights: Array
     residual: float
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _frozen_fit, tuple(self)
+
+
+def _frozen_fit(weights: Array, residual: float) -> Fit:
+    return Fit(frozen(weights), residual)
 
 
 class LeastSquares:
@@ -65,7 +74,7 @@ class LeastSquares:
         return self.scales * lsmr(scaled, roots * target, atol=1e-12, btol=1e-12)[0]
 
 
-class Basis:
+class Basis(Immutable):
     """Features on a model."""
 
     def __init__(self, mdp: MDP, features: Signal) -> None:
@@ -146,9 +155,9 @@ class Basis:
         return bool((np.abs(fitted - table).ravel() <= SPANNED * (sizes + typical)).all())
 
 
-def as_task_weights(task: Any, size: int) -> Array:
-    """Return a task that was given as a weight for each of `size` features."""
-    weights = as_floats(task, "a task that is not an MDP")
+def as_task_weights(task: Any, names: Labels) -> Array:
+    """Return a task that was given as a weight for each of the features with these `names`."""
+    weights, size = along(task, "a task that is not an MDP", feature=names), len(names)
     if weights.shape != (size,):
         raise ModelError(
             f"the task's weights have shape {weights.shape}, but the library has {size} "
@@ -158,3 +167,10 @@ def as_task_weights(task: Any, size: int) -> Array:
         place = int(np.isfinite(weights).argmin())
         raise ModelError(f"the task's weights must be finite, but weight {place} is not")
     return weights
+
+
+def each_task(tasks: Any, name: str) -> list[Any]:
+    """Return a list of at least one task; a DataFrame holds one in each row."""
+    # Iterating over a DataFrame would give the names of its columns.
+    rows = (row for _, row in tasks.iterrows()) if hasattr(tasks, "iterrows") else tasks
+    return listed(rows, name)

@@ -13,6 +13,7 @@ from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index, likeliest
 from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool
+from dualcat.model.alignment import aligned
 from dualcat.model.tables import one_hot
 from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
 from dualcat.transfer.learned import LearnedAppraisal, LearnedLibrary
@@ -87,7 +88,10 @@ def greedy_over(library: Library, scores: Any) -> Transfer:
         scores: `(n, S, A)`; `-inf` rules an action out for one source. Ties, within rounding, go
             to the lowest action and then to the lowest source.
     """
-    table, allowed = as_floats(scores, "scores"), check_library(library).allowed
+    allowed = check_library(library).allowed
+    if isinstance(scores, list | tuple):
+        scores = [aligned(own, library.labels, "scores", allowed) for own in scores]
+    table = as_floats(scores, "scores")
     if table.shape != (shape := (len(library), *allowed.shape)):
         raise ModelError(f"scores has shape {table.shape}, not (n, S, A) = {shape}")
     table = frozen(table if allowed.all() else np.where(allowed, table, -np.inf))

@@ -69,7 +69,7 @@ class ModelWorld(World):
         signal = as_features(features, mdp.dynamics, mdp.labels)
         self.table = Signal(sparse.csr_array(signal.table), signal.per).on_outcomes(mdp.dynamics)
         self.allowed, self.starts = np.array(mdp.allowed), mdp.start
-        self.n_features = self.table.shape[1]
+        self.n_features, self.names = self.table.shape[1], signal.labels
         # An episode is over where no feature can follow, whatever the model's own task pays.
         ended = ended_states(mdp.with_rewards(Signal(abs(self.table).sum(axis=1), "outcome")))
         rows = [self.table.indptr.astype(np.int64), self.table.indices.astype(np.int64)]
@@ -77,7 +77,7 @@ class ModelWorld(World):
         self.model = mdp.dynamics.rows, features, frozen(mdp.start.cumsum()), frozen(ended)
 
     def begin(self, task: Any) -> None:
-        self.task, self.place = frozen(as_task_weights(task, self.n_features)), (-1, 0)
+        self.task, self.place = frozen(as_task_weights(task, self.names)), (-1, 0)
 
     def run(self, estimates: Estimates, draws: Array) -> Batch:
         log = np.empty(len(draws), np.int64), np.empty(len(draws)), np.empty(len(draws), bool)

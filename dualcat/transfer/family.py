@@ -42,6 +42,12 @@ def same_outcomes(first: Dynamics, second: Dynamics) -> bool:
 def _difference(model: MDP, task: MDP) -> str | None:
     if task.shape != model.shape:
         return f"has (S, A) = {task.shape}, but the library has {model.shape}"
+    for kind, own, given in zip(("state", "action"), model.labels, task.labels, strict=True):
+        # A task without labels goes by position, and so does one with other names altogether.
+        if given is not own and given != range(len(given)) and set(given) == set(own):
+            for place, (first, second) in enumerate(zip(own, given, strict=True)):
+                if first != second:
+                    return f"has {second!r} as its {kind} {place}, but the library has {first!r}"
     if task.discount != model.discount:
         return f"has the discount {task.discount}, but the library has {model.discount}"
     if task.start is not model.start and (moved := np.abs(task.start - model.start) > SAME).any():

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_count, as_floats, listed
+from dualcat.arguments import as_count, listed
 from dualcat.arrays import Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.evaluate import chain_of
+from dualcat.model.alignment import along
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import choosing, under
 from dualcat.progress import tick, watched
@@ -66,7 +67,7 @@ class Frontier(Displayable):
 
     def best(self, weights: Any) -> int:
         """Return the index of the vertex that is best for `weights` `(k,)`."""
-        given = as_floats(weights, "weights")
+        given = along(weights, "weights", reward=self.names)
         if given.shape != self.gap.shape or not (np.isfinite(given) & (given >= 0)).all():
             raise ModelError(f"weights must be {len(self.gap)} finite numbers, none negative")
         return int((self.points @ given).argmax())

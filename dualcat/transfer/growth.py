@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_count, as_floats
+from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
+from dualcat.model.labels import Labels
 from dualcat.progress import tick, watched
 from dualcat.solvers.envelope import MAX_DIMENSION, Polytope
+from dualcat.transfer.basis import as_task_weights, each_task
 from dualcat.transfer.library import Library, check_library
 from dualcat.transfer.weighted import WeightedOptimum
 
@@ -75,7 +77,7 @@ def grow_library(
     mdp, sources = check_library(library).model, as_count(sources, "sources", least=0)
     if library.features is None:
         raise ModelError("the library has no features to weight; build it with features=")
-    extremes = _as_family(family, library.n_features)
+    extremes = _as_family(family, library.features.labels)
     tasks, optimum = Polytope(extremes), WeightedOptimum(mdp, library.rewards, tolerance)
     features = library.features.on_pairs(mdp.dynamics)
     shortfalls: list[float] = []
@@ -98,7 +100,8 @@ def grow_library(
             library = library.extended([worst[-1]])
 
 
-def _as_family(family: Any, n_features: int) -> Array:
+def _as_family(family: Any, names: Labels) -> Array:
+    n_features = len(names)
     if family is None:
         if n_features > MAX_DIMENSION + 1:
             raise ModelError(
@@ -106,7 +109,9 @@ def _as_family(family: Any, n_features: int) -> Array:
                 "weight vectors, whose mixtures are the tasks"
             )
         return np.eye(n_features)
-    extremes = as_floats(family, "family")
-    if extremes.shape[1:] != (n_features,) or not len(extremes) or not np.isfinite(extremes).all():
-        raise ModelError(f"family must be a list of finite weight vectors of length {n_features}")
-    return extremes
+    try:
+        return np.array([as_task_weights(task, names) for task in each_task(family, "family")])
+    except ModelError as error:
+        raise ModelError(
+            f"family must be a list of finite weight vectors of length {n_features}: {error}"
+        ) from None

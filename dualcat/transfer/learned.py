@@ -12,7 +12,8 @@ from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
 from dualcat.kernels.greedy import choose, pool
-from dualcat.model.labels import Labels, as_labels
+from dualcat.model.alignment import aligned_actions, axes_of
+from dualcat.model.labels import Axes, Labels, as_labels
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import choosing
 from dualcat.model.validation import (
@@ -72,7 +73,8 @@ class LearnedLibrary(Library):
             rows = _as_indices(rows, len(psi), "rows")
         shape = (*rows.shape, n_actions)
         labels = as_labels(states, shape[1], "states")
-        mask = checked_allowed(allowed, (labels, range(n_actions)))
+        axes = labels, range(n_actions)
+        mask = checked_allowed(allowed, axes)
         check_every_state_acts(mask, labels)
         self.__dict__.update(
             mdp=None,
@@ -87,7 +89,7 @@ class LearnedLibrary(Library):
             _sigma=None if sigma is None else sigma.reshape(-1, n_actions, size, size),
             _rows=rows,
             _allowed=frozen(mask),
-            _policies=None if policies is None else _checked_policies(policies, shape),
+            _policies=None if policies is None else _checked_policies(policies, shape, axes),
             _states=labels,
         )
 
@@ -151,7 +153,7 @@ class LearnedLibrary(Library):
     def _weights(self, task: Any) -> Array:
         if isinstance(task, MDP):
             raise ModelError("a learned library has no model, so a task must be a weight vector")
-        return as_task_weights(task, self.n_features)
+        return as_task_weights(task, range(self.n_features))
 
     def _expanded(self, pool: Array, name: str) -> Array:
         check_fits((*self._rows.shape, *pool.shape[1:]), name)
@@ -209,7 +211,11 @@ def _as_indices(values: Any, count: int, name: str) -> Array:
     return frozen(table.astype(np.intp))
 
 
-def _checked_policies(policies: Any, shape: tuple[int, ...]) -> Array:
+def _checked_policies(policies: Any, shape: tuple[int, ...], axes: Axes) -> Array:
+    if isinstance(policies, list | tuple):
+        policies = [aligned_actions(policy, axes) for policy in policies]
+    elif axes_of(policies, "policies"):
+        raise ModelError("policies must be a list, with a Series or DataFrame for each source")
     table = as_finite(policies, "policies")
     if table.shape == shape[:2]:
         return _as_indices(table, shape[2], "policies")

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_count, as_floats, as_number, as_share, listed
+from dualcat.arguments import as_count, as_number, as_share, listed
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.kernels.temporal import Rates
+from dualcat.model.alignment import aligned
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import uniform_over
+from dualcat.transfer.basis import each_task
 from dualcat.transfer.estimates import Estimates
 from dualcat.transfer.experience import GymnasiumWorld, ModelWorld, World
 from dualcat.transfer.library import Library
@@ -87,7 +89,7 @@ class Learner:
             seed: Fixes the run.
         """
         world = ModelWorld(mdp, features, episode_steps)
-        given = listed(tasks, "tasks")
+        given = each_task(tasks, "tasks")
         for task in given:
             world.begin(task)
         return self._learn(world, given, steps, mdp.discount, seed)
@@ -184,7 +186,8 @@ class Learning(Displayable):
 
     def on_all_states(self, policy: Any) -> Array:
         """Extend an `(len(states), A)` policy to `(S, A)`, acting uniformly where it is silent."""
-        table, allowed = as_floats(policy, "policy"), self._estimates.memory.allowed
+        allowed = self._estimates.memory.allowed
+        table = aligned(policy, (self.states.tolist(), range(allowed.shape[1])), "policy")
         if table.shape != (shape := (len(self.states), allowed.shape[1])):
             raise ModelError(f"policy has shape {table.shape}, not that of the library, {shape}")
         whole = uniform_over(allowed)

@@ -18,7 +18,7 @@ from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.signal import Signal, as_features
 from dualcat.programs.successor import check_fits, pair_successors
-from dualcat.transfer.basis import Basis, Fit, as_task_weights
+from dualcat.transfer.basis import Basis, Fit, as_task_weights, each_task
 from dualcat.transfer.family import as_names, check_same_family
 from dualcat.transfer.source import Source, backed_up, discounted_sums
 
@@ -68,7 +68,7 @@ class Library(Displayable):
     ) -> None:
         self._set_model(mdp, features)
         given = listed(policies, "policies")
-        known = [None] * len(given) if tasks is None else listed(tasks, "tasks")
+        known = [None] * len(given) if tasks is None else each_task(tasks, "tasks")
         known = [t if t is None else self._source_task(t, k) for k, t in enumerate(known)]
         if len(known) != len(given):
             raise ModelError(f"there are {len(given)} policies, but {len(known)} tasks")
@@ -82,7 +82,10 @@ class Library(Displayable):
     def from_tasks(
         tasks: Iterable[MDP], features: Any = None, *, names: Iterable[str] | None = None
     ) -> Library:
-        """Return the library of the tasks' risk-neutral optima; they may differ only in reward."""
+        """Return the library of the tasks' risk-neutral optima; they may differ only in reward.
+
+        Of several optimal actions, a source takes the lowest.
+        """
         given, empty = listed(tasks, "tasks"), object.__new__(Library)
         empty._set_model(given[0], features)
         empty._set_sources((), ())
@@ -127,7 +130,8 @@ class Library(Displayable):
 
     def extended(self, tasks: Iterable[Any], *, names: Iterable[str] | None = None) -> Library:
         """Return this library with the optima of more tasks, each an MDP or a weight vector."""
-        added = [self._source_task(t, k) for k, t in enumerate(listed(tasks, "tasks"), len(self))]
+        given = each_task(tasks, "tasks")
+        added = [self._source_task(task, place) for place, task in enumerate(given, len(self))]
         labels = as_names(names, len(added), self.names)
         sources = [Source.solved(self.model, self._basis, task) for task in added]
         library = object.__new__(Library)
@@ -281,7 +285,7 @@ class Library(Displayable):
         return self._basis
 
     def _weights(self, task: Any) -> Array:
-        return as_task_weights(task, self.n_features or self._needed_basis.size)
+        return as_task_weights(task, self._needed_basis.features.labels)
 
     def _source_task(self, task: Any, place: int) -> MDP:
         if isinstance(task, MDP):
