@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
+from dualcat.evaluation.accuracy import digits, refine, size_of
 from dualcat.evaluation.sweeper import Sweeper
 from dualcat.kernels.banded import factorise, solve_banded
 from dualcat.kernels.chain import Matrix, blend
 from dualcat.kernels.sweeps import add_residual, step
-from dualcat.model.dynamics import Dynamics
+from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
 from dualcat.progress import tick
 
@@ -27,56 +28,95 @@ class Chain:
     and then goes to the `Sweeper`.
 
     Args:
-        dynamics: The model's outcomes.
+        mdp: The model; its discount must be below 1.
         policy: `(S,)` actions or `(S, A)` probabilities, already validated.
-        discount: γ < 1.
     """
 
-    def __init__(self, dynamics: Dynamics, policy: Array, discount: float) -> None:
-        self.n_states, self.discount = dynamics.n_states, discount
-        self.matrix = blend(dynamics.rows, frozen(one_hot(policy, dynamics.n_actions)), discount)
-        bandwidth = dynamics.bandwidth
-        self.band = None if bandwidth is None else factorise(self.matrix, bandwidth)
+    def __init__(self, mdp: MDP, policy: Array) -> None:
+        self.mdp, bandwidth = mdp, mdp.dynamics.bandwidth
+        self.matrix = blend(mdp.dynamics.rows, frozen(one_hot(policy, mdp.n_actions)), mdp.discount)
+        self.band = None if bandwidth is None else factorise(self.matrix, bandwidth, mdp.leak)
 
     def values(self, rewards: Array, guess: Array | None = None, tolerance: float = EXACT) -> Array:
         """Return the discounted sums of rewards `(S,)` or `(S, K)`.
 
-        The error is at most `tolerance` times the largest of them, or is down to rounding.
+        The error is at most `tolerance` times their `size_of`, or is down to rounding.
         """
         if rewards.ndim == 2:
             return frozen(np.stack([self.values(b, None, tolerance) for b in rewards.T], axis=1))
-        right = np.array(rewards, dtype=float)
+        mdp, right = self.mdp, np.array(rewards, dtype=float)
         if self.band is not None:
             return frozen(solve_banded(self.band, right, False))
+
+        def size(x: Array) -> float:
+            return size_of(x, right, mdp.start, 1 / mdp.leak)
+
+        def residual(x: Array) -> tuple[Array, Array]:
+            ahead, terms = np.empty((2, len(x)))
+            step(self.matrix, right, x, ahead)
+            step(self.matrix, np.abs(right), np.abs(x), terms)
+            return ahead - x, digits(mdp) * terms
+
+        def is_negligible(x: Array, left: Array) -> bool:
+            return largest(left) <= tolerance * mdp.leak * size(x)
+
+        x = self._iterate_values(right, guess, tolerance)
+        is_even = size(x) == largest(x)
+        return frozen(x if is_even else refine(x, residual, self._iterate_values, is_negligible))
+
+    def visits(self, start: Array, guess: Array | None = None, tolerance: float = EXACT) -> Array:
+        """Return the discounted visits to each state from `start`, to a relative ℓ₁ tolerance.
+
+        A tolerance below rounding is met by all but each entry's own rounding.
+        """
+        right = np.array(start, dtype=float)
+        if self.band is not None:
+            return frozen(solve_banded(self.band, right, True))
+        x = self._iterate_visits(right, guess, tolerance)
+        if tolerance >= EXACT / 10:
+            return frozen(x)
+
+        def residual(x: Array) -> tuple[Array, Array]:
+            left = right.copy()
+            add_residual(self.matrix, x, left)
+            return left, self._inflow_digits * np.abs(x)
+
+        def is_negligible(_: Array, left: Array) -> bool:
+            return bool(np.abs(left).sum() <= tolerance * np.abs(right).sum())
+
+        return frozen(refine(x, residual, self._iterate_visits, is_negligible))
+
+    def _iterate_values(
+        self, right: Array, guess: Array | None = None, tolerance: float = EXACT
+    ) -> Array:
         if not (size := largest(right)):
-            return frozen(right)
-        share, spare = max(tolerance * (1 - self.discount), 2 * EPSILON), np.empty_like(right)
+            return right
+        share, spare = max(tolerance * self.mdp.leak, 2 * EPSILON), np.empty_like(right)
         x = right.copy() if guess is None else np.array(guess, dtype=float)
-        x, _ = mix(self.matrix, self.discount, right, x, share * max(size / 2, largest(x)))
+        x, _ = mix(self.matrix, self.mdp.discount, right, x, share * max(size / 2, largest(x)))
 
         def residual() -> float:
             low, high = step(self.matrix, right, x, spare)
             return max(-low, high) / (largest(x) or size)
 
-        return self._refine(right, x, residual, share, transposed=False)
+        return self._correct(right, x, residual, share, transposed=False)
 
-    def visits(self, start: Array, guess: Array | None = None, tolerance: float = EXACT) -> Array:
-        """Return the discounted visits to each state from `start`, to a relative ℓ₁ tolerance."""
-        right, leak = np.array(start, dtype=float), 1 - self.discount
-        if self.band is not None:
-            return frozen(solve_banded(self.band, right, True))
-        if not (total := np.abs(right).sum() / leak):
-            return frozen(right)
-        x = np.zeros(self.n_states) if guess is None else np.array(guess, dtype=float)
+    def _iterate_visits(
+        self, right: Array, guess: Array | None = None, tolerance: float = EXACT
+    ) -> Array:
+        if not (total := np.abs(right).sum() / self.mdp.leak):
+            return right
+        x = np.zeros(len(right)) if guess is None else np.array(guess, dtype=float)
 
         def residual() -> float:
             out = right.copy()
             add_residual(self.matrix, x, out)
             return np.abs(out, out=out).sum() / total
 
-        return self._refine(right, x, residual, max(tolerance * leak, EPSILON), transposed=True)
+        share = max(tolerance * self.mdp.leak, EPSILON)
+        return self._correct(right, x, residual, share, transposed=True)
 
-    def _refine(
+    def _correct(
         self, right: Array, x: Array, residual: Callable[[], float], share: float, transposed: bool
     ) -> Array:
         """Correct `x` until its relative residual is `share`, or rounding stops it from falling."""
@@ -85,16 +125,21 @@ class Chain:
             size = residual()
             if size <= share or previous / 2 < size < 1e3 * EPSILON:
                 break
-            tick("evaluation", size / (1 - self.discount))
+            tick("evaluation", size / self.mdp.leak)
             factor = max(0.2 * share / size, 1e-10) if rounds < MAX_ROUNDS else 0.0
             self._sweeper.improve(right, x, factor, transposed)
             previous = size
-        return frozen(x)
+        return x
+
+    @cached_property
+    def _inflow_digits(self) -> Array:
+        """The relative rounding error of adding up the flow into each state."""
+        return (4 + np.bincount(self.matrix[2], minlength=self.mdp.n_states)) * EPSILON
 
     @cached_property
     def _sweeper(self) -> Sweeper:
         sweeper = Sweeper(self.matrix)
-        sweeper.update(np.ones(self.n_states, dtype=bool))
+        sweeper.update(np.ones(self.mdp.n_states, dtype=bool))
         return sweeper
 
 

@@ -13,6 +13,7 @@ from dualcat.arguments import as_count, as_floats, as_number
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
+from dualcat.evaluation.accuracy import size_of
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.evaluation.utility import UtilityBackup, as_schedule, mixed_utility
 from dualcat.kernels.risk import back_up_masses, back_up_range
@@ -25,8 +26,10 @@ if TYPE_CHECKING:
 
 MAX_MASSES = 200_000_000
 """The most states times atoms; two such tables take 3.2 GB."""
-SETTLED = 1e-3
-"""The Wasserstein distance to the fixed point at which to stop, as a share of an atom's spacing."""
+SETTLED = 1e-6
+"""How near to its limit each tail's mass must come, as a share of that mass however small it is."""
+LOOSE = 1e-3
+"""How far a state's atoms may overshoot its possible returns, as a share of their range."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -173,28 +176,34 @@ def _endless(
 ) -> tuple[Array, Array, float]:
     values = chain_of(mdp, policy).values(under(policy, mdp.rewards))
     step = (mdp.dynamics.rows, paid_on_outcomes(mdp), policy, mdp.discount)
-    ranges = _possible_returns(mdp, step) if fixed is None else fixed
-    spacing, noise = _spacing(ranges, atoms), atoms * EPSILON * largest(ranges)
+    ranges = _possible_returns(mdp, step, values) if fixed is None else fixed
     # Starting at the true means leaves only the spread to converge.
-    masses, moved = _point_masses(values, ranges, atoms), math.inf
-    while moved > SETTLED * spacing * mdp.leak + noise:
+    masses = _point_masses(values, ranges, atoms)
+    # After this many steps, the discount has shrunk any error below rounding.
+    for _ in range(math.ceil(-math.log(EPSILON) / mdp.leak)):
         masses, moved = back_up_masses(*step, ranges, masses, ranges)
         masses = frozen(masses)
+        if moved <= SETTLED * mdp.leak + atoms * EPSILON:
+            break
         tick("distribution", moved / mdp.leak)
-    return ranges, masses, spacing**2 / 4 / (1 - mdp.discount**2)
+    return ranges, masses, _spacing(ranges, atoms) ** 2 / 4 / (1 - mdp.discount**2)
 
 
-def _possible_returns(mdp: MDP, step: tuple[Any, Array, Array, float]) -> Array:
+def _possible_returns(mdp: MDP, step: tuple[Any, Array, Array, float], values: Array) -> Array:
     """Return `(S, 2)` bounds that no backup leaves: they start wide, and each backup keeps that."""
-    paid = step[1]
+    _, paid, policy, _ = step
     ranges = frozen(np.tile([paid.min() / mdp.leak, paid.max() / mdp.leak], (mdp.n_states, 1)))
-    noise = 8 * EPSILON * largest(ranges)
+    size = size_of(values, under(policy, mdp.rewards), mdp.start, 1 / mdp.leak)
+    size = size or np.abs(paid).min(where=paid != 0, initial=largest(paid))
     while True:
         wider, ranges = ranges, frozen(back_up_range(*step, ranges))
-        moved = largest(wider - ranges)
-        if moved <= SETTLED * mdp.leak * _spacing(ranges, 2) + noise:
-            return ranges
-        tick("support", moved / mdp.leak)
+        (low, high), (rise, fall) = ranges.T, np.abs(wider - ranges).T
+        noise = 8 * EPSILON * (np.maximum(-low, high) + size)
+        if (rise + fall <= LOOSE * mdp.leak * (high - low) + noise).all():
+            # The range of a sure return would go on shrinking for ever.
+            is_sure = high - low <= 2 * noise / mdp.leak
+            return frozen(np.where(is_sure[:, None], values[:, None], ranges))
+        tick("support", largest(rise + fall) / mdp.leak)
 
 
 def _spacing(ranges: Array, atoms: int) -> float:

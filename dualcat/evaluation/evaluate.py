@@ -109,7 +109,7 @@ def evaluate_bound(
 def chain_of(mdp: MDP, policy: Array) -> Chain:
     """Return the chain of `(S,)` actions or `(S, A)` probabilities, at the model's discount."""
     check_discounted(mdp)
-    return Chain(mdp.dynamics, policy, mdp.discount)
+    return Chain(mdp, policy)
 
 
 def action_values(mdp: MDP, rewards: Array, values: Array) -> Array:

@@ -50,7 +50,7 @@ def covariances(mdp: MDP, policy: Array, paid: Array, values: Array) -> tuple[Ar
     q = np.array([dynamics.mean(target) for target in targets])
     surprises = targets - q.reshape(count, -1)[:, dynamics.pairs]
     advantages = q - np.einsum("sa,ksa->ks", policy, q)[:, :, None]
-    chain = Chain(dynamics, policy, squared)
+    chain = Chain(mdp.with_discount(squared), policy)
     of_states = np.empty((mdp.n_states, count, count))
     of_pairs = np.empty((*mdp.shape, count, count))
     for k, m in itertools.combinations_with_replacement(range(count), 2):

@@ -2,6 +2,8 @@
 
 I − γ·P is diagonally dominant, so it needs no row swaps. LAPACK's banded routine makes them, is
 several times slower on narrow bands, and lets a huge value blur states that never reach it.
+Each pivot is taken as the mass that leaves its state, so the elimination never subtracts and keeps
+its digits at any discount (the method of Grassmann, Taksar and Heyman).
 """
 
 import numpy as np
@@ -12,25 +14,29 @@ from dualcat.kernels.compile import kernel
 
 
 @kernel
-def factorise(matrix: Matrix, bandwidth: int) -> Array:
+def factorise(matrix: Matrix, bandwidth: int, leak: float) -> Array:
     """Return the LU factors of I − γ·P; entry (i, j) is at `[i, bandwidth + j − i]`.
 
     The diagonal holds the pivots' reciprocals.
     """
     starts, ends, columns, weights, _ = matrix
     n, middle = len(starts), np.uint64(bandwidth)
-    band = np.zeros((n, 2 * bandwidth + 1))
+    band, exits = np.zeros((n, 2 * bandwidth + 1)), np.empty(n)
     for i in range(n):
-        band[i, middle] = 1.0
+        leaving = leak
         for entry in range(starts[i], ends[i]):
             band[i, bandwidth + columns[entry] - i] -= weights[entry]
         for k in range(max(0, i - bandwidth), i):
             at = np.uint64(bandwidth + k - i)
             if band[i, at] != 0:
                 band[i, at] = ratio = band[i, at] * band[k, middle]
+                leaving -= ratio * exits[k]
                 for j in range(np.uint64(1), np.uint64(min(bandwidth + 1, n - k))):
                     band[i, at + j] -= ratio * band[k, middle + j]
-        band[i, middle] = 1 / band[i, middle]
+        exits[i] = leaving
+        for j in range(np.uint64(1), np.uint64(min(bandwidth + 1, n - i))):
+            leaving -= band[i, middle + j]
+        band[i, middle] = 1 / leaving
     return band
 
 

@@ -10,6 +10,8 @@ Matrix = tuple[Array, Array, Array, Array, Array]
 other than its own. Rows may leave room between them, and may be padded with zeros."""
 
 ONE = np.uint32(1)
+HUB = 64
+"""A state with more successors than this is not searched for a step back to each of them."""
 
 
 @kernel
@@ -103,7 +105,7 @@ def arrange(
             last = cursor - ONE
             new_columns[critical], new_columns[last] = new_columns[last], new_columns[critical]
             new_weights[critical], new_weights[last] = new_weights[last], new_weights[critical]
-        if ahead < k:
+        if ahead < k and new_ends[ahead] - new_starts[ahead] <= HUB:
             back = 0.0
             for entry in range(new_starts[ahead], new_ends[ahead]):
                 back += new_weights[entry] * (new_columns[entry] == k)

@@ -127,4 +127,5 @@ def iterate_exactly(
         )
         if not changed or not rounds:
             return actions, values, max(high, 0.0) - min(low, 0.0), not changed
-        values, rounds = solve_banded(factorise(matrix, bandwidth), earned, no), rounds - 1
+        values = solve_banded(factorise(matrix, bandwidth, 1 - discount), earned, no)
+        rounds -= 1

@@ -13,6 +13,8 @@ from dualcat.kernels.compile import kernel
 
 SERIES_BELOW = 0.01
 """Below this, seven terms give eˣ − 1 − x to rounding, several times faster than `expm1`."""
+FAINT = 1e-18
+"""A tail with less mass than this need not settle to digits of its own."""
 
 
 @kernel
@@ -109,7 +111,7 @@ def back_up_masses(
     """Return the masses of r + γ·Z(s′) on each state's evenly spaced atoms, `(S, atoms)`.
 
     A point between two atoms is split so as to keep its mean, and one outside goes to the end.
-    Also returns the largest Wasserstein distance from `later`, were it on the same atoms.
+    Also returns the largest relative change from `later` in the mass of any state's tail.
     """
     offsets, successors, probabilities = rows
     n_atoms = later.shape[1]
@@ -136,11 +138,14 @@ def back_up_masses(
                             upper = mass * (place - below)
                             spare[below] += mass - upper
                             spare[below + np.uint32(1)] += upper
-        surplus, distance = 0.0, 0.0
+        left, right, left_change, right_change = FAINT, FAINT, 0.0, 0.0
         for atom in range(n_atoms):
             # Arithmetic on subnormal numbers is a hundred times slower.
             masses[state, atom] = spare[atom] if spare[atom] > 1e-280 else 0.0
-            surplus += spare[atom] - later[state, atom]
-            distance += abs(surplus)
-        moved = max(moved, distance * width / last)
+            mirror = n_atoms - 1 - atom
+            left, right = left + spare[atom], right + spare[mirror]
+            left_change += spare[atom] - later[state, atom]
+            right_change += spare[mirror] - later[state, mirror]
+            if abs(left_change) > moved * left or abs(right_change) > moved * right:
+                moved = max(abs(left_change) / left, abs(right_change) / right)
     return masses, moved

@@ -2,17 +2,13 @@
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, frozen, largest
+from dualcat.arrays import frozen, largest
+from dualcat.evaluation.accuracy import rounding as rounding
 from dualcat.kernels.bellman import row_maxima
 from dualcat.model.mdp import MDP
 
 SMALL_MODEL = 2_500
 """Up to this many states, an exact answer costs little more than an approximate one."""
-
-
-def rounding(mdp: MDP, size: float) -> float:
-    """Return what rounding can hide in a bound taken from a Bellman residual of this size."""
-    return (4 + mdp.dynamics.widest) * EPSILON * size / mdp.leak
 
 
 def aim(mdp: MDP, tolerance: float) -> float:

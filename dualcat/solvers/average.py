@@ -16,8 +16,8 @@ from dualcat.model.tables import under
 from dualcat.solvers.components import Components, graph
 from dualcat.solvers.criterion import CriterionSolution
 from dualcat.solvers.gains import best_gains
+from dualcat.solvers.long_run import LongRun
 from dualcat.solvers.stopping import ROUNDING, Stopping
-from dualcat.solvers.transient import LongRun
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,27 +42,21 @@ class AverageSolution(CriterionSolution):
     @cached_property
     def bias(self) -> Array:
         """The policy's expected total of the reward less the gain, from each state, `(S,)`."""
-        chain = LongRun(graph(self.mdp.dynamics, self.policy))
-        return frozen(chain.deviation(under(self.policy, self.mdp.rewards)))
+        return frozen(self._long_run.bias(under(self.policy, self.mdp.rewards)))
 
     @cached_property
     def occupancy(self) -> Array:
         """The long-run share of time in each pair from the start, `(S, A)`; it sums to 1."""
-        recurrent = Components(self.mdp.dynamics, self.policy > 0).states
-        shares = self._carrying().limit(self.mdp.start).clip(0) * recurrent
-        return frozen(shares[:, None] / shares.sum() * self.policy)
+        return frozen(self._long_run.shares(self.mdp.start)[:, None] * self.policy)
 
     @cached_property
     def transit(self) -> Array:
         """A flow `(S, A)` along the policy that carries the start into `occupancy`."""
-        visits, shares = self._carrying().deviation(self.mdp.start), self.occupancy.sum(axis=1)
-        # Adding laps of the stationary flow changes no balance, and lifts the visits to 0 or more.
-        short = (visits < -1e-11 * largest(visits)) & (shares > 0)
-        laps = (-visits[short] / shares[short]).max(initial=0.0)
-        return frozen((visits + laps * shares).clip(0)[:, None] * self.policy)
+        return frozen(self._long_run.transit(self.mdp.start)[:, None] * self.policy)
 
-    def _carrying(self) -> LongRun:
-        return LongRun(graph(self.mdp.dynamics, self.policy), transposed=True)
+    @cached_property
+    def _long_run(self) -> LongRun:
+        return LongRun(graph(self.mdp.dynamics, self.policy))
 
     def _multipliers(self) -> Array:
         return self.gain

@@ -54,7 +54,9 @@ def best_gains(
 
     Sweeps of relative value iteration serve while they converge quickly. Otherwise a step of policy
     iteration follows, with a slight discount: a policy on the way may have several recurrent
-    classes, or take 10¹⁰⁰ steps to cross between two wells.
+    classes, or take 10¹⁰⁰ steps to cross between two wells. The discount pulls toward an anchor,
+    which moves only once its policy has settled or the bounds have narrowed. Moving it at every
+    step could diverge.
     """
     rewards = frozen(np.where(components.pairs, rewards, -np.inf))
     inside, digits = components.states, (4 + dynamics.widest) * EPSILON
@@ -66,35 +68,40 @@ def best_gains(
         lower, upper = -components.highest(-best), components.highest(best)
         excess = upper - lower - 2 * digits * scale - relative * np.abs(upper)
         gains = Gains(lower - digits * scale, upper + digits * scale, actions, potential, scale)
-        return gains, best - upper, float(excess.max())
+        return gains, best, float(excess.max())
 
     def evaluated(potential: Array, actions: Array, shortfall: Array, leak: float) -> Array:
         step = graph(dynamics, one_hot(actions, dynamics.n_actions) * components.pairs)
         potential = potential + Resolvent(step, leak)(shortfall)
         return potential - components.highest(potential)
 
-    gains, shortfall, error = bounds(np.zeros(dynamics.n_states))
+    gains, rises, error = bounds(np.zeros(dynamics.n_states))
     if guess is not None and error > 0:
         actions = np.where(under(guess, components.pairs), guess, gains.actions)
         paid = np.where(inside, under(actions, rewards), 0.0)
-        gains, shortfall, error = bounds(evaluated(gains.potential, actions, paid, 1e-6))
+        gains, rises, error = bounds(evaluated(gains.potential, actions, paid, 1e-6))
     leak, evaluated_last = 1e-2, np.empty(0)
-    for _ in range(MAX_ROUNDS):
+    anchor, least, level = gains.potential, error, gains.upper
+    # News of a better well may have to cross every state, and a round carries it only so far.
+    for _ in range(MAX_ROUNDS + dynamics.n_states // SWEEPS):
         if error <= 0:
             break
         tick("gains", error)
-        potential, before = gains.potential, error
+        potential, before, level = gains.potential, error, np.minimum(level, gains.upper)
         for _ in range(SWEEPS):
             best = best_advantages(dynamics.rows, rewards, frozen(potential))[0]
-            potential = potential + DAMPING * np.where(inside, best - gains.upper, 0.0)
-        gains, shortfall, error = bounds(potential - components.highest(potential))
+            pull = leak * (anchor - potential)
+            potential = potential + DAMPING * np.where(inside, best - level + pull, 0.0)
+        gains, rises, error = bounds(potential - components.highest(potential))
         if error > before / 4:
             if np.array_equal(gains.actions, evaluated_last):
-                leak = max(leak / 30, 1e-14)
+                leak, anchor = max(leak / 30, 1e-14), gains.potential
             elif leak > 1e-8:
                 # The first policies have many wells, and a larger leak keeps them quick to solve.
                 leak /= 10
-            evaluated_last = gains.actions
-            potential = evaluated(gains.potential, gains.actions, shortfall, leak)
-            gains, shortfall, error = bounds(potential)
+            evaluated_last, pull = gains.actions, leak * (anchor - gains.potential)
+            potential = evaluated(gains.potential, gains.actions, rises - level + pull, leak)
+            gains, rises, error = bounds(potential)
+        if error < least:
+            anchor, least = gains.potential, error
     return gains

@@ -15,13 +15,12 @@ from dualcat.kernels.undiscounted import REST, best_advantages, improve, lift
 from dualcat.model.dynamics import Dynamics
 from dualcat.progress import tick
 from dualcat.solvers.components import Components, any_outcome, distances, graph
-from dualcat.solvers.transient import Resolvent
+from dualcat.solvers.transient import LEAK, Resolvent
 
 MAX_ITERATIONS = 200
 MAX_SWEEPS = 60
 MAX_LIFTS = 5_000
 MAX_REFINEMENTS = 6
-LEAK = 1e-14
 ROUNDING = 1e-10
 """The share of the values that rounding may cost, over the thousands of steps to a haven."""
 

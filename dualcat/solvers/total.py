@@ -18,8 +18,8 @@ from dualcat.solvers.average import AverageReward
 from dualcat.solvers.components import Components, graph, moves, sure_pairs
 from dualcat.solvers.criterion import CriterionSolution
 from dualcat.solvers.gains import best_gains
+from dualcat.solvers.long_run import Absorption
 from dualcat.solvers.stopping import ROUNDING, Stopping
-from dualcat.solvers.transient import LongRun
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,8 +52,8 @@ class TotalSolution(CriterionSolution):
         States whose total is `-inf` are left out.
         """
         policy = self.policy * self._moving[:, None]
-        carrying = LongRun(graph(self.mdp.dynamics, policy), transposed=True)
-        return frozen(carrying.deviation(self.mdp.start).clip(0)[:, None] * policy)
+        visits = Absorption(graph(self.mdp.dynamics, policy), self._moving).visits(self.mdp.start)
+        return frozen(visits.clip(0)[:, None] * policy)
 
     def _multipliers(self) -> Array:
         return self.values

@@ -1,22 +1,22 @@
 """The linear systems of an undiscounted chain."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
-from dualcat.arrays import EPSILON, Array, frozen, largest
+from dualcat.arrays import Array, frozen, largest
 from dualcat.evaluation.sweeper import Sweeper
 from dualcat.kernels.chain import blend
 from dualcat.kernels.sweeps import correct
-from dualcat.progress import tick
 
 ALWAYS_FACTORED = 600
 FINEST = 1e-10
 MAX_STEPS = 2_000
-MAX_RELAXATIONS = 40
+LEAK = 1e-14
+"""Keeps the system regular, and is too small to show once the solution is refined."""
 
 
 class Resolvent:
@@ -85,47 +85,3 @@ def _is_narrow(step: sparse.csr_array) -> bool:
     places = np.argsort(csgraph.reverse_cuthill_mckee(core)) if len(kept) else kept
     widths = np.abs(places[core.tocoo().row] - places[core.indices])
     return widths.sum() <= 4 * math.sqrt(n) * len(widths)
-
-
-class LongRun:
-    """Limits of a chain, periodic or not and with any number of recurrent classes.
-
-    Args:
-        step: The transition matrix P.
-        transposed: Whether to carry mass, by Pᵀ, instead of values.
-    """
-
-    def __init__(self, step: sparse.csr_array, transposed: bool = False) -> None:
-        self.step, self._leak = step.T if transposed else step, 1e-4
-        self._resolvent = partial(Resolvent, step, transposed=transposed)
-        self._solve = self._resolvent(self._leak)
-
-    def limit(self, start: Array) -> Array:
-        """Return P*·`start`, where P* is the mean of all powers of P.
-
-        It takes implicit steps of the chain, each as long as 1/leak plain ones.
-        """
-        x, last, noise = start, math.inf, EPSILON * largest(start)
-        for _ in range(MAX_RELAXATIONS):
-            error = largest(residual := self.step @ x - x)
-            is_slow, noise = error > last / 4, max(noise, EPSILON * largest(x))
-            if error <= (1e3 if is_slow else 4) * noise:
-                break
-            tick("the long run", error)
-            # A step magnifies rounding by 1/leak, so the leak falls only as far as it must.
-            if is_slow and self._leak > 1e-12:
-                self._leak /= 100
-                self._solve = self._resolvent(self._leak)
-            x, last = x + self._solve(residual), error
-        return x
-
-    def deviation(self, source: Array) -> Array:
-        """Return Σₜ (Pᵗ − P*)·`source`, summed as a discount tends to 1."""
-        source = source - self.limit(source)
-        x, last = np.zeros(len(source)), math.inf
-        for _ in range(MAX_RELAXATIONS):
-            error = largest(residual := source + self.step @ x - x)
-            if error >= 0.7 * last:
-                break
-            x, last = x + self._solve(residual), error
-        return x - self.limit(x)
