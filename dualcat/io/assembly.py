@@ -1,5 +1,6 @@
 """From rows of outcomes to a model: what transition tables and logs share."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from dualcat.arguments import as_number
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
+from dualcat.model.alignment import axes_of, is_default, places
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.outcomes import Outcomes
@@ -61,14 +63,17 @@ def assemble(
 
 
 def start_over(states: Labels, start: Any) -> Any:
-    """Return a mapping from labels to probabilities as `(S,)`; other starts pass through."""
-    if not isinstance(start, Mapping):
+    """Return probabilities by label as `(S,)`, with 0 for the rest; other starts pass through."""
+    axes = axes_of(start, "start")
+    if not isinstance(start, Mapping) and (len(axes) != 1 or is_default(axes[0])):
         return start
-    weights, index = np.zeros(len(states)), {label: n for n, label in enumerate(states)}
-    for label, weight in start.items():
-        if label not in index:
-            raise ModelError(f"start names {label!r}, which is no state of the model")
-        weights[index[label]] = as_number(weight, f"the start probability of {label!r}")
+    given = list(start.keys())
+    if len(set(given)) < len(given):
+        raise ModelError(f"start repeats state {Counter(given).most_common(1)[0][0]!r}")
+    weights = np.zeros(len(states))
+    weights[places(given, states, "state", "start")] = [
+        as_number(weight, f"the start probability of {label!r}") for label, weight in start.items()
+    ]
     return weights
 
 

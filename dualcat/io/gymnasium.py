@@ -11,24 +11,38 @@ import gymnasium
 import numpy as np
 
 from dualcat.errors import ModelError
+from dualcat.io.assembly import start_over
 from dualcat.model.mdp import MDP
 
 OutcomeLists = dict[Hashable, dict[Hashable, Any]]
+TABLES = Mapping | list | tuple
+PASS_THROUGH = (
+    "Wrapper",
+    "Autoreset",
+    "HumanRendering",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "TimeLimit",
+)
+"""Gymnasium's wrappers that hand on every observation, action and reward of an episode."""
 
 
-def from_gymnasium(
-    env: str | gymnasium.Env, discount: float, *, start: Any = None, **options: Any
-) -> MDP:
-    """Return the model in an environment's table `env.unwrapped.P`.
+def from_gymnasium(env: Any, discount: float, *, start: Any = None, **options: Any) -> MDP:
+    """Return the model in an environment's table `P`.
 
-    A terminating transition keeps its successor if that state is absorbing and pays nothing, and
-    else goes to an appended `"terminal"` state. A time limit is no part of the model.
+    The table is refused if a wrapper, a subclass or a patch could make `step` or `reset` depart
+    from it. A terminating transition keeps its successor if that state is absorbing and pays
+    nothing, and else goes to an appended `"terminal"` state. A time limit is no part of the model.
 
     Args:
-        env: A registered id, or an environment.
+        env: A registered id, an environment, or a bare table in which `P[state][action]` lists
+            `(probability, next_state, reward, terminated)`.
         discount: γ.
-        start: A distribution over the environment's states. By default it is the environment's
-            `initial_state_distrib`, and uniform where there is none.
+        start: A distribution over the table's states, or probabilities by label. By default it is
+            the environment's `initial_state_distrib`, and uniform where there is none.
         **options: For `gymnasium.make`, such as `map_name="8x8"`.
     """
     if isinstance(env, str):
@@ -36,9 +50,17 @@ def from_gymnasium(
             return from_gymnasium(made, discount, start=start)
     if options:
         raise ModelError(f"{', '.join(options)} can be given only with an id, not an environment")
-    table = _table_of(env)
-    if start is None:
-        start = getattr(env.unwrapped, "initial_state_distrib", None)
+    if isinstance(env, TABLES):
+        listed = env
+    else:
+        layers = _layers(env)
+        listed = _table_of(layers)
+        start = _start_of(layers) if start is None else start
+    table = {
+        state: _keyed(row, f"P[{state!r}]") for state, row in _keyed(listed, "the table").items()
+    }
+    if not table:
+        raise ModelError("the table has no states")
     states = _in_order(table)
     actions = _in_order({action: None for row in table.values() for action in row}) or [0]
     pairs, successors, *rest = zip(*_outcomes(table, states, actions), strict=True)
@@ -50,7 +72,7 @@ def from_gymnasium(
         rewards,
         shape=(len(states), len(actions)),
         discount=discount,
-        start=start,
+        start=start_over(states, start),
         terminated=terminated,
         states=None if states == list(range(len(states))) else states,
         actions=None if actions == list(range(len(actions))) else actions,
@@ -77,30 +99,79 @@ def _made(name: str, options: dict[str, Any]) -> gymnasium.Env:
     return env
 
 
-def _table_of(env: gymnasium.Env) -> OutcomeLists:
-    """Return the table, unless the environment does not behave as its table says."""
+def _layers(env: Any) -> list[Any]:
+    """Return the wrappers from the outermost inwards, and last the environment itself."""
     core = getattr(env, "unwrapped", env)
-    name = type(core).__name__
-    table = getattr(core, "P", None)
-    if not isinstance(table, Mapping | list | tuple) or not table:
+    return [env] if core is env else [env, *_layers(getattr(env, "env", core))]
+
+
+def _table_of(layers: list[Any]) -> Any:
+    """Return the outermost table, unless something between it and the user could change it."""
+    core = layers[-1]
+    tables = [getattr(layer, "P", None) for layer in layers]
+    # A wrapper that only hands on the table beneath it has not described its own changes.
+    owners = [n for n, P in enumerate(tables) if isinstance(P, TABLES) and P not in tables[n + 1 :]]
+    if not owners:
         raise ModelError(
-            f"{name} has no transition table env.unwrapped.P; log its transitions and use "
+            f"{type(core).__name__} has no transition table P; log its transitions and use "
             "dualcat.from_log"
         )
-    if getattr(core, "fickle_passenger", False):
-        raise ModelError(f"{name}'s table leaves out fickle_passenger; make it without that option")
-    changing = (gymnasium.RewardWrapper, gymnasium.ActionWrapper)
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, (*changing, gymnasium.wrappers.NormalizeReward)):
+    for method in ("step", "reset"):
+        if change := _change(layers[: owners[0] + 1], method):
             raise ModelError(
-                f"the wrapper {type(env).__name__} changes rewards or actions, which the table "
-                "does not show; pass env.unwrapped, and change rewards with mdp.with_rewards"
+                f"{change}, so the table P may not describe the environment; if it does, pass the "
+                "table itself with start=, and else log transitions and use dualcat.from_log"
             )
-        env = env.env
-    return {state: _keyed(row) for state, row in _keyed(table).items()}
+    if getattr(core, "fickle_passenger", False):
+        raise ModelError("Taxi's table leaves out fickle_passenger; make it without that option")
+    return tables[owners[0]]
 
 
-def _keyed(entries: Any) -> dict[Hashable, Any]:
+def _start_of(layers: list[Any]) -> Any:
+    """Return the outermost start distribution, or None if there is none."""
+    for depth, layer in enumerate(layers):
+        if (start := getattr(layer, "initial_state_distrib", None)) is not None:
+            if change := _change(layers[: depth + 1], "reset"):
+                raise ModelError(f"{change}, so initial_state_distrib may be untrue; pass start=")
+            return start
+    return None
+
+
+def _change(layers: list[Any], method: str) -> str | None:
+    """Say what stands between the user and the last layer's own `method`, if anything does."""
+    *wrappers, owner = layers
+    for layer in layers:
+        if method in getattr(layer, "__dict__", ()):
+            return f"{method} was replaced on this {type(layer).__name__}"
+    for wrapper in wrappers:
+        if not all(map(_passes_through, _defining(wrapper, method))):
+            return f"the wrapper {type(wrapper).__name__} changes {method}"
+    classes = _defining(owner, method)
+    if getattr(owner, "unwrapped", owner) is not owner:
+        # A wrapper with a table of its own is expected to override Gymnasium's base classes.
+        classes = [each for each in classes if not _is_gymnasiums(each)]
+    if len(classes) > 1:
+        return f"{classes[0].__name__} overrides the {method} of {classes[-1].__name__}"
+    return None
+
+
+def _defining(layer: Any, method: str) -> list[type]:
+    """Return the layer's classes that define `method`, without the abstract `Env`."""
+    classes = (each for each in type(layer).__mro__ if method in vars(each))
+    return [each for each in classes if (each.__name__, _is_gymnasiums(each)) != ("Env", True)]
+
+
+def _passes_through(wrapper: type) -> bool:
+    return _is_gymnasiums(wrapper) and wrapper.__name__ in PASS_THROUGH
+
+
+def _is_gymnasiums(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("gymnasium", "gym")
+
+
+def _keyed(entries: Any, name: str) -> dict[Hashable, Any]:
+    if not isinstance(entries, TABLES):
+        raise ModelError(f"{name} must be a dict or a list, not {type(entries).__name__}")
     items = entries.items() if isinstance(entries, Mapping) else enumerate(entries)
     return {key.item() if isinstance(key, np.generic) else key: entry for key, entry in items}
 
@@ -117,10 +188,10 @@ def _outcomes(
     index = {state: number for number, state in enumerate(states)}
     for number, state in enumerate(states):
         row = table[state]
-        if not any(row.values()):
+        if all(isinstance(listed, TABLES) and not listed for listed in row.values()):
             row = {action: [(1.0, state, 0.0, True)] for action in actions}
         for pair, action in enumerate(actions, number * len(actions)):
-            for outcome in row.get(action, ()):
+            for outcome in _keyed(row.get(action, ()), f"P[{state!r}][{action!r}]").values():
                 try:
                     probability, successor, reward, terminated = outcome
                     yield pair, index[successor], probability, reward, terminated

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from dualcat.arguments import as_floats
+from dualcat.arguments import as_floats, as_sparse
 from dualcat.errors import ModelError
+from dualcat.model.alignment import along
 from dualcat.model.dynamics import check_size
+from dualcat.model.labels import Labels, as_labels
 from dualcat.model.mdp import MDP
 
 
@@ -22,14 +24,17 @@ def from_mdptoolbox(transitions: Any, rewards: Any, discount: float, **options: 
     """
     if not _has_matrix_per_action(transitions):
         raise ModelError("transitions must be (A, S, S), or a list of A matrices (S, S)")
-    matrix = _state_first(transitions, "transitions")
+    states = as_labels(options.pop("states", None), np.shape(transitions[0])[-1], "states")
+    matrix = _state_first(transitions, "transitions", states)
     if _has_matrix_per_action(rewards):
-        rewards = _state_first(rewards, "rewards")
-    return MDP(matrix, rewards, discount, **options)
+        rewards = _state_first(rewards, "rewards", states)
+    return MDP(matrix, rewards, discount, states=states, **options)
 
 
 def from_quantecon(problem: Any, **options: Any) -> MDP:
     """Return the model of a QuantEcon `DiscreteDP`, in its product or state-action pair form.
+
+    In pair form the actions are the values in `a_indices`, ascending, and each is its own label.
 
     Args:
         problem: The `DiscreteDP`. Its `beta` is the discount; its infeasible pairs are forbidden.
@@ -38,13 +43,16 @@ def from_quantecon(problem: Any, **options: Any) -> MDP:
     if not all(hasattr(problem, name) for name in ("R", "Q", "beta", "s_indices", "a_indices")):
         raise ModelError(f"expected a quantecon.markov.DiscreteDP, not {type(problem).__name__}")
     rewards, rows = as_floats(problem.R, "R"), problem.Q
+    rows = as_sparse(rows, "Q") if sparse.issparse(rows) else as_floats(rows, "Q")
     n_states = rows.shape[-1]
     if problem.s_indices is None:
         n_actions, rows = rewards.shape[1], rows.reshape(-1, n_states)
         pairs = np.arange(rewards.size)
     else:
-        n_actions = int(np.max(problem.a_indices)) + 1
-        pairs = np.asarray(problem.s_indices, dtype=np.int64) * n_actions + problem.a_indices
+        values, places = np.unique(problem.a_indices, return_inverse=True)
+        n_actions = len(values)
+        pairs = np.asarray(problem.s_indices, dtype=np.int64) * n_actions + places
+        options["actions"] = _action_labels(values.tolist(), options.get("actions"))
     check_size((n_states, n_actions), len(pairs))
     # QuantEcon lets the row of an infeasible pair hold anything.
     feasible = np.flatnonzero(rewards.ravel() != -np.inf)
@@ -58,6 +66,14 @@ def from_quantecon(problem: Any, **options: Any) -> MDP:
     return MDP(transitions, paid, problem.beta, **options)
 
 
+def _action_labels(values: list[int], names: Any) -> Any:
+    """Return the labels of the actions in use; `names` has one for each, or is indexed by value."""
+    if names is None:
+        return None if values == list(range(len(values))) else values
+    names = list(names)
+    return [names[value] for value in values] if len(names) == values[-1] + 1 else names
+
+
 def _has_matrix_per_action(values: Any) -> bool:
     is_list = isinstance(values, list | tuple) or (isinstance(values, np.ndarray) and values.ndim)
     if not is_list or not len(values):
@@ -65,10 +81,15 @@ def _has_matrix_per_action(values: Any) -> bool:
     return sparse.issparse(values[0]) or as_floats(values[0], "each matrix").ndim == 2
 
 
-def _state_first(matrices: Any, name: str) -> sparse.csr_array:
+def _state_first(matrices: Any, name: str, states: Labels) -> sparse.csr_array:
     """Interleave A matrices `(S, S)` into one with row `s·A + a`."""
-    blocks = [each if sparse.issparse(each) else as_floats(each, name) for each in matrices]
-    n_states = blocks[0].shape[-1]
+    blocks = [
+        as_sparse(each, name)
+        if sparse.issparse(each)
+        else along(each, name, state=states, successor=states)
+        for each in matrices
+    ]
+    n_states = len(states)
     for action, block in enumerate(blocks):
         if block.shape != (n_states, n_states):
             hint = "; dualcat.MDP takes (S, A, S)" if len(blocks) == n_states else ""

@@ -1,6 +1,9 @@
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
+from gymnasium import wrappers
+from gymnasium.envs.toy_text import FrozenLakeEnv
 
 import dualcat as dc
 
@@ -112,9 +115,111 @@ def test_labels_missing_actions_and_empty_states():
         ("this:FrozenLake-v1", {}, "names a module"),
         (TableEnv([[[(1.0, 0, 0, False)]]]), {"size": 3}, "only with an id"),
         (TableEnv([[[(1.0, 7, 0, False)]]]), {}, "state 0, action 0"),
-        (gymnasium.wrappers.TransformReward(gymnasium.make("Taxi-v4"), abs), {}, "TransformReward"),
+        ({}, {}, "no states"),
+        ({0: 1.0}, {}, r"P\[0\] must be a dict or a list"),
+        ({0: {0: 1.0}}, {}, r"P\[0\]\[0\] must be a dict or a list"),
+        ({0: {0: (1.0, 0, 0, False)}}, {}, "state 0, action 0"),
     ],
 )
 def test_what_the_table_cannot_say_is_refused(env, options, message):
     with pytest.raises(dc.ModelError, match=message):
         dc.from_gymnasium(env, discount=0.9, **options)
+
+
+def lake(**options):
+    """Two steps on firm ice, the second of which pays 1."""
+    return gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=False, **options)
+
+
+class Toll:
+    def step(self, action):
+        seen, paid, *rest = super().step(action)
+        return seen, paid - 1, *rest
+
+
+class HeadStart:
+    def reset(self, **options):
+        super().reset(**options)
+        self.unwrapped.s = 1
+        return 1, {}
+
+
+def mixed(change, base):
+    return type(change.__name__, (change, base), {})
+
+
+def patched(layer, **attributes):
+    vars(layer).update(attributes)
+    return layer
+
+
+def tolled_table(env):
+    return {
+        state: {
+            action: [(p, t, r - 1, ends) for p, t, r, ends in row] for action, row in rows.items()
+        }
+        for state, rows in env.unwrapped.P.items()
+    }
+
+
+CHANGED = {
+    "Toll changes step": lambda: mixed(Toll, gymnasium.Wrapper)(lake()),
+    "wrapper Toll changes": lambda: wrappers.TimeLimit(
+        mixed(Toll, wrappers.TimeLimit)(lake(), 9), 9
+    ),
+    "the wrapper Toll": lambda: patched(
+        mixed(Toll, gymnasium.Wrapper)(lake()), P=lake().unwrapped.P
+    ),
+    "HeadStart changes reset": lambda: mixed(HeadStart, gymnasium.Wrapper)(lake()),
+    "Toll overrides the step of FrozenLakeEnv": mixed(Toll, FrozenLakeEnv),
+    "HeadStart overrides the reset": mixed(HeadStart, FrozenLakeEnv),
+    "step was replaced on this TimeLimit": lambda: patched(lake(), step=print),
+    "reset was replaced on this Frozen": lambda: gymnasium.Wrapper(
+        patched(FrozenLakeEnv(), reset=print)
+    ),
+    "TransformReward": lambda: wrappers.TransformReward(lake(), abs),
+    "NormalizeReward": lambda: wrappers.NormalizeReward(lake()),
+    "StickyAction": lambda: wrappers.StickyAction(lake(), 0.5),
+    "TransformObservation": lambda: wrappers.TransformObservation(lake(), bool, None),
+    "FrameStackObservation": lambda: wrappers.FrameStackObservation(lake(), 2),
+}
+
+
+@pytest.mark.parametrize("cause", CHANGED)
+def test_whatever_could_make_the_table_untrue_is_named(cause):
+    with pytest.raises(dc.ModelError, match=cause):
+        dc.from_gymnasium(CHANGED[cause](), 0.9)
+
+
+def test_wrappers_and_subclasses_that_change_nothing_are_accepted():
+    class Named(FrozenLakeEnv):
+        def render(self):
+            return "a lake"
+
+    recorded = wrappers.RecordEpisodeStatistics(lake(render_mode="ansi_list"))
+    for env in (gymnasium.Wrapper(wrappers.Autoreset(recorded)), Named(None, ["SFG"], None, False)):
+        assert dc.solve(dc.from_gymnasium(env, 0.9)).objective == pytest.approx(0.9)
+
+
+def test_a_wrappers_own_table_is_taken():
+    env = patched(mixed(Toll, gymnasium.Wrapper)(lake()), P=tolled_table(lake()))
+    mdp = dc.from_gymnasium(wrappers.TimeLimit(env, 9), 0.9)
+    assert dc.solve(mdp).objective == pytest.approx(-1)
+    with pytest.raises(dc.ModelError, match="TransformReward"):
+        dc.from_gymnasium(wrappers.TransformReward(env, abs), 0.9)
+
+
+def test_a_wrapper_with_its_own_table_and_reset_must_give_the_start():
+    env = patched(mixed(HeadStart, gymnasium.Wrapper)(lake()), P=tolled_table(lake()))
+    with pytest.raises(dc.ModelError, match="pass start="):
+        dc.from_gymnasium(env, 0.9)
+    env.initial_state_distrib = [0, 1, 0]
+    assert dc.from_gymnasium(env, 0.9).start[1] == 1
+
+
+@pytest.mark.parametrize(
+    "start", [[0, 1], {"a": 1}, pd.Series({"a": 1, "b": 0}), pd.Series({"a": 1})]
+)
+def test_a_bare_table_with_a_start_in_any_form(start):
+    table = {"b": [[(1.0, "b", 1.0, True)]], "a": [[(1.0, "b", 2.0, False)]]}
+    assert dc.solve(dc.from_gymnasium(table, 0.5, start=start)).objective == pytest.approx(2.5)

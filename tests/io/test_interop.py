@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from quantecon.markov import DiscreteDP
@@ -66,3 +67,33 @@ def test_quantecons_pair_form(seed):
 def test_only_a_discrete_dp_is_taken():
     with pytest.raises(dc.ModelError, match="DiscreteDP"):
         dc.from_quantecon(np.eye(2))
+
+
+def test_quantecons_actions_are_values_and_not_places():
+    problem = DiscreteDP([0, -8, 2], [[1, 0], [0, 1], [0, 1]], 0.9, [0, 0, 1], [3, 10**9, 3])
+    solution = dc.solve(mdp := dc.from_quantecon(problem))
+    assert mdp.actions == (3, 10**9)
+    assert [mdp.actions[a] for a in solution.policy.argmax(axis=1)] == [10**9, 3]
+    np.testing.assert_allclose(solution.values, [10, 20])
+
+
+@pytest.mark.parametrize("names", [["stay", "go"], ["stay", "unused", "go"]])
+def test_quantecons_actions_are_named_in_order_or_by_value(names):
+    problem = DiscreteDP([0, -8, 2], [[1, 0], [0, 1], [0, 1]], 0.9, [0, 0, 1], [0, 2, 0])
+    assert dc.from_quantecon(problem, actions=names).actions == ("stay", "go")
+
+
+def test_a_frame_for_each_action_goes_by_its_labels():
+    moves = pd.DataFrame({"b": {"b": 1, "a": 0.25}, "a": {"b": 0, "a": 0.75}})
+    paid = pd.Series({"b": 2, "a": 1})
+    mdp = dc.from_mdptoolbox([moves], paid, 0.9, states=["a", "b"])
+    assert mdp.transitions.toarray().tolist() == [[0.75, 0.25], [0, 1]]
+    assert mdp.rewards.tolist() == [[1], [2]]
+
+
+def test_sparse_indices_that_count_from_one_are_refused():
+    matrix = sparse.csr_matrix((np.ones(2), [1, 2], [0, 1, 2]), shape=(2, 2))
+    with pytest.raises(dc.ModelError, match="count from 0"):
+        dc.from_mdptoolbox([matrix], [0, 0], 0.9)
+    with pytest.raises(dc.ModelError, match="count from 0"):
+        dc.from_quantecon(DiscreteDP([0, 0], matrix, 0.9, [0, 1], [0, 0]))

@@ -228,6 +228,13 @@ def test_a_table_may_end_episodes(load, name):
 
 def test_the_start_is_given_by_label_or_by_a_column(load):
     assert load(RIVER, start={"mid river": 1}).start.tolist() == [0, 1, 0]
+    assert load(RIVER, start=pd.Series({"sea": 0.25, "bank": 0.75})).start.tolist() == [
+        0.75,
+        0,
+        0.25,
+    ]
+    with pytest.raises(dc.ModelError, match="repeats state 'sea'"):
+        load(RIVER, start=pd.Series([0, 1], ["sea", "sea"]))
     text = HEADER.replace("\n", ",start_probability\na,x,b,1,0,0.25\nb,x,c,1,0,0.75\n")
     assert load(text).start.tolist() == [0.25, 0.75, 0]
     with pytest.raises(dc.ModelError, match=r"line 2: start_probability is 0\.25, but 0\.5"):
