@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 SHOWN_ROWS = 40
 BOUNDS = ("gap", "residual")
-TABLE_OPTIONS = ("renormalise", "log", "encoding", "decimal")
+TABLE_OPTIONS = ("renormalise", "log", "autoreset", "encoding", "decimal")
 FLAGS = {
     "total_reward_program": "--criterion total",
     "average_reward_program": "--criterion average",
@@ -32,6 +33,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--discount", type=float, metavar="G", help="from 0 to 1; 1 alone asks for the total reward"
+    )
+    parser.add_argument(
+        "--start",
+        action="append",
+        metavar="STATE",
+        help="start here, in place of the model's own start; repeat it for equal chances",
     )
     criteria = parser.add_mutually_exclusive_group()
     criteria.add_argument(
@@ -64,6 +71,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     tables.add_argument(
         "--log", action="store_true", help="the rows are samples, though one column is probability"
+    )
+    tables.add_argument(
+        "--autoreset",
+        action=argparse.BooleanOptionalAction,
+        help="whether a log's row after each episode is only the reset, where that is in doubt",
     )
     tables.add_argument("--encoding", metavar="NAME", help="if it is not UTF-8")
     tables.add_argument("--decimal", metavar="MARK", help="'.' or ',', where the file leaves doubt")
@@ -111,7 +123,7 @@ def _solved(mdp: MDP, args: argparse.Namespace) -> tuple[str, Any]:
 
 def _keyword(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
-    if not equals or key in ("env", "discount"):
+    if not equals or key in ("env", "discount", "start"):
         raise argparse.ArgumentTypeError(f"{text!r} is not an environment's KEY=VALUE")
     try:
         return key, json.loads(value.lower() if value in ("True", "False") else value)
@@ -139,8 +151,11 @@ def _discount(args: argparse.Namespace) -> float | None:
 
 def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, object]]:
     """Return the model, and the figures that show how it was understood."""
+    from dualcat.io.cells import from_cell
     from dualcat.io.npz import is_archive
 
+    starts = Counter(map(from_cell, args.start or ()))
+    start = {state: count / starts.total() for state, count in starts.items()} or None
     path = Path(args.model)
     is_file = path.is_file() or bool(path.suffix)
     is_table = is_file and not is_archive(path)
@@ -149,26 +164,28 @@ def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, objec
     if not is_table and (given := [name for name in TABLE_OPTIONS if getattr(args, name)]):
         raise ModelError(f"--{given[0]} is for CSV files, which {path} is not")
     if is_table:
-        return _read_table(args, discount)
+        return _read_table(args, discount, start)
     if is_file:
-        mdp = dc.load(path, discount)
+        mdp = dc.load(path, discount, start=start)
     else:
-        mdp = dc.from_gymnasium(args.model, discount, **dict(args.option))
+        mdp = dc.from_gymnasium(args.model, discount, start=start, **dict(args.option))
     if not isinstance(mdp, dc.MDP):
         raise ModelError(f"{path} holds a library, not a model")
     return mdp, mdp.summary()
 
 
-def _read_table(args: argparse.Namespace, discount: float) -> tuple[MDP, dict[str, object]]:
+def _read_table(
+    args: argparse.Namespace, discount: float, start: Any
+) -> tuple[MDP, dict[str, object]]:
     from dualcat.io.delimited import ENCODING, read_sheet
     from dualcat.io.logs import read_log
     from dualcat.io.transitions import is_log, read_table
 
     sheet = read_sheet(args.model, args.encoding or ENCODING, args.decimal)
     if args.log or is_log(sheet):
-        log = read_log(sheet, discount, None)
+        log = read_log(sheet, discount, start, args.autoreset)
         return log.mdp, log.summary()
-    table = read_table(sheet, discount, None, args.renormalise)
+    table = read_table(sheet, discount, start, args.renormalise)
     return table.mdp, table.summary()
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.io.cells import from_cell
-from dualcat.io.header import IDS, find_header, key_of, position_of
+from dualcat.io.header import EPISODE, IDS, find_header, key_of, position_of
 from dualcat.io.numerals import MARKS, evident_mark
 from dualcat.io.sheet import Sheet, is_empty
 from dualcat.kernels.digits import read_digits
@@ -44,7 +44,7 @@ class CsvSheet(Sheet):
             sample = list(self._records(lines[self._header.lines :]))
         names = self._header.names
         ids = [position_of(name, names, str(path)) for name in IDS]
-        ids += [place for place, name in enumerate(names) if key_of(name) == "episode"]
+        ids += [place for place, name in enumerate(names) if EPISODE.fullmatch(key_of(name))]
         numeric = [p for p, name in enumerate(names) if key_of(name) in ("probability", "reward")]
         self.mark = mark or evident_mark(r[p] for r in sample for p in numeric if p < len(r))
         # pandas can drop a row's surplus cells in silence, so a spare column catches them.

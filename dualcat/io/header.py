@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,14 @@ IDS = ("state", "action", "next_state")
 ALIASES = {"idstatefrom": "state", "idaction": "action", "idstateto": "nextstate"}
 SEPARATORS = ",;\t| "
 MAX_TITLE_LINES = 100
+
+# These match the `key_of` each usual name for a column.
+TERMINATED = re.compile(r"(is|episode)?(terminated|terminate|termination|terminal|absorbing)s?")
+TRUNCATED = re.compile(r"(is|episode|timelimit)?(truncated|truncation|trunc|timeout)s?")
+DONE = re.compile(r"(is|episode)?(done|end|ended|finished)s?|endofepisode|gameover")
+_NUMBER = "(s|id|idx|index|no|num|number|name)?"
+EPISODE = re.compile(f"(episode|ep|trajectory|traj|rollout){_NUMBER}")
+WORKER = re.compile(f"(env|environment|worker|actor|process|thread|rank|run|seed){_NUMBER}")
 
 
 class Header(NamedTuple):

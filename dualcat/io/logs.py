@@ -11,19 +11,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
-from dualcat.io.assembly import assemble, check_pairs
+from dualcat.io.assembly import assemble, check_pairs, start_over
 from dualcat.io.delimited import ENCODING, read_sheet
+from dualcat.io.episodes import Episodes
+from dualcat.io.header import DONE, TERMINATED, TRUNCATED
+from dualcat.io.numbering import Numbering
 from dualcat.io.sheet import Sheet
+from dualcat.io.spelling import near_misses, two_spellings
 from dualcat.model.labels import TERMINAL, Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.outcomes import Outcomes
+from dualcat.model.validation import checked_start
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,21 +36,25 @@ class Log(Displayable):
     Attributes:
         mdp: The empirical model, in which an action that was never tried is forbidden.
         counts: How many of the rows that the model rests on are of each pair, `(S, A)`.
-        dead_ends: The states left out of the model, since all that the log shows from them ends
-            at a cut-off.
-        forbidden: The `(state, action)` labels of pairs that were tried, but led only to dead ends.
-        dropped: How many rows were left out, since they enter a dead end.
+        dead_ends: The states seen only at a cut-off. Nothing is known of them, so each earns the
+            least reward for ever: the least that was logged, or 0 if that is less.
+        dropped: How many rows were left out, since they only record an automatic reset.
     """
 
     mdp: MDP
     counts: Array
     dead_ends: tuple[Hashable, ...]
-    forbidden: tuple[tuple[Hashable, Hashable], ...]
     dropped: int
 
     @cached_property
+    def forbidden(self) -> tuple[tuple[Hashable, Hashable], ...]:
+        """The `(state, action)` labels of the pairs that were never tried, and so are forbidden."""
+        states, actions = self.mdp.labels
+        return tuple((states[s], actions[a]) for s, a in np.argwhere(~self.mdp.allowed).tolist())
+
+    @cached_property
     def policy(self) -> Array:
-        """The logging policy's frequencies, `(S, A)`; uniform once the episode has ended."""
+        """The logging policy's frequencies, `(S, A)`; uniform in a state without rows."""
         weights = np.where(self.counts.any(axis=1, keepdims=True), self.counts, 1)
         return frozen(weights / weights.sum(axis=1, keepdims=True))
 
@@ -57,13 +64,13 @@ class Log(Displayable):
         return occupancy_of(self.mdp, self.policy)
 
     def summary(self) -> dict[str, object]:
-        """Return the model's sizes, and how much of the log it leaves out."""
+        """Return the model's sizes, and how much the log leaves unknown."""
         return {
             **self.mdp.summary(),
             "rows": int(self.counts.sum()) + self.dropped,
             "dropped": self.dropped,
             "dead_ends": len(self.dead_ends),
-            "forbidden": len(self.forbidden),
+            "forbidden": int((~self.mdp.allowed).sum()),
         }
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
@@ -85,37 +92,45 @@ def from_log(
     discount: float,
     *,
     start: Any = None,
+    autoreset: bool | None = None,
     encoding: str = ENCODING,
     decimal: str | None = None,
 ) -> Log:
     """Return the empirical model of logged transitions, with the logging policy's occupancy.
 
     Args:
-        source: A CSV file or a DataFrame with the columns `state`, `action`, `reward`,
-            `next_state` and `terminated`, and optionally `episode` or `truncated`. Each episode's
+        source: A file or a DataFrame with the columns `state`, `action`, `reward`, `next_state`
+            and `terminated`, and optionally `truncated`, `episode` and `worker`. Each episode's
             rows are in the order of time.
         discount: γ.
-        start: Probabilities by label; by default, the frequencies of the episodes' first states.
+        start: Probabilities by label, or `"uniform"` over the states that have rows. By default,
+            the frequencies of the episodes' first states.
+        autoreset: Whether the row after an episode's last only records the reset, as in
+            Gymnasium's vector environments. By default the rows must leave no doubt.
         encoding: The file's encoding.
         decimal: The decimal mark, for a table that leaves it in doubt.
     """
-    return read_log(read_sheet(source, encoding, decimal), discount, start)
+    return read_log(read_sheet(source, encoding, decimal), discount, start, autoreset)
 
 
-def read_log(sheet: Sheet, discount: float, start: Any) -> Log:
+def read_log(sheet: Sheet, discount: float, start: Any, autoreset: bool | None) -> Log:
     """Return the empirical model of a table of samples."""
-    if "terminated" not in sheet:
-        raise ModelError(
-            f"{sheet.source}: a log needs a column 'terminated', true where the episode came to "
-            "its end and false elsewhere, also where a time limit cut it off"
-        )
-    states, (origins, successors) = sheet.ids("state", "next_state")
-    actions, (chosen,) = sheet.ids("action")
+    if autoreset is not None and not isinstance(autoreset, bool):
+        raise ModelError(f"autoreset must be True or False, not {autoreset!r}")
+    ended = _ended(sheet)
+    states, (origins, successors) = _ids(sheet, "state", "next_state")
+    actions, (chosen,) = _ids(sheet, "action")
     check_pairs(states, actions, len(sheet), sheet.source)
-    rewards, ended = sheet.numbers("reward"), sheet.flags("terminated")
+    pairs, rewards = origins * len(actions) + chosen, sheet.numbers("reward")
     if (infinite := np.isinf(rewards)).any():
         raise sheet.error(infinite.argmax(), "the reward is not finite")
-    firsts = origins[_first_steps(sheet, origins, successors, ended)]
+
+    episodes = Episodes(sheet, origins, pairs, successors, ended)
+    resets = episodes.resets(rewards, autoreset)
+    firsts, kept = episodes.first_steps(resets), episodes.rows[~resets]
+    origins, pairs, successors, rewards, ended = (
+        column[kept] for column in (origins, pairs, successors, rewards, ended)
+    )
 
     # A state counts as an end only if nothing in the log goes on from it, or could have.
     goes_on = np.zeros(len(states), dtype=bool)
@@ -128,60 +143,63 @@ def read_log(sheet: Sheet, discount: float, start: Any) -> Log:
             raise ModelError(f"{sheet.source}: episodes go on from {TERMINAL!r}; rename that state")
         successors = np.where(diverted, states.index(TERMINAL), successors)
 
-    known = _with_a_future(len(states), origins, successors, successors[ended])
-    if not known[firsts].any() and (start is None or not known.any()):
-        raise ModelError(
-            f"{sheet.source}: from the episodes' first states, no path ends or returns to a "
-            "state, so no value is known; log more steps, or check the column 'terminated'"
-        )
-    kept, pairs, n_actions = known[successors], origins * len(actions) + chosen, len(actions)
-    lost = np.unique(pairs[~kept])
-    lost = lost[~np.isin(lost, pairs[kept])]
-    renumbered = np.cumsum(known) - 1
-    outcomes, counts = _frequencies(
-        (renumbered[origins] * n_actions + chosen)[kept],
-        renumbered[successors[kept]],
-        rewards[kept],
-        (int(known.sum()), n_actions),
-    )
+    outcomes, counts = _frequencies(pairs, successors, rewards, (len(states), len(actions)))
+    has_rows = counts.any(axis=1)
+    is_end = np.bincount(successors[ended], minlength=len(states)) > 0
+    is_dead_end = ~has_rows & ~is_end
+    if isinstance(start, str) and start == "uniform":
+        start = has_rows / has_rows.sum()
+    elif start is not None:
+        start = checked_start(start_over(states, start), states)
+    _check_typing(episodes, states, is_dead_end, firsts, start)
     if start is None:
-        starts = np.bincount(firsts, minlength=len(states))[known]
-        start = starts / starts.sum()
-    labels: Labels = states if known.all() else tuple(compress(states, known))
+        firsts |= episodes.unmarked_first_steps()
+        start = np.bincount(episodes.origins[firsts], minlength=len(states)) / firsts.sum()
+    idle_rewards = is_dead_end * min(rewards.min(), 0.0) + 0.0
     return Log(
-        assemble(outcomes, labels, actions, discount, start),
+        assemble(outcomes, states, actions, discount, start, idle_rewards=idle_rewards),
         frozen(counts),
-        dead_ends=tuple(compress(states, ~known)),
-        forbidden=tuple((states[p // n_actions], actions[p % n_actions]) for p in lost.tolist()),
-        dropped=int((~kept).sum()),
+        dead_ends=tuple(compress(states, is_dead_end)),
+        dropped=int(resets.sum()),
     )
 
 
-def _first_steps(sheet: Sheet, origins: Array, successors: Array, ended: Array) -> Array:
-    """Return the rows that begin an episode."""
-    stops = ended | sheet.flags("truncated") if "truncated" in sheet else ended
-    order = np.arange(len(sheet))
-    if "episode" in sheet:
-        _, (episodes,) = sheet.ids("episode")
-        order = np.argsort(episodes, kind="stable")
-        breaks = np.diff(episodes[order]) != 0
-    else:
-        breaks = successors[:-1] != origins[1:]
-    return order[np.append(True, breaks | stops[order[:-1]])]
-
-
-def _with_a_future(n_states: int, origins: Array, successors: Array, ends: Array) -> Array:
-    """Return the mask of states from which logged steps reach one of `ends`, or a cycle."""
-    backwards = sparse.csr_array(
-        (np.ones(len(origins)), (successors, origins)), shape=(n_states, n_states)
+def _ended(sheet: Sheet) -> Array:
+    """Return the mask of rows on which an episode came to its end, and was not merely cut off."""
+    if terminated := sheet.find(TERMINATED):
+        return sheet.flags(terminated[0])
+    if (done := sheet.find(DONE)) and (truncated := sheet.find(TRUNCATED)):
+        return sheet.flags(done[0]) & ~sheet.flags(truncated[0])
+    raise ModelError(
+        f"{sheet.source}: a log needs a column 'terminated', true where the episode came to its "
+        "end and false elsewhere, also where a time limit cut it off; 'done' serves only beside "
+        "'truncated'"
     )
-    _, component = csgraph.connected_components(backwards, connection="strong")
-    lasting = (np.bincount(component)[component] > 1) | (backwards.diagonal() > 0)
-    lasting[ends] = True
-    if not lasting.any():
-        return lasting
-    steps = csgraph.dijkstra(backwards, indices=np.flatnonzero(lasting), min_only=True)
-    return np.isfinite(steps)
+
+
+def _ids(sheet: Sheet, *names: str) -> Numbering:
+    """Return labels and indices, unless one label's rows may be split between two spellings."""
+    labels, columns = sheet.ids(*names)
+    if twins := two_spellings(labels):
+        raise sheet.twins_error(names[0], labels, columns, twins)
+    return labels, columns
+
+
+def _check_typing(
+    episodes: Episodes, states: Labels, is_dead_end: Array, firsts: Array, start: Array | None
+) -> None:
+    """Refuse a near miss of another state, which episodes enter or leave without explanation."""
+    from_nowhere = np.ones(len(states), dtype=bool) if start is None else start == 0
+    from_nowhere[episodes.successors] = from_nowhere[episodes.origins[firsts]] = False
+    is_suspect = is_dead_end | from_nowhere
+    is_suspect[episodes.successors[episodes.stops]] = False
+    for suspect, other in near_misses(states, is_suspect):
+        if (found := (episodes.origins == suspect) | (episodes.successors == suspect)).any():
+            raise episodes.sheet.error(
+                episodes.rows[found.argmax()],
+                f"{states[suspect]!r} may be a misspelt {states[other]!r}; write them alike or, if "
+                "it is another state, mark where episodes are cut off in a column 'truncated'",
+            )
 
 
 def _frequencies(

@@ -1,6 +1,8 @@
 """A table's columns as checked numbers and labels, with errors that say where the fault is."""
 
+import re
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,6 +44,11 @@ class Sheet:
     def __len__(self) -> int:
         return len(self.frame)
 
+    def find(self, pattern: re.Pattern[str]) -> list[str]:
+        """Return the names of the columns of one kind, the plainest first."""
+        found = [name for name in self.names if pattern.fullmatch(key_of(name))]
+        return sorted(found, key=lambda name: key_of(name) not in ("terminated", "truncated"))
+
     def place(self, row: int | np.integer) -> str:
         """Name a row as its author sees it."""
         return f"row {self._index[self.frame.index[row]]}"
@@ -49,6 +56,17 @@ class Sheet:
     def error(self, row: int | np.integer, message: str) -> ModelError:
         """Return an error that names a row."""
         return ModelError(f"{self.source}, {self.place(row)}: {message}")
+
+    def twins_error(
+        self, name: str, labels: Any, columns: list[Array], twins: tuple[int, int]
+    ) -> ModelError:
+        """Return the error for two labels that may be one, with a row of each."""
+        row, other = ((np.array(columns) == twin).any(axis=0).argmax() for twin in twins)
+        return self.error(
+            row,
+            f"the {name} {labels[twins[0]]!r} may or may not be {labels[twins[1]]!r} of "
+            f"{self.place(other)}; write them alike, or rename one",
+        )
 
     def numbers(self, name: str, *, truths: bool = False) -> Array:
         """Return a column as floats, none of them NaN; with `truths`, true and false count."""
@@ -92,12 +110,7 @@ class Sheet:
         indices = [part[column] for part, column in zip(parts, codes, strict=True)]
         labels = self._labels(spellings)
         if labels.dtype.kind == "O" and (twins := self._twins(spellings, labels)):
-            row, other = ((np.array(indices) == twin).any(axis=0).argmax() for twin in twins)
-            raise self.error(
-                row,
-                f"the {names[0]} {labels[twins[0]]!r} may or may not be {labels[twins[1]]!r} of "
-                f"{self.place(other)}; write them alike, or rename one",
-            )
+            raise self.twins_error(names[0], labels, indices, twins)
         return numbered(labels, indices)
 
     def _column(self, name: str) -> pd.Series:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,10 @@ from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.io.assembly import assemble, check_pairs
 from dualcat.io.cells import to_cell
+from dualcat.io.header import DONE, TERMINATED
 from dualcat.io.numbering import Numbering, label_order
 from dualcat.io.sheet import Sheet
+from dualcat.io.spelling import near_misses
 from dualcat.model.labels import Labels, name_pair
 from dualcat.model.mdp import MDP
 from dualcat.model.outcomes import Outcomes
@@ -24,7 +27,6 @@ from dualcat.model.validation import SUM_TOLERANCE
 START = "start_probability"
 MISSING = ("na", "n/a", "#n/a", "nan", "<na>", "null", "#ref!", "#value!", "#div/0!")
 ROUNDING = 0.05
-ENDINGS = ("terminated", "done", "terminal")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +85,6 @@ def read_table(sheet: Sheet, discount: float, start: Any, renormalise: bool) -> 
     actions, (chosen,) = _ids(sheet, "action")
     check_pairs(states, actions, len(sheet), sheet.source)
     _check_single_model(sheet)
-    _check_absorbing_states(sheet, states, origins, successors)
     outcomes = Outcomes(
         origins * len(actions) + chosen,
         successors,
@@ -92,16 +93,28 @@ def read_table(sheet: Sheet, discount: float, start: Any, renormalise: bool) -> 
     )
     if outcomes.rewards.max() == np.inf:
         raise sheet.error(outcomes.rewards.argmax(), "the reward is +inf")
+    endings = sheet.find(TERMINATED) or sheet.find(DONE)
+    terminated = sheet.flags(endings[0]) if endings else None
+    if not isinstance(states, range):
+        _check_endings(sheet, states, origins, successors, terminated)
     outcomes = _summing_to_one(sheet, outcomes, states, actions, renormalise)
     if start is None and START in sheet:
         start = _per_label(sheet, START, origins, states, absent=0.0)
-    terminated = next((sheet.flags(name) for name in ENDINGS if name in sheet), None)
-    return Table(assemble(outcomes, states, actions, discount, start, terminated), sheet, outcomes)
+    mdp = assemble(outcomes, states, actions, discount, start, terminated)
+    for stray, other in () if "state_order" in sheet else _strays(mdp):
+        if start is None or mdp.start[stray] == 0:
+            raise sheet.error(
+                np.argmax(origins == stray),
+                f"no row enters {states[stray]!r}, and its actions are ones that {states[other]!r} "
+                "lacks; write them alike or, if it is another state, start there or add a column "
+                "state_order",
+            )
+    return Table(mdp, sheet, outcomes)
 
 
 def is_log(sheet: Sheet) -> bool:
     """Say whether the rows are samples rather than a model."""
-    return "probability" not in sheet and any(name in sheet for name in ENDINGS)
+    return "probability" not in sheet and bool(sheet.find(TERMINATED) or sheet.find(DONE))
 
 
 def table_of(mdp: MDP) -> pd.DataFrame:
@@ -113,6 +126,8 @@ def table_of(mdp: MDP) -> pd.DataFrame:
         frame = pd.concat([frame, pd.DataFrame(barred)], ignore_index=True)
     if not np.array_equal(mdp.start, numbered.start):
         frame[START] = mdp.start[frame["state"]]
+    if any(_strays(mdp)):
+        frame["state_order"] = frame["state"]
     for names, labels in ((["state", "next_state"], mdp.states), (["action"], mdp.actions)):
         listed, seen = np.fromiter(labels, object, len(labels)), frame[names[0]].unique()
         if not np.array_equal(seen[label_order(listed[seen])], np.arange(len(labels))):
@@ -158,32 +173,39 @@ def _check_single_model(sheet: Sheet) -> None:
             )
 
 
-def _check_absorbing_states(
-    sheet: Sheet, states: Labels, origins: Array, successors: Array
+def _check_endings(
+    sheet: Sheet, states: Labels, origins: Array, successors: Array, terminated: Array | None
 ) -> None:
     """Refuse a state that seems to lack rows only because it is mistyped or missing."""
-
-    def gist(state: int) -> str:
-        return "".join(str(states[state]).casefold().split())
-
-    if isinstance(states, range):
-        return
-    has_rows = np.bincount(origins, minlength=len(states)) > 0
-    idle = {gist(state): state for state in np.flatnonzero(~has_rows).tolist()}
-    gaps = [idle[word] for word in MISSING if word in idle]
+    is_idle = np.zeros(len(states), dtype=bool)
+    is_idle[successors if terminated is None else successors[~terminated]] = True
+    is_idle[origins] = False
+    gaps = [s for s in np.flatnonzero(is_idle).tolist() if str(states[s]).casefold() in MISSING]
     if gaps and sum(isinstance(label, str) for label in states) == len(gaps) < len(states):
         raise sheet.error(
             np.argmax(successors == gaps[0]),
             f"next_state is {states[gaps[0]]!r} among numbers; fill it in or, if that is a state, "
             "give it a row",
         )
-    for state in np.flatnonzero(has_rows).tolist() if idle else ():
-        if (twin := idle.get(gist(state))) is not None:
-            raise sheet.error(
-                np.argmax(successors == twin),
-                f"next_state {states[twin]!r} has no rows, but {states[state]!r} has; write them "
-                "alike or, if it is another state, give it a row",
-            )
+    for idle, other in near_misses(states, is_idle):
+        raise sheet.error(
+            np.argmax(successors == idle),
+            f"next_state {states[idle]!r} has no rows, and may be a misspelt {states[other]!r}; "
+            "write them alike or, if it is an ending, mark the rows that enter it in a column "
+            "'terminated', or give it a row that stays there",
+        )
+
+
+def _strays(mdp: MDP) -> Iterator[tuple[int, int]]:
+    """Yield each state that may be a mistyped row of another state, with that other."""
+    if isinstance(mdp.states, range):
+        return
+    dynamics = mdp.dynamics
+    is_stray = np.ones(mdp.n_states, dtype=bool)
+    is_stray[dynamics.successors[mdp.allowed.ravel()[dynamics.pairs]]] = False
+    for stray, other in near_misses(mdp.states, is_stray):
+        if not (mdp.allowed[stray] & mdp.allowed[other]).any():
+            yield stray, other
 
 
 def _summing_to_one(

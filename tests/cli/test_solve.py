@@ -10,7 +10,8 @@ HEADER = "state,action,next_state,probability,reward\n"
 FILES = {
     "loop.csv": HEADER + "a,stay,a,1,1\na,go,b,1,0\nb,back,a,1,4\n",
     "rounded.csv": HEADER + "a,x,a,0.333,3\n" * 3,
-    "log.csv": "state,action,reward,next_state,terminated\na,x,1,a,no\na,y,9,b,no\n",
+    "log.csv": "state,action,reward,next_state,terminated\na,x,1,a,no\na,y,1.5,b,no\n",
+    "reset.csv": "state,action,reward,next_state,terminated\n" + "a,x,1,b,yes\nb,x,0,a,no\n" * 2,
     "weighted.csv": "state,action,reward,next_state,terminated,probability\na,x,1,a,no,0.3\n",
     "pit.csv": HEADER + "a,x,a,1,-1\n",
 }
@@ -45,7 +46,6 @@ def solve(capsys):
         ("loop.csv --criterion average", [2, 2]),
         ("loop.npz --criterion average", [2, 2]),
         ("rounded.csv --discount 0.5 --renormalise", [6]),
-        ("log.csv --discount 0.5", [2]),
         ("weighted.csv --discount 0.5 --log", [2]),
     ],
 )
@@ -72,10 +72,25 @@ def test_frozen_lake(solve, arguments, objective):
     assert solve(f"FrozenLake-v1 {arguments}")["objective"] == pytest.approx(objective, abs=1e-6)
 
 
-def test_json_has_the_policy_what_a_log_lost_and_no_infinity(solve):
+def test_json_has_the_policy_what_a_log_leaves_unknown_and_no_infinity(solve):
     assert solve("loop.csv --horizon 1")["policy"] == ["stay", "back"]
-    assert solve("log.csv --discount 0.5")["model"]["dropped"] == 1
+    assert solve("log.csv --discount 0.5")["model"]["dead_ends"] == 1
     assert solve("pit.csv --criterion total")["values"] == [None]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "objective"),
+    [
+        ("log.csv", 2),
+        ("reset.csv --autoreset", 1),
+        ("reset.csv --no-autoreset", 1 / 3 + 2 / 3 * 0.5),
+        ("loop.csv --start b", 16 / 3),
+        ("loop.npz --start a --start a --start b", 32 / 9),
+        ("FrozenLake-v1 -o is_slippery=false --start 14", 1),
+    ],
+)
+def test_the_start_and_a_logs_resets(solve, arguments, objective):
+    assert solve(f"{arguments} --discount 0.5")["objective"] == pytest.approx(objective)
 
 
 def test_a_small_model_is_listed_and_a_large_one_summarised(capsys):
@@ -103,6 +118,8 @@ def test_a_small_model_is_listed_and_a_large_one_summarised(capsys):
         ("loop.csv --discount 0.9 --encoding runes", "runes"),
         ("loop.npz --renormalise", "CSV files"),
         ("rounded.csv --discount 0.9", "--renormalise"),
+        ("reset.csv --discount 0.9", "--autoreset"),
+        ("loop.csv --discount 0.9 --start c", "no state is labelled 'c'"),
         ("absent.csv --discount 0.9", "absent.csv"),
         ("Taxi-v1 --discount 0.9", "Taxi-v4"),
     ],

@@ -146,8 +146,64 @@ def test_a_lone_separator_of_thousands_needs_the_decimal_mark(load):
 def test_a_mistyped_label_is_not_blamed_on_rounding_and_is_counted(load):
     with pytest.raises(dc.ModelError, match=r"sum to 0\.75, not 1; look for a row that is missing"):
         load(RIVER.replace("bank,swim,bank", "bank,swin,bank"))
-    for text, count in ((RIVER, 1), (RIVER.replace("swim,bank", "swim,bnak"), 2)):
+    for text, count in ((RIVER, 1), (RIVER.replace("swim,bank", "swim,shore"), 2)):
         assert load(text, read=dc.io.load_table).summary()["states_without_rows"] == count
+
+
+def two_states(first, second, **columns):
+    moves = {"state": [first], "action": "go", "next_state": [second]}
+    return pd.DataFrame(moves | {"probability": 1, "reward": 1} | columns)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "rapids|rapdis", "rapids|rapid", "rapids|rappids", "rapids|rapods", "bank|bnk", "sea|sae",
+        "a|A", "mid river|mid_river", "room 12|Room12", "room 12|rom 12", "room 12|room 012",
+        "s_1|s1", "room B|rooom B", "café|cafe",
+    ],
+)  # fmt: skip
+def test_a_near_miss_is_an_ending_only_if_the_table_says_so(names):
+    name, slip = names.split("|")
+    with pytest.raises(dc.ModelError, match=f"row 0: next_state '{slip}' .* misspelt '{name}'"):
+        dc.load(two_states(name, slip), 0.5)
+    with_row = pd.concat([two_states(name, slip), two_states(slip, slip, reward=0)])
+    for frame in (two_states(name, slip, terminated=True), with_row):
+        assert dc.solve(dc.load(frame, 0.5)).values.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "room 12|room 13", "room 1|room 12", "room 12|room 21", "room|room 1", "level-1|level1",
+        "room A|room B", "stateA|stateB", "stage II|stage III", "x1y12|x11y2", "1 11|11 1",
+        "stock>0|stock=0", "a|b", "s1|t1", "low|row", "active|inactive",
+    ],
+)  # fmt: skip
+def test_numbered_and_short_names_are_no_near_misses(names):
+    assert dc.load(two_states(*names.split("|")), 0.5).states == tuple(names.split("|"))
+
+
+@given(seeds)
+def test_any_one_slip_is_noticed(seed):
+    rng = np.random.default_rng(seed)
+    name = "".join(rng.permutation(list("abcdefghjklm"))[: rng.integers(4, 12)])
+    at = rng.integers(len(name) - 1)
+    slip = name[:at] + ["", "z", "z" + name[at], name[at + 1] + name[at]][seed % 4]
+    slip += name[at + 1 + (seed % 4 == 3) :]
+    with pytest.raises(dc.ModelError, match=f"'{slip} 7' has no rows"):
+        dc.load(two_states(f"{name} 7", f"{slip} 7"), 0.5)
+    assert dc.load(two_states(f"{name} 7", f"{slip} 8"), 0.5).n_states == 2
+
+
+def test_a_mistyped_state_does_not_take_an_action_away(load, tmp_path):
+    text = RIVER.replace("bank,rest", "bnak,rest")
+    for start in (None, {"bank": 1}):
+        with pytest.raises(dc.ModelError, match=r"line 2: no row enters 'bnak'.* 'bank' lacks"):
+            load(text, start=start)
+    meant = load(text, start={"bnak": 1}).with_start([0, 1, 0, 0])
+    dc.save(tmp_path / "meant.csv", meant)
+    assert dc.load(tmp_path / "meant.csv", 0.5).states == ("bnak", "bank", "mid river", "sea")
 
 
 def test_rounded_probabilities_are_renormalised_only_on_request(load):
@@ -173,6 +229,7 @@ FAULTS = [
     (RIVER + ROWS, "line 2: .* sum to 2, not 1"),
     (RIVER + 'sea,"swim,sea,1,0\n', "line 6: a quotation mark"),
     (RIVER.replace("swim,bank", "swim,Bank"), "line 4: next_state 'Bank' has no rows"),
+    (HEADER + "a,x,swept,1,0\na,y,swpet,1,0\n", "'swpet' has no rows.* 'swept'"),
     (RIVER.replace("\nmid river", "\nmid\xa0river"), "line 3: .* may or may not be .* line 5"),
     (HEADER + "1,x,1.0,1,0\n", "1.0 may or may not be 1 "),
     (HEADER + "7,x,007,1,0\n", "'007' may or may not be 7 "),
@@ -218,7 +275,9 @@ def test_further_columns_follow_their_rows(load):
         table.column("wett")
 
 
-@pytest.mark.parametrize("name", ["terminated", "done"])
+@pytest.mark.parametrize(
+    "name", ["terminated", "done", "terminals", "Dones", "is_terminal", "isDone", "episode end"]
+)
 def test_a_table_may_end_episodes(load, name):
     table = load(HEADER.replace("\n", f",{name}\na,x,a,1,3,true\n"), read=dc.io.load_table)
     assert table.mdp.states == ("a", "terminal")
