@@ -30,6 +30,7 @@ from dualcat.io.problem_keys import (
     read_document,
     typed,
 )
+from dualcat.io.problem_limits import check_rasf, check_sizes, check_tasks
 from dualcat.io.problem_model import REWARD_KEYS, FileModel, read_model
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
@@ -114,6 +115,7 @@ def read_problem(document: TomlTable, path: Path) -> TransferProblem:
     """Return the problem in the tables of the file at `path`."""
     with located(path.name):
         check_keys(document, TABLES, ["model"])
+        check_sizes(document)
         with located("[compare]"):
             options = check_keys(document.get("compare", {}), COMPARE_KEYS)
         # Keys first: a misspelling must not wait for the sources' solves.
@@ -121,6 +123,11 @@ def read_problem(document: TomlTable, path: Path) -> TransferProblem:
         tests = named_tests(document.get("test", {}), TEST_KEYS)
         with located("[model]"):
             model = read_model(document["model"], path.parent)
+        reading, pairs = typed(document, "check", dict, {}), model.mdp.allowed.size
+        n_sources = len(sources) if model.library is None else len(model.library)
+        check_tasks(n_sources + len(tests), pairs)
+        if "beta" in reading:
+            check_rasf(reading.get("horizon"), n_sources, pairs)
         reader = _Reader(model, document["model"])
         library = reader.library(sources)
         shared = {"caution": document.get("caution", [])}
@@ -131,7 +138,7 @@ def read_problem(document: TomlTable, path: Path) -> TransferProblem:
             tuple(reader.sources),
             tuple(reader.task(name, shared | table, "test") for name, table in tests.items()),
             options,
-            typed(document, "check", dict, {}),
+            reading,
             model.layout or Layout.of(model.mdp),
         )
 

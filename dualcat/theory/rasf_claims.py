@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from dualcat.arrays import Array, largest
+from dualcat.io.problem_limits import check_rasf
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import one_hot
 from dualcat.programs.entropic import entropic_program
@@ -82,6 +83,7 @@ def _expansion(task: MDP, beta: float, schedule: Array) -> Array:
 def _setting(x: Instance) -> tuple[float, int]:
     if x.reading.beta is None or x.reading.horizon is None:
         raise NotApplicable("RaSF's theorems need beta and horizon")
+    check_rasf(x.reading.horizon, len(x.library), x.task.allowed.size)
     return float(x.reading.beta), x.reading.horizon
 
 

@@ -3,6 +3,7 @@ import pytest
 from reference import occupancy_of, optimal_values
 
 import dualcat as dc
+from dualcat.cli import main
 from dualcat.io import problem_keys
 from dualcat.io.problem_file import load_problem
 
@@ -210,3 +211,30 @@ def test_a_huge_file_is_refused_unread(read, monkeypatch):
     monkeypatch.setattr(problem_keys, "MAX_BYTES", 10)
     with pytest.raises(dc.ModelError, match="keep the model in a CSV"):
         read(GRID)
+
+
+REACHER = "[[test]]\ntarget = [0, 0.22]\ndanger = [0.14, 0.22, 0.07, 0.13]\n[reacher]\n"
+WIDE = f"[model]\ndiscount = 0.9\ngrid = '{'.' * 10_000}'\n"
+TOO_LARGE = {
+    "horizon of [compare]": f"{GRID}{SOURCE}[compare]\nhorizon = {4 * 10**12}",
+    "horizon of [check]": f"{GRID}{SOURCE}[check]\nbeta = -1\nhorizon = {4 * 10**9}",
+    "utilities": f"{WIDE}{SOURCE}[check]\nbeta = -1\nhorizon = 10_000",
+    "cells in the grid": f"[model]\ndiscount = 0.9\ngrid = '{'.' * 4_000_001}'\n{SOURCE}",
+    "cells in desc": f"{CLIFF}options = {{ desc = {['F' * 1001] * 1000} }}\n{SOURCE}",
+    "1,001 sources": GRID + 1001 * SOURCE,
+    "10,001 tests": GRID + SOURCE + 10_001 * "[[test]]\n",
+    "101 cautions": GRID + SOURCE + 101 * "[[source.caution]]\nkind = 'variance'\n",
+    "all the sources and tests": WIDE + SOURCE + 6000 * "[[test]]\n",
+    "Reacher's shape": f"{REACHER}shape = [400, 310, 15, 15]",
+    "273,420,000 state-action": f"{REACHER}shape = [40, 31, 7, 7]\nsources = {[[0, 0.1]] * 499}",
+    "200,000 episodes": f"{REACHER}shape = [8, 7, 3, 3]\n[compare]\nepisodes = 200_000",
+}
+
+
+@pytest.mark.parametrize("what", TOO_LARGE)
+def test_a_size_past_its_limit_is_refused(tmp_path, capsys, what):
+    (tmp_path / "p.toml").write_text(TOO_LARGE[what])
+    assert main(["compare", str(tmp_path / "p.toml")]) == 2
+    error = capsys.readouterr().err
+    assert what in error
+    assert "the limit is" in error
