@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -18,6 +20,7 @@ from dualcat.errors import ModelError
 from dualcat.io.writing import strict_json, whole_file, write_text
 from dualcat.theory.claim import NOT_APPLICABLE, VERDICTS, Claim
 from dualcat.theory.families import draw, family_of
+from dualcat.theory.fingerprint import fingerprint
 
 BATCH = 50
 """Instances in a worker's job and in a file: about half a second's work."""
@@ -90,7 +93,7 @@ class Checkpoints:
     def __init__(self, directory: str | os.PathLike[str], plan: Plan) -> None:
         self.directory, self.plan = Path(directory), plan
         self._folder, path = self.directory / "batches", self.directory / "settings.json"
-        settings = plan.settings()
+        self._fingerprint, settings = fingerprint(plan.claims), plan.settings()
         if not path.exists() and not self._folder.exists():
             write_text(path, strict_json(settings))
             return
@@ -106,31 +109,45 @@ class Checkpoints:
     def finished(self, batches: list[range]) -> dict[int, Array]:
         """Return the records of those batches that are done, by their first instance.
 
-        One batch is run again and compared, since a claim's code may change under the same name.
+        A batch counts only if it has the claims' present fingerprint. One is also run again, so
+        that the work of claims that plainly differ is refused and not overwritten.
         """
-        found = {batch.start: self._load(batch) for batch in batches}
-        first, sample = max(found.items(), key=lambda item: len(item[1]))
-        if not _agree(sample, self.plan.run(range(first, first + len(sample)))):
+        found = {batch: self._load(batch) for batch in batches}
+        batch, (sample, _) = max(found.items(), key=lambda item: len(item[1][0]))
+        if not _agree(sample, self.plan.run(batch[: len(sample)])):
             raise self._refusal("whose claims gave other numbers than they do now")
-        return {b.start: found[b.start] for b in batches if len(found[b.start]) == len(b)}
+        if any(len(records) and not is_current for records, is_current in found.values()):
+            warnings.warn(
+                f"the claims or dualcat may have changed since {self.directory} was written, so "
+                "its instances are checked again",
+                stacklevel=3,
+            )
+        return {
+            batch.start: records
+            for batch, (records, is_current) in found.items()
+            if is_current and len(records) == len(batch)
+        }
 
     def save(self, records: Array) -> None:
-        """Keep one batch."""
+        """Keep one batch: its records, and after them the fingerprint."""
+        # Writing straight to a file, NumPy would not say why a write failed.
+        np.save(content := io.BytesIO(), records)
         with whole_file(self._path(int(records["instance"][0]))) as draft:
-            np.save(draft, records)
+            draft.write_bytes(content.getvalue() + (self._fingerprint or "").encode())
 
     def _path(self, first: int) -> Path:
         return self._folder / f"{first:07}.npy"
 
-    def _load(self, batch: range) -> Array:
-        """Return what is saved of a batch; nothing, if its file is missing or damaged."""
+    def _load(self, batch: range) -> tuple[Array, bool]:
+        """Return what can be read of a batch, and whether the present claims computed it."""
         try:
-            records = np.load(self._path(batch.start))[: len(batch)]
+            with self._path(batch.start).open("rb") as file:
+                records, saved = np.load(file)[: len(batch)], file.read().decode()
             if records.dtype == self.plan.dtype and records["instance"][0] == batch.start:
-                return records
+                return records, saved == self._fingerprint
         except (FileNotFoundError, ValueError, EOFError, IndexError):
             pass
-        return np.empty(0, self.plan.dtype)
+        return np.empty(0, self.plan.dtype), False
 
     def _refusal(self, fault: str) -> ModelError:
         return ModelError(

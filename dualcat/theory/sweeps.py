@@ -18,6 +18,7 @@ from dualcat.progress import progress_bar
 from dualcat.theory.check import CLAIMS, Claims, as_claims
 from dualcat.theory.claim import VERDICTS, VIOLATED, Claim
 from dualcat.theory.families import draw
+from dualcat.theory.own_files import replace_own_files
 from dualcat.theory.reading import Reading
 from dualcat.theory.records import BATCH, FACTS, SIDES, Checkpoints, Plan
 from dualcat.theory.scenario import Scenario
@@ -103,13 +104,14 @@ class Sweep(Displayable):
         return {**self.summary(), **lists, "reading": self.plan.reading, "claims": claims}
 
     def write(self, directory: str | os.PathLike[str]) -> None:
-        """Write `summary.json`, and each claim's hundred worst violations as problem files."""
-        folder = Path(directory) / "violated"
+        """Write `summary.json`, and each claim's hundred worst violations as problem files.
+
+        An earlier sweep's problem files go, but none that you have added or edited.
+        """
         worst = {index for name in self.names for index in self.violations(name)[:SAVED_PER_CLAIM]}
-        saved = {self.scenario(index).save(folder / f"instance-{index}.toml") for index in worst}
-        for stale in set(folder.glob("instance-*.toml")) - saved:
-            stale.unlink()
-        write_text(folder.with_name("summary.json"), strict_json(self.document()))
+        problems = {f"instance-{index}.toml": self.scenario(index).to_toml() for index in worst}
+        replace_own_files(Path(directory, "violated"), problems)
+        write_text(Path(directory, "summary.json"), strict_json(self.document()))
 
     def _place(self, claim: Claim | str) -> int:
         name = claim.name if isinstance(claim, Claim) else claim
