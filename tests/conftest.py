@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +17,14 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """Skip the cases that take ECOS as a parameter, where it has no wheel and is not installed."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    words = [each for each in parameters if isinstance(each, str)]
+    if "ECOS" in words and not find_spec("ecos"):
+        pytest.skip("ECOS is not installed")
 
 
 @pytest.fixture(autouse=True)
