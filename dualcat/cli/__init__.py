@@ -9,12 +9,13 @@ import io
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
 from dualcat.errors import DualcatError, SolverError
 
-REFUTED, BAD_INPUT, UNSOLVED, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 130, 141
+REFUTED, BAD_INPUT, UNSOLVED, CRASHED, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 4, 130, 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,3 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return UNSOLVED if isinstance(error, SolverError) else BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
+    except (Exception, SystemExit):
+        # Python's own status for a crash is 1, which here means that a claim is violated.
+        traceback.print_exc()
+        return CRASHED

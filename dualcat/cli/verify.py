@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.epilog = (
         "The exit status is 1 if a claim that is stated as proved is violated, and otherwise 3 if "
-        "a solve failed on any instance."
+        "a solve failed on any instance or a worker died."
     )
     parser.add_argument("--instances", type=int, metavar="N", help="how many to check (1000)")
     parser.add_argument("--seed", type=int, default=0, metavar="K", help="fixes them all (0)")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import math
+import pickle
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array
@@ -81,6 +84,11 @@ class Claim:
     def __repr__(self) -> str:
         return f"Claim({self.name!r}{f': {self.statement}' if self.statement else ''})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Most sides are lambdas, which only cloudpickle can store.
+        _ClaimPickler(stored := io.BytesIO()).dump(self)
+        return pickle.loads, (stored.getvalue(),)
+
     def _compare(self, instance: Instance) -> Check:
         bounds, gaps = self._side("bound", instance), self._side("gap", instance)
         slack = float(self._side("slack", instance).max())
@@ -143,6 +151,15 @@ class Claim:
             )
         ]
         return float(gaps[place]), bound, (*[None] * (3 - len(known)), *known[::-1])
+
+
+class _ClaimPickler(cloudpickle.Pickler):
+    """Stores claims field by field, so that a side may refer to its own claim."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Claim):
+            return object.__new__, (type(value),), vars(value)
+        return super().reducer_override(value)
 
 
 def _scores(excess: Array, bounds: Array) -> Array:

@@ -163,6 +163,10 @@ class Instance(Policies):
             return f"{name} has no finite Lipschitz constant L"
         return "the bound is infinite"
 
+    def __getstate__(self) -> dict[str, object]:
+        # What claims have shared is keyed by their functions, which may not pickle.
+        return {name: value for name, value in vars(self).items() if name != "_shared"}
+
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.reading.options.items())
         return f"Instance({self.task!r}, {len(self.library)} source(s), {self.caution!r}{options})"

@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -77,22 +78,73 @@ def test_processes_give_the_results_of_one():
     assert same(sweep(**options), sweep(**options, jobs=2))
 
 
-def test_a_cluster_gives_the_results_of_one_process():
+def cluster_of(workers):
     from distributed import LocalCluster
 
-    options = {"instances": 110, "claims": ["bound_b", PLANTED]}
-    with LocalCluster(
-        n_workers=2,
+    return LocalCluster(
+        n_workers=workers,
         threads_per_worker=1,
         processes=False,
         protocol="tcp://",
         host="127.0.0.1",
         dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+        scheduler_kwargs={
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+        },
+    )
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_cluster_gives_the_results_of_one_process(workers):
+    options = {"instances": 110, "claims": ["bound_b", PLANTED]}
+    with cluster_of(workers) as cluster:
         result = sweep(**options, scheduler=cluster.scheduler_address)
-        assert cluster.scheduler.n_tasks >= 3
+        assert cluster.scheduler.n_tasks == 3
     assert same(result, sweep(**options))
+
+
+def test_a_cluster_without_workers_is_refused(monkeypatch):
+    monkeypatch.setattr("dualcat.theory.workers.CONNECT_SECONDS", 2)
+    with cluster_of(0) as cluster, pytest.raises(dc.ModelError, match="has no worker"):
+        sweep(10, scheduler=cluster.scheduler_address)
+
+
+@pytest.mark.parametrize(
+    ("side", "jobs", "status", "message"),
+    [
+        ("os._exit(1)", 2, 3, "a worker died"),
+        ("sys.exit(1)", 1, 4, "SystemExit"),
+        ("1 / 0", 2, 2, "'fatal' raised ZeroDivisionError"),
+    ],
+)
+def test_a_crash_is_not_reported_as_a_violation(tmp_path, capsys, side, jobs, status, message):
+    claim = f"fatal = dc.Claim('fatal', lambda x: {side}, lambda x: 0, proved=True)"
+    (tmp_path / "mine.py").write_text(f"import os, sys, dualcat as dc\n{claim}")
+    arguments = ["--define", str(tmp_path / "mine.py"), "--claim", "fatal", "--jobs", str(jobs)]
+    assert main(["verify", *arguments]) == status
+    assert message in capsys.readouterr().err
+
+
+def test_a_fault_in_dualcat_is_not_reported_as_a_violation(monkeypatch, capsys):
+    monkeypatch.setattr(records, "draw", None)
+    assert main(["verify"]) == 4
+    assert "Traceback" in capsys.readouterr().err
+
+
+def test_results_pickle_with_shipped_claims_and_the_users(swept):
+    def near(x):
+        return x.distances.min()
+
+    mine = dc.Claim("mine", lambda x: x.shared(near), lambda x: 2 * mine.gap(x))
+    instance = draw(1, 0).instance()
+    checks = dc.theory.Checks(tuple(claim.check(instance) for claim in (*CLAIMS, mine)))
+    for name, copy in pickle.loads(pickle.dumps(checks)).items():
+        assert copy.to_frame().equals(checks[name].to_frame())
+        assert copy.claim.check(copy.instance).reason == checks[name].reason
+    for result in (swept, dc.theory.search(PLANTED, evaluations=40)):
+        assert pickle.loads(pickle.dumps(result)).to_frame().equals(result.to_frame())
+    assert not pickle.loads(pickle.dumps(swept)).records.flags.writeable
 
 
 def test_without_dask_the_error_says_how_to_install_it(monkeypatch):
