@@ -28,7 +28,7 @@ def neutral_optimum(task: MDP) -> tuple[Array, float | None]:
     solution = solve(task)
     q, actions = solution.q, solution.policy.argmax(axis=1)
     doubt = 2 * solution.residual + MAX_LOSS * task.leak * largest(solution.values)
-    if np.count_nonzero(q >= under(actions, q)[:, None] - doubt) > task.n_states:
+    if _has_rivals(q, actions, doubt):
         # A tie cannot be told from a near miss until the values are exact to rounding.
         with watched():
             values = optimise(task, task.restrict(task.rewards), guess=solution.values).values
@@ -40,17 +40,27 @@ def neutral_optimum(task: MDP) -> tuple[Array, float | None]:
 
 def risk_aware_optimum(task: MDP, beta: float) -> Array:
     """Return the `(S, A)` policy that is optimal for V = max_a U_β[r + γ·V(s′)]."""
-    actions, back_up = optimise_stationary(task, beta, tolerance=0.0), UtilityBackup(task)
-    taken, paid = one_hot(actions, task.n_actions) > 0, largest(back_up.paid)
-    values, error = np.zeros(task.n_states), np.inf
-    while error > 16 * rounding(task, largest(values) + paid):
-        previous, values = values, under(actions, back_up(values, beta, taken))
-        low, high = extremes(values - previous)
-        error = (high - low) / task.leak
-        tick("utilities", error)
-    # What is left of the error is a constant, which would otherwise shrink only by γ a sweep.
-    values = values + task.discount / task.leak * (low + high) / 2
-    return frozen(one_hot(_lowest_best(task, back_up(values, beta), values), task.n_actions))
+    actions, back_up = optimise_stationary(task, beta), UtilityBackup(task)
+    values, paid, is_stable = np.zeros(task.n_states), largest(back_up.paid), False
+    # Policy iteration takes the solver's answer the rest of the way, to rounding.
+    while not is_stable:
+        taken, error, noise = one_hot(actions, task.n_actions) > 0, np.inf, 0.0
+        while error > noise:
+            previous, values = values, under(actions, back_up(values, beta, taken))
+            low, high = extremes(values - previous)
+            error, noise = high - low, 16 * task.leak * rounding(task, largest(values) + paid)
+            tick("utilities", error / task.leak)
+        # What is left of the error is a constant, which would otherwise shrink only by γ a sweep.
+        values = values + task.discount / task.leak * (low + high) / 2
+        q = back_up(values, beta)
+        gains = q.max(axis=1) - under(actions, q) > 2 * noise
+        actions, is_stable = np.where(gains, q.argmax(axis=1), actions), not gains.any()
+    return frozen(one_hot(_lowest_best(task, q, values), task.n_actions))
+
+
+def _has_rivals(q: Array, actions: Array, margin: float) -> bool:
+    """Return whether any other action comes within `margin` of its state's chosen one."""
+    return bool(np.count_nonzero(q >= under(actions, q)[:, None] - margin) > len(q))
 
 
 def _lowest_best(task: MDP, q: Array, values: Array) -> Array:
@@ -61,8 +71,10 @@ def _lowest_best(task: MDP, q: Array, values: Array) -> Array:
     """
     actions = q.argmax(axis=1)
     best, allowance = under(actions, q), MAX_LOSS * task.leak
+    if not _has_rivals(q, actions, widest := allowance * largest(best)):
+        return actions
     own = min(TIE, allowance) * np.abs(task.rewards)
     ahead = chain_of(task, actions).values(under(actions, own) + 2 * np.abs(best - values))
     errors = action_values(task, own, ahead).clip(0)
-    margins = np.minimum(errors + under(actions, errors)[:, None], allowance * largest(best))
+    margins = np.minimum(errors + under(actions, errors)[:, None], widest)
     return (q >= best[:, None] - margins).argmax(axis=1)

@@ -43,12 +43,12 @@ def test_a_source_takes_the_lowest_of_tied_actions_however_states_are_numbered(
     np.testing.assert_array_equal(actions[1:], [actions[0]] * 2)
 
 
-@settings(max_examples=10)
+@settings(max_examples=4)
 @given(seeds)
 def test_transfers_do_not_depend_on_how_states_are_numbered(seed):
-    mdp, diagonal = room(12, 0.9)
+    mdp, diagonal = room(30, 0.95)
     cells = np.array(mdp.states[:-1])
-    edges = [np.append(cells[:, axis] == 11, 0) for axis in (0, 1)]
+    edges = [np.append(cells[:, axis] == 29, 0) for axis in (0, 1)]
     danger = np.isin(np.arange(mdp.n_states), diagonal[3:6])
 
     def choices(seed):
@@ -64,8 +64,8 @@ def test_transfers_do_not_depend_on_how_states_are_numbered(seed):
 
 
 @pytest.mark.parametrize("kind", LIBRARIES)
-def test_a_sum_that_rounds_up_does_not_win(kind):
-    mdp = dc.MDP(np.ones((1, 2, 1)), [[0.3, 0.1 + 0.2]], 0)
+def test_a_lead_in_the_last_digits_does_not_win(kind):
+    mdp = dc.MDP(np.ones((1, 2, 1)), [[0.3, 0.3 + 1e-13]], 0.5)
     assert LIBRARIES[kind]([mdp]).policies.tolist() == [[[1, 0]]]
 
 
