@@ -29,7 +29,7 @@ FLAGS = {
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.add_argument(
-        "model", metavar="MODEL", help="a CSV table or log, an .npz archive, or a Gymnasium id"
+        "model", metavar="MODEL", help="a table or log, an .npz archive, or a Gymnasium id"
     )
     parser.add_argument(
         "--discount", type=float, metavar="G", help="from 0 to 1; 1 alone asks for the total reward"
@@ -65,7 +65,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="for gymnasium.make, such as map_name=8x8 or is_slippery=false; may be repeated",
     )
-    tables = parser.add_argument_group("CSV files")
+    tables = parser.add_argument_group("tables and logs (CSV, workbooks, Parquet)")
     tables.add_argument(
         "--renormalise", action="store_true", help="divide each pair's probabilities by their sum"
     )
@@ -162,7 +162,7 @@ def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, objec
     if args.option and is_file:
         raise ModelError(f"--option is for Gymnasium ids, but {path} is a file")
     if not is_table and (given := [name for name in TABLE_OPTIONS if getattr(args, name)]):
-        raise ModelError(f"--{given[0]} is for CSV files, which {path} is not")
+        raise ModelError(f"--{given[0]} is for tables and logs, which {path} is not")
     if is_table:
         return _read_table(args, discount, start)
     if is_file:
@@ -177,7 +177,7 @@ def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, objec
 def _read_table(
     args: argparse.Namespace, discount: float, start: Any
 ) -> tuple[MDP, dict[str, object]]:
-    from dualcat.io.delimited import ENCODING, read_sheet
+    from dualcat.io.formats import ENCODING, read_sheet
     from dualcat.io.logs import read_log
     from dualcat.io.transitions import is_log, read_table
 

@@ -81,7 +81,8 @@ def from_cell(cell: str) -> Hashable:
             with warnings.catch_warnings(action="ignore"):
                 label = plain_label(ast.literal_eval(text))
         else:
-            return text
+            # Systems encode accents in two ways, which look alike.
+            return unicodedata.normalize("NFC", text)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return text
     return label if repr(label) == text and not _stands_bare(label) else text

@@ -1,177 +1,125 @@
 """A CSV file as a `Sheet`, however a spreadsheet saved it or a person typed it."""
 
 import csv
-import os
+import io
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
+from pandas.io.common import get_handle
 
-from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
-from dualcat.io.cells import from_cell
-from dualcat.io.header import EPISODE, IDS, find_header, key_of, position_of
-from dualcat.io.numerals import MARKS, evident_mark
-from dualcat.io.sheet import Sheet, is_empty
-from dualcat.kernels.digits import read_digits
+from dualcat.io.header import EPISODE, IDS, Header, find_header, key_of
+from dualcat.io.numerals import evident_mark
+from dualcat.io.sheet import Sheet, TypedSheet, is_empty
 
-ENCODING = "utf-8-sig"
 SAMPLE_CHARACTERS = 100_000
-ID_BYTES = (8, 16)
-"""Shorter ids are read as plain bytes, which spares a Python string for every cell."""
+LARGE_BYTES = 2_000_000
+"""In a larger file, pandas finds the type of a column of ids whose first cells are plain."""
 
+BYTES_ALWAYS_ALLOWED, MOST_EXPANSION = 500_000_000, 100
+PLAIN_ID = re.compile(r"0|-?[1-9][0-9]{0,14}|(?!true|false|inf)[^\d+.,-].*", re.IGNORECASE)
 SURPLUS = "the row has more cells than the header; put a cell that holds the separator in quotes"
 
+# Before version 3.1, pandas misses the nearest double unless asked; since then, asking warns.
+EXACT = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__) < "3.1.0" else {}
 
-class CsvSheet(Sheet):
-    """The rows below a CSV file's header. Its ids are read as text, so that 007 is not 7."""
 
-    def __init__(self, path: Path, encoding: str, mark: str | None) -> None:
-        if path.exists() and not path.is_file():
-            # A pipe would yield other lines each time that it is opened.
-            raise ModelError(f"{path} is not a regular file; save the table to one")
-        self._path, self._encoding = path, encoding
-        with self._opened() as text:
-            lines = text.readlines(SAMPLE_CHARACTERS)
-            if not any(map(str.strip, lines)):
-                raise ModelError(f"{path} is empty")
-            self._header = find_header(lines)
-            sample = list(self._records(lines[self._header.lines :]))
-        names = self._header.names
-        ids = [position_of(name, names, str(path)) for name in IDS]
-        ids += [place for place, name in enumerate(names) if EPISODE.fullmatch(key_of(name))]
-        numeric = [p for p, name in enumerate(names) if key_of(name) in ("probability", "reward")]
-        self.mark = mark or evident_mark(r[p] for r in sample for p in numeric if p < len(r))
-        # pandas can drop a row's surplus cells in silence, so a spare column catches them.
-        self._width = max(map(len, [names, *sample])) + 1
-        longest = max((len(r[p]) for r in sample for p in ids if p < len(r)), default=0)
-        frame = self._with_whole_ids(ids, longest)
-        super().__init__(frame, names, str(path), self.mark)
-        for place in range(max(p for p, name in enumerate(names) if name) + 1, self._width):
-            if not (empty := is_empty(self.frame[place])).all():
-                raise self.error(empty.argmin(), SURPLUS)
+class CsvSheet(TypedSheet):
+    """The rows below a CSV file's header, indexed by line as if no cell spanned several."""
 
     def place(self, row: int | np.integer) -> str:
-        """Name the line on which a row begins; a quoted cell may span several."""
-        with self._opened(self._header.lines) as text:
-            records = self._records(text)
-            for _ in islice(records, self.frame.index[row]):
-                pass
-            return f"line {self._header.lines + records.line_num + 1}"
-
-    @contextmanager
-    def _opened(self, skipped: int = 0) -> Iterator[TextIO]:
-        try:
-            with self._path.open(encoding=self._encoding) as text:
-                for _ in range(skipped):
-                    text.readline()
-                yield text
-        except UnicodeError:
-            raise ModelError(
-                f"{self._path} is not {self._encoding.removesuffix('-sig')} text; save it as "
-                "CSV UTF-8, or name its encoding with encoding= (--encoding)"
-            ) from None
-        except (csv.Error, LookupError) as error:
-            raise ModelError(f"{self._path} cannot be read as CSV: {error}") from None
-
-    def _records(self, lines: Any) -> Any:
-        return csv.reader(lines, delimiter=self._header.separator, skipinitialspace=True)
-
-    def _parsed(self, dtypes: dict[int, Any]) -> pd.DataFrame:
-        with self._opened(self._header.lines) as text, warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            try:
-                return pd.read_csv(
-                    text,
-                    sep=self._header.separator,
-                    decimal=self.mark or ".",
-                    names=range(self._width),
-                    index_col=False,
-                    dtype={self._width - 1: "S1", **dtypes},
-                    keep_default_na=False,
-                    na_values=[""],
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                )
-            except pd.errors.ParserError:
-                raise self._broken_row() from None
-
-    def _broken_row(self) -> ModelError:
-        """Find the row at which pandas gave up: one too long, or else one that never ends."""
-        fault, begins, read = "a quotation mark is never closed", 0, 0
-        with self._opened(self._header.lines) as text:
-            records = self._records(text)
-            try:
-                for record in records:
-                    begins, read = read, records.line_num
-                    if len(record) > self._width:
-                        fault = SURPLUS
-                        break
-            except csv.Error:
-                begins = read
-        return ModelError(f"{self._path}, line {self._header.lines + begins + 1}: {fault}")
-
-    def _with_whole_ids(self, ids: list[int], longest: int) -> pd.DataFrame:
-        """Parse the file with the narrowest type that cuts no id short."""
-        for size in ID_BYTES:
-            if longest < size:
-                frame = self._parsed(dict.fromkeys(ids, f"S{size}"))
-                if not any(_bytes_of(frame[place])[:, -1].any() for place in ids):
-                    return frame
-        return self._parsed(dict.fromkeys(ids, object))
-
-    def _whole_numbers(self, column: pd.Series) -> Array | None:
-        if column.dtype.kind != "S":
-            return None
-        numbers = np.empty(len(column), dtype=np.int64)
-        return numbers if read_digits(_bytes_of(column), numbers) else None
-
-    def _is_certain(self, column: pd.Series) -> bool:
-        # Where commas do not separate the cells, 1.234 may be a thousand and more.
-        return bool(self.mark) or self._header.separator == "," or column.dtype.kind != "f"
-
-    def _as_typed(self, column: pd.Series) -> pd.Series:
-        if isinstance(column.dtype, pd.StringDtype):
-            return column
-        return self._parsed({column.name: object})[column.name].iloc[self.frame.index]
-
-    def _factorize(self, column: pd.Series) -> tuple[Array, Array]:
-        if column.dtype.kind != "S":
-            return super()._factorize(column)
-        if (whole := self._whole_numbers(column)) is not None:
-            return pd.factorize(whole)
-        head, *tails = _bytes_of(column).view(np.uint64).T
-        codes, heads = pd.factorize(head)
-        for tail in tails:
-            codes, heads = pd.factorize(codes + len(heads) * pd.factorize(tail)[0])
-        rows = np.empty(len(heads), dtype=np.intp)
-        rows[codes] = np.arange(len(codes))
-        cells = column.to_numpy()[rows]
-        return codes, np.array([cell.decode() for cell in cells.tolist()], dtype=object)
-
-    def _labels(self, spellings: Array) -> Array:
-        if spellings.dtype.kind != "O":
-            return spellings
-        return np.fromiter((from_cell(str(cell)) for cell in spellings), object, len(spellings))
+        """Name the line on which a row begins."""
+        above = self.frame[:row].select_dtypes(exclude="number").to_numpy().ravel()
+        breaks = sum(cell.count("\n") for cell in above if isinstance(cell, str))
+        return f"line {self.frame.index[row] + breaks}"
 
 
-def read_sheet(source: Any, encoding: str, decimal: str | None) -> Sheet:
-    """Return the rows of a CSV file or a DataFrame."""
-    if decimal not in (None, *MARKS):
-        raise ModelError(f"decimal must be '.' or ',', not {decimal!r}")
-    if isinstance(source, str | os.PathLike):
-        return CsvSheet(Path(source), encoding, decimal)
-    if not isinstance(source, pd.DataFrame):
-        raise ModelError(f"a table must be a path or a DataFrame, not {type(source).__name__}")
-    levels = [name for name in source.index.names if name is not None and name not in source]
-    frame = source.reset_index(levels) if levels else source
-    return Sheet(frame, list(map(str, frame.columns)), "the DataFrame", decimal)
+def read_csv(path: Path, encoding: str, mark: str | None) -> Sheet:
+    """Return the rows of a CSV file, which may be compressed."""
+    content = _unpacked(path)
+    is_large = content.getbuffer().nbytes > LARGE_BYTES
+    try:
+        with io.TextIOWrapper(content, encoding) as text:
+            return _parsed(text, str(path), mark, is_large)
+    except UnicodeError:
+        raise ModelError(
+            f"{path} is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or name "
+            "its encoding with encoding= (--encoding)"
+        ) from None
 
 
-def _bytes_of(column: pd.Series) -> Array:
-    return frozen(column.to_numpy()).view(np.uint8).reshape(-1, column.dtype.itemsize)
+def _unpacked(path: Path) -> io.BytesIO:
+    """Return a file's bytes, unless it unpacks to far more than any table would."""
+    limit = max(BYTES_ALWAYS_ALLOWED, MOST_EXPANSION * path.stat().st_size)
+    content = io.BytesIO()
+    with get_handle(path, "rb", compression="infer", is_text=False) as file:
+        while content.write(file.handle.read(LARGE_BYTES)):
+            if content.tell() > limit:
+                raise ModelError(f"{path} unpacks to over {limit:,} bytes; unpack it yourself")
+    content.seek(0)
+    return content
+
+
+def _parsed(text: TextIO, source: str, mark: str | None, is_large: bool) -> Sheet:
+    """Learn the file's layout from its first lines, and let pandas parse the rest."""
+    lines = text.readlines(SAMPLE_CHARACTERS)
+    if not any(map(str.strip, lines)):
+        raise ModelError(f"{source} is empty")
+    names, separator, skipped = header = find_header(lines)
+    sample = list(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
+    numeric = [p for p, name in enumerate(names) if key_of(name) in ("probability", "reward")]
+    mark = mark or evident_mark(row[p] for row in sample for p in numeric if p < len(row))
+    # pandas can drop a row's surplus cells in silence, so a spare column catches them.
+    width = max(map(len, [names, *sample])) + 1
+    text.seek(0)
+    for _ in range(skipped):
+        text.readline()
+    try:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                text,
+                sep=separator,
+                decimal=mark or ".",
+                names=range(width),
+                index_col=False,
+                dtype=_text_columns(header, sample, mark, is_large),
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                **EXACT,
+            )
+    except pd.errors.ParserError as error:
+        if found := re.search(r"fields in line (\d+)", str(error)):
+            raise ModelError(f"{source}, line {skipped + int(found[1])}: {SURPLUS}") from None
+        if found := re.search(r"inside string starting at row (\d+)", str(error)):
+            line = skipped + int(found[1]) + 1
+            raise ModelError(f"{source}, line {line}: a quotation mark is never closed") from None
+        raise
+    frame.index += skipped + 1
+    sheet = CsvSheet(frame, names, source, mark)
+    for place in range(max((p + 1 for p, name in enumerate(names) if name), default=0), width):
+        if not (empty := is_empty(sheet.frame[place])).all():
+            raise sheet.error(empty.argmin(), SURPLUS)
+    return sheet
+
+
+def _text_columns(
+    header: Header, sample: list[list[str]], mark: str | None, is_large: bool
+) -> dict[int, Any]:
+    """Return the types of the columns that must stay as they were typed."""
+    dtypes: dict[int, Any] = {}
+    for place, key in enumerate(map(key_of, header.names)):
+        if key in map(key_of, IDS) or EPISODE.fullmatch(key):
+            # As a number 007 would be 7, but asking for text makes pandas several times slower.
+            cells = (row[place] for row in sample if place < len(row) and row[place])
+            if not (is_large and all(map(PLAIN_ID.fullmatch, cells))):
+                dtypes[place] = str
+        elif mark is None and header.separator != ",":
+            # Where commas do not separate the cells, 1.234 may be a thousand and more.
+            dtypes[place] = str
+    return dtypes

@@ -11,7 +11,7 @@ import pandas as pd
 from dualcat.errors import ModelError
 from dualcat.io.archive import read_archive, write_archive
 from dualcat.io.assembly import start_over
-from dualcat.io.delimited import ENCODING, read_sheet
+from dualcat.io.formats import ENCODING, read_sheet
 from dualcat.io.npz import is_archive
 from dualcat.io.transitions import Table, read_table, table_of
 from dualcat.io.writing import whole_file
@@ -29,7 +29,7 @@ def load(
     """Return the `MDP` in a transition table, or the `MDP` or `Library` in an `.npz` archive.
 
     Args:
-        source: The path of an archive or a CSV file, or a DataFrame.
+        source: The path of an archive or a table, or a DataFrame.
         discount: γ. A table needs it; for an archived model it replaces the saved one.
         start: A distribution `(S,)`, or probabilities by label, in place of the file's.
         **options: For a table, those of `load_table`.
@@ -59,8 +59,8 @@ def load_table(
     """Return a transition table's model, with its further columns.
 
     Args:
-        source: A CSV file or a DataFrame with the columns `state`, `action`, `next_state`,
-            `probability` and `reward`, or CRAAM's.
+        source: A CSV file (compressed or not), a workbook, a Parquet file or a DataFrame, with the
+            columns `state`, `action`, `next_state`, `probability` and `reward`, or CRAAM's.
         discount: γ.
         start: A distribution `(S,)`, or probabilities by label. By default it is the column
             `start_probability`, and uniform where there is none.

@@ -36,12 +36,17 @@ def key_of(name: Hashable) -> str:
     return ALIASES.get(key, key)
 
 
+def known_names(names: Sequence[str]) -> int:
+    """Return how many of a table's or a log's own columns a row names."""
+    expected = set(map(key_of, (*IDS, "probability", "reward", "terminated")))
+    return len(expected.intersection(map(key_of, names)))
+
+
 def find_header(lines: Sequence[str]) -> Header:
     """Return the line, and the separator, that give the most of the expected names."""
-    expected = set(map(key_of, (*IDS, "probability", "reward", "terminated")))
 
     def merit(header: Header) -> tuple[int, int]:
-        known = len(expected.intersection(map(key_of, header.names)))
+        known = known_names(header.names)
         return known, 0 if known else header.separator != " " and len(header.names)
 
     candidates = (

@@ -17,8 +17,8 @@ from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
 from dualcat.io.assembly import assemble, check_pairs, start_over
-from dualcat.io.delimited import ENCODING, read_sheet
 from dualcat.io.episodes import Episodes
+from dualcat.io.formats import ENCODING, read_sheet
 from dualcat.io.header import DONE, TERMINATED, TRUNCATED
 from dualcat.io.numbering import Numbering
 from dualcat.io.sheet import Sheet
@@ -131,18 +131,7 @@ def read_log(sheet: Sheet, discount: float, start: Any, autoreset: bool | None) 
     origins, pairs, successors, rewards, ended = (
         column[kept] for column in (origins, pairs, successors, rewards, ended)
     )
-
-    # A state counts as an end only if nothing in the log goes on from it, or could have.
-    goes_on = np.zeros(len(states), dtype=bool)
-    goes_on[successors[~ended]] = True
-    goes_on[origins[(successors != origins) | (rewards != 0)]] = True
-    if (diverted := ended & goes_on[successors]).any():
-        if TERMINAL not in states:
-            states = (*states, TERMINAL)
-        elif goes_on[states.index(TERMINAL)]:
-            raise ModelError(f"{sheet.source}: episodes go on from {TERMINAL!r}; rename that state")
-        successors = np.where(diverted, states.index(TERMINAL), successors)
-
+    states, successors = _ends_apart(sheet, states, origins, successors, rewards, ended)
     outcomes, counts = _frequencies(pairs, successors, rewards, (len(states), len(actions)))
     has_rows = counts.any(axis=1)
     is_end = np.bincount(successors[ended], minlength=len(states)) > 0
@@ -155,7 +144,7 @@ def read_log(sheet: Sheet, discount: float, start: Any, autoreset: bool | None) 
     if start is None:
         firsts |= episodes.unmarked_first_steps()
         start = np.bincount(episodes.origins[firsts], minlength=len(states)) / firsts.sum()
-    idle_rewards = is_dead_end * min(rewards.min(), 0.0) + 0.0
+    idle_rewards = np.where(is_dead_end, min(rewards.min(), 0.0), 0.0)
     return Log(
         assemble(outcomes, states, actions, discount, start, idle_rewards=idle_rewards),
         frozen(counts),
@@ -183,6 +172,22 @@ def _ids(sheet: Sheet, *names: str) -> Numbering:
     if twins := two_spellings(labels):
         raise sheet.twins_error(names[0], labels, columns, twins)
     return labels, columns
+
+
+def _ends_apart(
+    sheet: Sheet, states: Labels, origins: Array, successors: Array, rewards: Array, ended: Array
+) -> tuple[Labels, Array]:
+    """Send to `"terminal"` the episodes that end in a state from which others go on, or could."""
+    goes_on = np.zeros(len(states), dtype=bool)
+    goes_on[successors[~ended]] = True
+    goes_on[origins[(successors != origins) | (rewards != 0)]] = True
+    if not (diverted := ended & goes_on[successors]).any():
+        return states, successors
+    if TERMINAL not in states:
+        states = (*states, TERMINAL)
+    elif goes_on[states.index(TERMINAL)]:
+        raise ModelError(f"{sheet.source}: episodes go on from {TERMINAL!r}; rename that state")
+    return states, np.where(diverted, states.index(TERMINAL), successors)
 
 
 def _check_typing(

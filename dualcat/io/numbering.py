@@ -25,9 +25,9 @@ def numbered(values: Array, columns: Sequence[Array]) -> Numbering:
     codes, labels = pd.factorize(values)
     order = label_order(labels)
     rank = np.argsort(order)[codes]
-    is_plain = labels.dtype.kind in "iu" and np.array_equal(labels[order], np.arange(len(order)))
-    ordered = range(len(order)) if is_plain else tuple(labels[order].tolist())
-    return ordered, [rank[column] for column in columns]
+    listed = labels[order].tolist()
+    is_plain = listed == list(range(len(listed))) and set(map(type, listed)) == {int}
+    return range(len(listed)) if is_plain else tuple(listed), [rank[column] for column in columns]
 
 
 def numbered_directly(columns: Sequence[Array]) -> Numbering | None:

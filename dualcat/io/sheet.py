@@ -1,5 +1,7 @@
 """A table's columns as checked numbers and labels, with errors that say where the fault is."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -9,7 +11,7 @@ import pandas as pd
 
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
-from dualcat.io.cells import NUMERIC, visible
+from dualcat.io.cells import NUMERIC, from_cell, visible
 from dualcat.io.header import key_of, position_of
 from dualcat.io.numbering import Numbering, numbered, numbered_directly
 from dualcat.io.numerals import MARKS, TRUTHS, evident_mark, read_number
@@ -19,7 +21,7 @@ class Sheet:
     """The rows of a DataFrame that are not empty.
 
     Attributes:
-        frame: The rows, with columns and index numbered by position.
+        frame: The rows, with their columns numbered by position.
         names: The columns' names.
         source: What errors call the table.
         mark: The decimal mark, if it is known.
@@ -29,14 +31,21 @@ class Sheet:
         self, frame: pd.DataFrame, names: list[str], source: str, mark: str | None
     ) -> None:
         self.names, self.source, self.mark = names, source, mark
-        self._index = frame.index
-        frame = frame.set_axis(range(frame.shape[1]), axis=1).reset_index(drop=True)
-        blank = np.flatnonzero(is_empty(frame[0])) if names else frame.index
-        for _, column in frame.items():
-            blank = blank[is_empty(column.iloc[blank])]
-        self.frame = frame.drop(index=blank) if len(blank) else frame
+        frame = frame.set_axis(range(frame.shape[1]), axis=1)
+        is_blank = np.ones(len(frame), dtype=bool)
+        # Columns of numbers go first, since they rule out most rows at little cost.
+        for place in sorted(frame, key=lambda place: frame[place].dtype.kind == "O"):
+            is_blank[is_blank] = is_empty(frame[place].array[is_blank])
+        self.frame = frame[~is_blank] if is_blank.any() else frame
         if self.frame.empty:
             raise ModelError(f"{source} has no rows")
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, source: str, mark: str | None) -> Sheet:
+        """Return a DataFrame's rows, with the named levels of its index as further columns."""
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        frame = frame.reset_index(levels) if levels else frame
+        return cls(frame, list(map(str, frame.columns)), source, mark)
 
     def __contains__(self, name: str) -> bool:
         return key_of(name) in map(key_of, self.names)
@@ -51,7 +60,7 @@ class Sheet:
 
     def place(self, row: int | np.integer) -> str:
         """Name a row as its author sees it."""
-        return f"row {self._index[self.frame.index[row]]}"
+        return f"row {self.frame.index[row]}"
 
     def error(self, row: int | np.integer, message: str) -> ModelError:
         """Return an error that names a row."""
@@ -71,18 +80,18 @@ class Sheet:
     def numbers(self, name: str, *, truths: bool = False) -> Array:
         """Return a column as floats, none of them NaN; with `truths`, true and false count."""
         column = self._column(name)
-        is_numeric = column.dtype.kind in "iuf" + "b" * truths
-        if is_numeric and self._is_certain(column) and not column.isna().any():
+        if column.dtype.kind in "iuf" + "b" * truths and not column.hasnans:
             return column.to_numpy(dtype=float)
-        codes, cells = self._distinct(self._as_typed(column), name)
-        texts = list(map(str, cells.tolist()))
-        mark = self.mark or evident_mark(texts)
-        values = np.empty(len(texts))
-        for code, text in enumerate(texts):
+        codes, cells = self._distinct(column, name)
+        mark = self.mark or evident_mark(cell for cell in cells if isinstance(cell, str))
+        values = np.empty(len(cells))
+        for code, cell in enumerate(cells.tolist()):
+            text = str(cell)
             if truths and (word := text.strip().lower()) in TRUTHS:
                 values[code] = TRUTHS[word]
                 continue
-            readings = {read_number(text, each) for each in mark or MARKS}
+            marks = (mark or MARKS) if isinstance(cell, str) else "."
+            readings = {read_number(text, each) for each in marks}
             if len(readings) > 1 or None in readings:
                 raise self.error(np.argmax(codes == code), _misfit(name, text, mark))
             values[code] = readings.pop()
@@ -99,8 +108,8 @@ class Sheet:
     def ids(self, *names: str) -> Numbering:
         """Return the labels that some columns share, and each column as indices into them."""
         columns = [self._column(name) for name in names]
-        whole = [found for found in map(self._whole_numbers, columns) if found is not None]
-        if len(whole) == len(columns) and (numbering := numbered_directly(whole)):
+        is_whole = all(column.dtype.kind == "i" and not column.hasnans for column in columns)
+        if is_whole and (numbering := numbered_directly([c.to_numpy(np.int64) for c in columns])):
             return numbering
         codes, cells = zip(*map(self._distinct, columns, names), strict=True)
         if len({part.dtype for part in cells}) > 1:
@@ -108,51 +117,41 @@ class Sheet:
         shared, spellings = pd.factorize(np.concatenate(cells))
         parts = np.split(shared, np.cumsum([len(part) for part in cells[:-1]], dtype=int))
         indices = [part[column] for part, column in zip(parts, codes, strict=True)]
+        if all(isinstance(s, str) and s.isascii() and s.isidentifier() for s in spellings):
+            # Names such as room_12 can be read in only one way.
+            return numbered(spellings, indices)
         labels = self._labels(spellings)
-        if labels.dtype.kind == "O" and (twins := self._twins(spellings, labels)):
+        if labels.dtype.kind == "O" and (twins := self._twins(spellings.tolist(), labels.tolist())):
             raise self.twins_error(names[0], labels, indices, twins)
         return numbered(labels, indices)
 
     def _column(self, name: str) -> pd.Series:
         return self.frame[position_of(name, self.names, self.source)]
 
-    def _is_certain(self, column: pd.Series) -> bool:
-        """Say whether a column of numbers can have meant no other numbers."""
-        return True
-
-    def _as_typed(self, column: pd.Series) -> pd.Series:
-        return column
-
-    def _whole_numbers(self, column: pd.Series) -> Array | None:
-        return column.to_numpy() if column.dtype == np.int64 else None
-
     def _labels(self, spellings: Array) -> Array:
         return spellings
-
-    def _factorize(self, column: pd.Series) -> tuple[Array, Array]:
-        codes, cells = pd.factorize(column)
-        return codes, np.asarray(cells if cells.dtype.kind in "iufb" else cells.astype(object))
 
     def _distinct(self, column: pd.Series, name: str) -> tuple[Array, Array]:
         """Return a column as indices into its distinct cells, none of which may be empty."""
         try:
-            codes, cells = self._factorize(column)
+            codes, cells = pd.factorize(column)
         except TypeError as error:
             raise ModelError(
                 f"{self.source}: {name} must hold numbers, words or tuples ({error})"
             ) from None
-        empty = np.append(is_empty(pd.Series(cells, dtype=cells.dtype)), codes.min() < 0)
+        cells = np.asarray(cells if cells.dtype.kind in "iufb" else cells.astype(object))
+        empty = np.append(is_empty(cells), codes.min() < 0)
         if empty.any():
             raise self.error(empty[codes].argmax(), f"the cell for {name} is empty")
         return codes, cells
 
-    def _twins(self, spellings: Array, labels: Array) -> tuple[int, int] | None:
+    def _twins(self, spellings: list[Any], labels: list[Any]) -> tuple[int, int] | None:
         """Find two labels that may be one spelt in two ways, such as 7 and 07."""
         seen: dict[Hashable, int] = {}
         words = []
         for code, (spelling, label) in enumerate(zip(spellings, labels, strict=True)):
             is_word = isinstance(label, str)
-            if is_word and repr(label) == spelling.strip():
+            if is_word and label != spelling and repr(label) == str(spelling).strip():
                 continue
             first = seen.setdefault(visible(label) if is_word else label, code)
             if labels[first] != label or type(labels[first]) is not type(label):
@@ -166,16 +165,35 @@ class Sheet:
         return None
 
 
-def is_empty(column: pd.Series) -> Array:
+class TypedSheet(Sheet):
+    """Rows as a person typed them, in which the text 7 is a number and (0, 1) is a tuple."""
+
+    def _labels(self, spellings: Array) -> Array:
+        if spellings.dtype.kind in "iu":
+            return spellings
+        # An empty row turns a column of whole numbers into floats.
+        cells = spellings.tolist()
+        if any(isinstance(cell, float) and abs(cell) >= 2**53 for cell in cells):
+            raise ModelError(
+                f"{self.source}: ids of 16 digits or more may have lost digits; remove any empty "
+                "rows, or begin such ids with a letter"
+            )
+        if spellings.dtype.kind == "f" and not (spellings % 1).any():
+            return spellings.astype(np.int64)
+        labels = (
+            int(cell) if isinstance(cell, float) and cell.is_integer() else from_cell(str(cell))
+            for cell in cells
+        )
+        return np.fromiter(labels, object, len(cells))
+
+
+def is_empty(column: Any) -> Array:
     """Return which cells hold nothing but spaces."""
-    if column.dtype.kind == "S":
-        return column.to_numpy().view(np.uint8)[:: column.dtype.itemsize] == 0
-    empty = column.isna().to_numpy()
-    if column.dtype.kind == "O":
-        cells = column.to_numpy(dtype=object)
-        spaces = (isinstance(cell, str) and not cell.strip() for cell in cells)
-        return empty | np.fromiter(spaces, bool, len(cells))
-    return empty
+    empty = np.asarray(pd.isna(column))
+    if column.dtype.kind != "O":
+        return empty
+    spaces = (isinstance(cell, str) and not cell.strip() for cell in np.asarray(column, object))
+    return empty | np.fromiter(spaces, bool, len(column))
 
 
 def _misfit(name: str, text: str, mark: str | None) -> str:

@@ -1,8 +1,8 @@
 """Names of states and actions that may be one name, spelt in two ways or mistyped."""
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+import unicodedata
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -34,15 +34,15 @@ def near_misses(labels: Labels, is_suspect: Array) -> Iterator[tuple[int, int]]:
     A slip changes capitals or spaces, adds, drops or replaces a letter, or swaps two neighbours.
     Names that are numbered differently are never near misses.
     """
-    suspects = defaultdict(list)
-    numberings = set()
+    suspects: dict[str, tuple[int, ...]] = {}
+    clues: set[tuple[str, str]] = set()
     for suspect in np.flatnonzero(is_suspect).tolist():
         if isinstance(label := labels[suspect], str):
-            numberings.add(_digits(label))
+            clues.update(_clues(label))
             for pattern in _patterns(label):
-                suspects[pattern].append(suspect)
+                suspects[pattern] = (*suspects.get(pattern, ()), suspect)
     for other, label in enumerate(labels if suspects else ()):
-        if _digits(str(label)) in numberings:
+        if not clues.isdisjoint(_clues(str(label))):
             found = {
                 each for pattern in _patterns(str(label)) for each in suspects.get(pattern, ())
             }
@@ -50,29 +50,35 @@ def near_misses(labels: Labels, is_suspect: Array) -> Iterator[tuple[int, int]]:
 
 
 def _plain(name: str) -> str:
-    """Return a name without capitals, and without spaces unless they part two numbers."""
-    return _SPACE.sub("", visible(name).casefold())
+    """Return a name without capitals, a final full stop, or spaces that part no two numbers."""
+    return _SPACE.sub("", unicodedata.normalize("NFKC", visible(name)).casefold()).rstrip(".")
 
 
-def _digits(name: str) -> str:
-    """Return what near misses always share, and is quick to compare."""
-    return re.sub(r"[^1-9]+", "", name)
+def _clues(name: str) -> Iterator[tuple[str, str]]:
+    """Yield a few clues that are quick to compare, of which near misses always share one."""
+    text = unicodedata.normalize("NFKC", name).casefold()
+    digits, letters = re.sub(r"[^1-9]+", "", text), "".join(filter(str.isalpha, text))
+    # A slip touches two letters at most, so of nine it spares the first four or the last four.
+    if len(letters) >= 9:
+        yield from ((digits, letters[:4]), (digits, letters[-4:]))
+    if len(letters) <= 9:
+        yield digits, ""
 
 
-def _patterns(name: str) -> Iterator[Hashable]:
+def _patterns(name: str) -> Iterator[str]:
     """Yield patterns, of which two names share one just if they are near misses."""
     yield _plain(name)
     words = _WORD_BREAK.sub(" ", visible(name)).casefold()
-    numbering = tuple(_NUMBERING.findall(words))
+    numbering = str(_NUMBERING.findall(words))
     letters = _NUMBERING.sub("", words).replace(" ", "")
-    yield numbering, letters
+    yield numbering + letters
     if not FEWEST_LETTERS - 1 <= len(letters) <= MOST_LETTERS:
         return
-    # A pair of strings stands for them with any one letter between.
+    # A space stands for any one letter, and a tab for the next two in either order.
     for place in range(len(letters) + 1):
-        before, after = letters[:place], letters[place:]
-        yield numbering, before, after
+        before, after = numbering + letters[:place], letters[place:]
+        yield f"{before} {after}"
         if after and len(letters) >= FEWEST_LETTERS:
-            yield numbering, before, after[1:]
+            yield f"{before} {after[1:]}"
         if len(after) >= 2:
-            yield numbering, before, frozenset(after[:2]), after[2:]
+            yield f"{before}\t{min(after[:2], after[1::-1])}{after[2:]}"

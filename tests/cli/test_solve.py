@@ -116,7 +116,7 @@ def test_a_small_model_is_listed_and_a_large_one_summarised(capsys):
         ("loop.csv --discount 0.9 --solver simplex", "simplex"),
         ("loop.csv --discount 0.9 -o size=3", "Gymnasium ids"),
         ("loop.csv --discount 0.9 --encoding runes", "runes"),
-        ("loop.npz --renormalise", "CSV files"),
+        ("loop.npz --renormalise", "tables and logs"),
         ("rounded.csv --discount 0.9", "--renormalise"),
         ("reset.csv --discount 0.9", "--autoreset"),
         ("loop.csv --discount 0.9 --start c", "no state is labelled 'c'"),

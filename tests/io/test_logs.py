@@ -215,7 +215,15 @@ def test_other_names_for_the_end_and_the_cut_off(names):
 
 @pytest.mark.parametrize(
     ("name", "other"),
-    [("rapids", "Rapids"), ("rapids", "rapids "), ("mid river", "midriver"), (1, "1"), (1, "1.0")],
+    [
+        ("rapids", "Rapids"),
+        ("rapids", "rapids "),
+        ("mid river", "midriver"),
+        ("bank", "bank."),
+        ("bank", "ｂａｎｋ"),
+        (1, "1"),
+        (1, "1.0"),
+    ],
 )
 def test_two_spellings_of_a_state_or_an_action_are_refused(name, other):
     for rows in (

@@ -1,3 +1,7 @@
+import gzip
+import sys
+import zipfile
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +9,7 @@ from hypothesis import given
 from reference import optimal_values, seeds
 
 import dualcat as dc
+from dualcat.io import delimited
 from dualcat.io.delimited import SAMPLE_CHARACTERS
 
 HEADER = "state,action,next_state,probability,reward\n"
@@ -82,6 +87,10 @@ def test_the_river_has_its_closed_form_values(load):
     np.testing.assert_allclose(dc.solve(load(RIVER)).values, [bank, 1250.5, 0], atol=1e-9)
 
 
+def test_an_accent_is_the_same_however_it_is_encoded(load):
+    assert load(HEADER + "caf\xe9,x,cafe\u0301,1,0\n").states == ("café",)
+
+
 def test_another_encoding_must_be_named(load):
     with pytest.raises(dc.ModelError, match="encoding="):
         load(RIVER, saved_as="utf-16")
@@ -121,6 +130,103 @@ def test_an_id_unlike_those_at_the_top_is_read_whole(load, label):
     count = SAMPLE_CHARACTERS // 10
     rows = "".join(f"{n},0,{n},1,0\n" for n in range(100, count))
     assert load(f"{HEADER}{rows}{label},0,100,1,0\n").states[-1] == label
+
+
+@pytest.mark.parametrize("label", [2**53 - 1, -1, 2.5, "end"])
+def test_a_large_file_keeps_an_id_unlike_those_at_the_top(load, label):
+    # pandas parses a long file in parts, each of which finds its own types.
+    rows = "".join(f"{n % 7},0,{n % 5},0,0\n" for n in range(delimited.LARGE_BYTES // 10))
+    ends = "".join(f"{n},0,{label},1,{n}\n" for n in range(7))
+    mdp = load(f"{HEADER}\n{rows}{ends}7,0,0,1,1/2\n\n")
+    assert set(mdp.states) == {*range(8), label}
+    assert repr(mdp.states[1]) in ("0", "1")
+    assert mdp.rewards.sum() == 21.5
+
+
+def test_a_large_file_never_rounds_an_id(load):
+    text = HEADER + "0,0,0,0,0\n" * (delimited.LARGE_BYTES // 10) + f"0,0,{2**53 + 1},1,0\n"
+    assert load(text).states == (0, 2**53 + 1)
+    with pytest.raises(dc.ModelError, match="lost digits; remove any empty rows"):
+        load(text + "\n")
+
+
+def test_a_large_file_keeps_its_leading_zeros(load):
+    rows = "007,0,08,0,0\n" * (delimited.LARGE_BYTES // 10)
+    assert load(f"{HEADER}{rows}007,0,08,1,0\n").states == ("007", "08")
+
+
+def river_frame():
+    rows = [row.split(",") for row in ROWS.splitlines()]
+    frame = pd.DataFrame(rows, columns=HEADER.strip().split(","))
+    return frame.astype({"probability": float, "reward": float})
+
+
+STORED = {
+    **dict.fromkeys(["csv.gz", "CSV.GZ", "zip", "csv.bz2", "csv.xz"], ("to_csv", "pandas")),
+    "csv.zst": ("to_csv", "zstandard"),
+    "xlsx": ("to_excel", "openpyxl"),
+    "ods": ("to_excel", "odf"),
+    "parquet": ("to_parquet", "pyarrow"),
+}
+
+
+@pytest.mark.parametrize("suffix", STORED)
+def test_a_table_in_any_format_and_a_damaged_one(tmp_path, suffix):
+    (write, package), path = STORED[suffix], tmp_path / f"river.{suffix}"
+    pytest.importorskip(package)
+    getattr(river_frame(), write)(path)
+    assert_is_river(dc.load(path, 0.5))
+    path.write_bytes(path.read_bytes()[:60])
+    with pytest.raises(dc.ModelError, match=r"river.*(cannot be read|is empty)"):
+        dc.load(path, 0.5)
+
+
+def test_a_zst_file_without_its_end_is_refused(tmp_path):
+    zstandard = pytest.importorskip("zstandard")
+    packer = zstandard.ZstdCompressor().compressobj()
+    block = packer.compress(RIVER.encode()) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    (tmp_path / "river.zst").write_bytes(block)
+    with pytest.raises(dc.ModelError, match="cut short"):
+        dc.load(tmp_path / "river.zst", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "package"), [("zst", "zstandard"), ("xlsx", "openpyxl"), ("xls", "xlrd")]
+)
+def test_a_missing_package_is_named(tmp_path, monkeypatch, suffix, package):
+    path = tmp_path / f"river.{suffix}"
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("xl/workbook.xml", "")
+    if suffix == "xls":
+        path.write_bytes(bytes.fromhex("d0cf11e0a1b11ae1"))
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(dc.ModelError, match=f"pip install .*{package}"):
+        dc.load(path, 0.5)
+
+
+def test_a_file_that_unpacks_without_end_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BYTES_ALWAYS_ALLOWED", 10_000)
+    (tmp_path / "river.gz").write_bytes(gzip.compress(RIVER.encode() + b"\n" * 10**6))
+    with pytest.raises(dc.ModelError, match="unpacks to over"):
+        dc.load(tmp_path / "river.gz", 0.5)
+
+
+def test_a_workbook_as_a_person_keeps_it(tmp_path):
+    def load(**sheets):
+        with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+            pd.DataFrame([["The state of the river"]]).to_excel(book, sheet_name="Notes")
+            for title, frame in sheets.items():
+                frame.to_excel(book, sheet_name=title, startrow=2, startcol=1, index=False)
+        return dc.load(tmp_path / "book.xlsx", 0.5)
+
+    river = river_frame()
+    assert_is_river(load(Model=river.assign(probability=[1, "75%", "0,25", 1])))
+    labelled = river.assign(state=[7, "7", 7, "(0, 1)"], next_state=["NA", "(0, 1)", 7, "008"])
+    assert load(Model=labelled).states == (7, (0, 1), "NA", "008")
+    with pytest.raises(dc.ModelError, match="sheet 'Model', row 6: the cell for reward is empty"):
+        load(Model=river.assign(reward=[0, 0, None, 0]))
+    with pytest.raises(dc.ModelError, match="'Old' and 'New' both hold a table"):
+        load(Old=river, New=river)
 
 
 @given(seeds)

@@ -1,0 +1,96 @@
+"""The kinds of file that hold a table. A new kind needs a reader, and a line in `FORMATS`."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dualcat.errors import ModelError
+from dualcat.io.delimited import read_csv
+from dualcat.io.header import IDS, MAX_TITLE_LINES, known_names
+from dualcat.io.numerals import MARKS
+from dualcat.io.sheet import Sheet, TypedSheet
+
+ENCODING = "utf-8-sig"
+
+
+class Format(NamedTuple):
+    """A reader, which takes the path, encoding and decimal mark, and the package that it needs."""
+
+    read: Callable[[Path, str, str | None], Sheet]
+    package: str = "pandas"
+
+
+def read_zstandard(path: Path, encoding: str, mark: str | None) -> Sheet:
+    """Return the rows of a .zst file, which pandas would read in part if it were cut short."""
+    import zstandard
+
+    sheet, unpacker = read_csv(path, encoding, mark), zstandard.ZstdDecompressor().decompressobj()
+    unpacker.decompress(path.read_bytes())
+    if not unpacker.eof:
+        raise EOFError("the file is cut short")
+    return sheet
+
+
+def read_workbook(path: Path, encoding: str, mark: str | None) -> Sheet:
+    """Return the rows below the header, on the one worksheet that has a table."""
+    tables = {}
+    for title, cells in pd.read_excel(
+        path, None, header=None, dtype=object, na_filter=False
+    ).items():
+        if not cells.empty:
+            top = cells[:MAX_TITLE_LINES].astype(str).to_numpy().tolist()
+            header = max(top, key=known_names)
+            tables[title] = header, cells.rename(lambda row: row + 1)[top.index(header) + 1 :]
+    if not tables:
+        raise ModelError(f"{path} is empty")
+    titles = sorted(tables, key=lambda title: -known_names(tables[title][0]))
+    if len(titles) > 1 and known_names(tables[titles[1]][0]) >= len(IDS):
+        raise ModelError(
+            f"{path}: the sheets {titles[0]!r} and {titles[1]!r} both hold a table; keep one, or "
+            "load pandas.read_excel(path, sheet_name=...)"
+        )
+    header, rows = tables[titles[0]]
+    return TypedSheet(rows, header, f"{path}, sheet {titles[0]!r}", mark)
+
+
+def read_parquet(path: Path, encoding: str, mark: str | None) -> Sheet:
+    """Return the rows of a Parquet file, whose cells keep their types."""
+    return Sheet.of_frame(pd.read_parquet(path), str(path), mark)
+
+
+CSV, PARQUET = Format(read_csv), Format(read_parquet, "pyarrow")
+FORMATS = {
+    ".zst": Format(read_zstandard, "zstandard"),
+    ".xlsx": Format(read_workbook, "openpyxl"),
+    ".xlsm": Format(read_workbook, "openpyxl"),
+    ".xls": Format(read_workbook, "xlrd"),
+    ".ods": Format(read_workbook, "odfpy"),
+    ".parquet": PARQUET,
+    ".parquet.gzip": PARQUET,
+    ".pq": PARQUET,
+}
+"""Any other file is CSV, which pandas unpacks if it ends in .gz, .zip, .bz2 or .xz."""
+
+
+def read_sheet(source: Any, encoding: str, decimal: str | None) -> Sheet:
+    """Return the rows of a file or a DataFrame."""
+    if decimal not in (None, *MARKS):
+        raise ModelError(f"decimal must be '.' or ',', not {decimal!r}")
+    if isinstance(source, pd.DataFrame):
+        return Sheet.of_frame(source, "the DataFrame", decimal)
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(f"a table must be a path or a DataFrame, not {type(source).__name__}")
+    path = Path(source).expanduser()
+    kind = next((FORMATS[end] for end in FORMATS if path.name.lower().endswith(end)), CSV)
+    try:
+        return kind.read(path, encoding, decimal)
+    except (ModelError, FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except ImportError as error:
+        raise ModelError(f"to read {path}, run: pip install --upgrade {kind.package}") from error
+    except Exception as error:
+        # Each library has exceptions of its own for a damaged file.
+        raise ModelError(f"{path} cannot be read: {error}") from error
