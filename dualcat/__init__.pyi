@@ -6,7 +6,7 @@ from . import transfer as transfer
 from .cautions.barrier import Barrier as Barrier
 from .cautions.budget import Budget as Budget
 from .cautions.caution import Caution as Caution
-from .cautions.kl import KL as KL
+from .cautions.divergences import KL as KL
 from .cautions.variance import Variance as Variance
 from .errors import DualcatError as DualcatError
 from .errors import InfeasibleError as InfeasibleError
@@ -29,6 +29,7 @@ from .programs.average_reward import average_reward_program as average_reward_pr
 from .programs.chance import chance_program as chance_program
 from .programs.entropic import entropic_program as entropic_program
 from .programs.finite_horizon import finite_horizon_program as finite_horizon_program
+from .programs.frontiers.frontier import frontier as frontier
 from .programs.occupancy import occupancy_program as occupancy_program
 from .programs.occupancy import solve as solve
 from .programs.policy import dual_q_program as dual_q_program
@@ -44,9 +45,8 @@ from .theory.claim import Claim as Claim
 from .transfer.cat import cat as cat
 from .transfer.cat import gpi as gpi
 from .transfer.cat import variance_baseline as variance_baseline
-from .transfer.frontier import frontier as frontier
 from .transfer.growth import grow_library as grow_library
-from .transfer.guarded import guarded_transfer as guarded_transfer
+from .transfer.guarded.transfer import guarded_transfer as guarded_transfer
 from .transfer.learning import Learner as Learner
 from .transfer.library import Library as Library
 from .transfer.rasf import rasf as rasf

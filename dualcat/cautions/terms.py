@@ -16,7 +16,7 @@ from dualcat.arrays import Array, frozen
 if TYPE_CHECKING:
     import cvxpy as cp
 
-    from dualcat.cautions.kl import Divergence
+    from dualcat.cautions.divergences import Divergence
 
 
 class Constants(NamedTuple):

@@ -18,7 +18,7 @@ from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve
 from dualcat.transfer.appraisal import Appraisal, Scope
 from dualcat.transfer.cat import CAT_SCOPES, Transfer, cat, greedy_over
-from dualcat.transfer.guarded import guarded_transfer
+from dualcat.transfer.guarded.transfer import guarded_transfer
 from dualcat.transfer.library import Library
 from dualcat.transfer.rasf import risk_scores
 

@@ -12,7 +12,7 @@ from dualcat.arrays import TINY, Array, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.terms import BoundCaution
 from dualcat.display import Displayable, label_index, likeliest
-from dualcat.evaluation.chain import EXACT, Chain
+from dualcat.evaluation.chain.discounted import EXACT, Chain
 from dualcat.kernels.bellman import back_up
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP, check_discounted

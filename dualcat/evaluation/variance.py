@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dualcat.arrays import Array, frozen
-from dualcat.evaluation.chain import Chain
+from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.model.mdp import MDP, check_model, paid_on_outcomes
 from dualcat.model.tables import as_policy, under

@@ -7,7 +7,7 @@ from dualcat.arguments import as_choice, as_number, as_share
 from dualcat.arrays import Array
 from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
-from dualcat.cautions.kl import KL
+from dualcat.cautions.divergences import KL
 from dualcat.cautions.variance import Variance
 from dualcat.domains.grid import Grid
 from dualcat.errors import ModelError

@@ -35,7 +35,7 @@ from dualcat.io.problem_model import REWARD_KEYS, FileModel, read_model
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
 from dualcat.programs.occupancy import solve
-from dualcat.solvers.entropic import optimise_stationary
+from dualcat.solvers.criteria.entropic import optimise_stationary
 from dualcat.transfer.library import Library
 
 if TYPE_CHECKING:

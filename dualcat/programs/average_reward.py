@@ -18,7 +18,7 @@ from dualcat.programs.criterion import (
     rise,
     sign_duals,
 )
-from dualcat.solvers.average import AverageReward, AverageSolution
+from dualcat.solvers.criteria.undiscounted.average import AverageReward, AverageSolution
 
 if TYPE_CHECKING:
     import cvxpy as cp

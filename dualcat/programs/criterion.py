@@ -16,8 +16,8 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import policy_matrix
 from dualcat.programs.program import STRUCTURED, Program, added_duals, as_prices
 from dualcat.solvers.accuracy import aim
-from dualcat.solvers.components import graph
-from dualcat.solvers.criterion import CriterionSolution
+from dualcat.solvers.criteria.criterion import CriterionSolution
+from dualcat.solvers.criteria.undiscounted.components import graph
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -98,7 +98,7 @@ class CriterionProgram(Program[Answer]):
 
     def _constrained(self, visits: Array, claimed: float, unit: float, tolerance: float) -> Answer:
         """Evaluate the solver's policy afresh, and bound the optimum by the Lagrangian."""
-        from dualcat.solvers.constraints import is_met, priced_costs, tangents_of
+        from dualcat.solvers.conic.added import is_met, priced_costs, tangents_of
 
         duals = added_duals(self.added, unit)
         costs, offset = priced_costs(tangents_of(self.variable, self.added, duals), self.shape)

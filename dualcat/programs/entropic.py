@@ -15,7 +15,7 @@ from dualcat.evaluation.utility import as_schedule
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import policy_matrix
 from dualcat.programs.program import STRUCTURED, Program
-from dualcat.solvers.entropic import EntropicSolution, induct
+from dualcat.solvers.criteria.entropic import EntropicSolution, induct
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -131,7 +131,7 @@ class EntropicProgram(Program[EntropicSolution]):
     def _run_shifted(self, solver: str) -> Array:
         import cvxpy as cp
 
-        from dualcat.solvers.conic import run
+        from dualcat.solvers.conic.run import run
 
         y, unit = cp.Variable(self.shape), largest(paid_on_outcomes(self.mdp)) or 1.0
         try:
@@ -150,7 +150,7 @@ class EntropicProgram(Program[EntropicSolution]):
 
     def _solve_with_added(self, solver: str) -> EntropicSolution:
         """Return the exact answer if it meets the added constraints, and else an unproved one."""
-        from dualcat.solvers.conic import run
+        from dualcat.solvers.conic.run import run
 
         run(self.problem, solver)
         found, duals = self.variable.value, [c.dual_value for c in self.problem.constraints]

@@ -15,7 +15,7 @@ from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_table, under
 from dualcat.programs.criterion import CriterionProgram, only_on, outflow_matrix, sign_duals
-from dualcat.solvers.horizon import HorizonSolution, follow, induct
+from dualcat.solvers.criteria.horizon import HorizonSolution, follow, induct
 
 if TYPE_CHECKING:
     import cvxpy as cp

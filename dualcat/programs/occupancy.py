@@ -20,9 +20,9 @@ from dualcat.model.tables import check_shape
 from dualcat.programs.program import STRUCTURED, Program, added_duals, as_prices
 from dualcat.solvers.certificate import Certificate
 from dualcat.solvers.problem import Problem
+from dualcat.solvers.scalar_search import solve_any, split_variance
 from dualcat.solvers.solution import Solution
 from dualcat.solvers.structured import solve_convex
-from dualcat.solvers.variance import solve_any, split_variance
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -94,8 +94,8 @@ class OccupancyProgram(Program[Solution]):
     ) -> Certificate:
         import cvxpy as cp
 
-        from dualcat.solvers.constraints import tangents_of
-        from dualcat.solvers.linearised import ConicAnswer
+        from dualcat.solvers.conic.added import tangents_of
+        from dualcat.solvers.conic.polish import ConicAnswer
 
         unit, rewards = self._scaled(problem.mdp, problem.caution.weight)
         variable = self.variable if self.added else cp.Variable(self.shape)

@@ -149,7 +149,7 @@ class Program(ABC, Generic[Answer]):
         if solver.lower() == "auto":
             return "CLARABEL" if self.added else STRUCTURED
         if solver.lower() != STRUCTURED:
-            from dualcat.solvers.conic import installed_name
+            from dualcat.solvers.conic.run import installed_name
 
             return installed_name(solver)
         if self.added:
@@ -174,7 +174,7 @@ class Program(ABC, Generic[Answer]):
 
     def _show(self, problem: cp.Problem) -> None:
         if self._latest is not None:
-            from dualcat.solvers.conic import show
+            from dualcat.solvers.conic.run import show
 
             value, duals = self._shown(self._latest)
             show(problem, self.variable, np.array(value), duals)
@@ -198,7 +198,7 @@ class Program(ABC, Generic[Answer]):
         """
         import cvxpy as cp
 
-        from dualcat.solvers.conic import run
+        from dualcat.solvers.conic.run import run
 
         problem = cp.Problem(posed.objective, [*posed.constraints, *self.added, *links])
         try:

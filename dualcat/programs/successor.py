@@ -11,7 +11,7 @@ import numpy as np
 from dualcat.arrays import Array, densely, frozen, largest
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError, SolverError
-from dualcat.evaluation.chain import Chain
+from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import chain_of, occupancy_of
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.signal import as_features

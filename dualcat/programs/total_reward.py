@@ -19,8 +19,8 @@ from dualcat.programs.criterion import (
     rise,
     sign_duals,
 )
-from dualcat.solvers.components import moves
-from dualcat.solvers.total import TotalReward, TotalSolution
+from dualcat.solvers.criteria.undiscounted.components import moves
+from dualcat.solvers.criteria.undiscounted.total import TotalReward, TotalSolution
 
 if TYPE_CHECKING:
     import cvxpy as cp

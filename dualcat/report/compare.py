@@ -22,7 +22,7 @@ from dualcat.solvers.solution import Solution
 from dualcat.theory.check import check_all
 from dualcat.theory.reading import Reading
 from dualcat.transfer.cat import Transfer
-from dualcat.transfer.guarded import GuardedTransfer
+from dualcat.transfer.guarded.transfer import GuardedTransfer
 from dualcat.transfer.library import Library, check_library
 
 EVALUATION_ERROR = 1e-9

@@ -13,7 +13,7 @@ from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.transfer.cat import CAT_SCOPES, Transfer, cat, gpi, variance_baseline
-from dualcat.transfer.guarded import guarded_transfer
+from dualcat.transfer.guarded.transfer import guarded_transfer
 from dualcat.transfer.library import Library
 from dualcat.transfer.rasf import rasf
 

@@ -14,9 +14,9 @@ from dualcat.kernels.bellman import back_up, inflow
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.solvers.accuracy import aim, rounding
-from dualcat.solvers.limits import Limits
+from dualcat.solvers.columns.limits import Limits
+from dualcat.solvers.interior.dual import Tilt, log_of
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.tilt import Tilt, log_of
 
 BUDGET_TOLERANCE = 1e-6
 MAX_FLOOR = 1e-3

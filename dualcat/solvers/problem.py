@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcat.arrays import Array, extremes, frozen
 from dualcat.cautions.budget import Budget
-from dualcat.cautions.kl import Divergence
+from dualcat.cautions.divergences import Divergence
 from dualcat.cautions.terms import BoundCaution
 from dualcat.errors import InfeasibleError
 from dualcat.evaluation.evaluate import visitable_states

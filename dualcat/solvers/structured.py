@@ -8,9 +8,9 @@ from dualcat.arrays import Array
 from dualcat.errors import SolverError
 from dualcat.solvers.accuracy import aim
 from dualcat.solvers.certificate import Certificate, Proposal, certify
-from dualcat.solvers.columns import Search, respond
-from dualcat.solvers.limits import Limits
-from dualcat.solvers.plain import optimise
+from dualcat.solvers.columns.limits import Limits
+from dualcat.solvers.columns.search import Search, respond
+from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 from dualcat.solvers.problem import Problem
 
 

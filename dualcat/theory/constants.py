@@ -11,7 +11,7 @@ from dualcat.cautions.variance import VarianceTerm
 from dualcat.evaluation.evaluate import action_values
 from dualcat.model.mdp import MDP
 from dualcat.solvers.accuracy import aim, rounding
-from dualcat.solvers.plain import optimise
+from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 from dualcat.solvers.problem import Problem
 
 

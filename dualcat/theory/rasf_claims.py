@@ -18,7 +18,7 @@ from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import one_hot
 from dualcat.programs.entropic import entropic_program
 from dualcat.programs.program import STRUCTURED
-from dualcat.solvers.entropic import EntropicSolution, induct
+from dualcat.solvers.criteria.entropic import EntropicSolution, induct
 from dualcat.theory.claim import Claim
 from dualcat.theory.instance import Instance
 from dualcat.theory.policies import NotApplicable

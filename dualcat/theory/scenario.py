@@ -15,7 +15,7 @@ import tomli_w
 from dualcat.arrays import Array
 from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
-from dualcat.cautions.kl import KL
+from dualcat.cautions.divergences import KL
 from dualcat.cautions.variance import Variance
 from dualcat.errors import DualcatError, ModelError, SolverError
 from dualcat.io.writing import write_text

@@ -11,13 +11,13 @@ from dualcat.arguments import as_choice
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.barrier import Barrier, BarrierTerm
 from dualcat.cautions.caution import Caution, bind
-from dualcat.cautions.kl import KL
+from dualcat.cautions.divergences import KL
 from dualcat.cautions.terms import BoundCaution, Term
 from dualcat.kernels.greedy import choose, pool, pool_backups
 from dualcat.model.mdp import MDP
+from dualcat.solvers.columns.tangents import Curve
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.tangents import Curve
-from dualcat.transfer.divergences import divergences
+from dualcat.transfer.guarded.separable import divergences
 from dualcat.transfer.library import Library, check_library
 from dualcat.transfer.source import backed_up
 

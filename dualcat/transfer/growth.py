@@ -12,11 +12,11 @@ from dualcat.arrays import Array, frozen, largest
 from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.model.labels import Labels
+from dualcat.programs.frontiers.envelope import MAX_DIMENSION, Polytope
+from dualcat.programs.frontiers.weighted import WeightedOptimum
 from dualcat.progress import tick, watched
-from dualcat.solvers.envelope import MAX_DIMENSION, Polytope
 from dualcat.transfer.basis import as_task_weights, each_task
 from dualcat.transfer.library import Library, check_library
-from dualcat.transfer.weighted import WeightedOptimum
 
 if TYPE_CHECKING:
     import pandas as pd

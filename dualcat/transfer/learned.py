@@ -23,7 +23,7 @@ from dualcat.model.validation import (
     checked_start,
 )
 from dualcat.programs.successor import check_fits
-from dualcat.solvers.variance import split_variance
+from dualcat.solvers.scalar_search import split_variance
 from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
 from dualcat.transfer.basis import as_task_weights
 from dualcat.transfer.family import as_names

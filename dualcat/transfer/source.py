@@ -11,7 +11,7 @@ import numpy as np
 
 from dualcat.arrays import Array, Immutable, frozen, largest
 from dualcat.errors import ModelError
-from dualcat.evaluation.chain import Chain
+from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import action_values, chain_of, occupancy_of
 from dualcat.kernels.greedy import back_up_each
 from dualcat.model.mdp import MDP

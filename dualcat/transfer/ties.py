@@ -14,8 +14,8 @@ from dualcat.model.tables import one_hot, under
 from dualcat.programs.occupancy import solve
 from dualcat.progress import tick, watched
 from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.entropic import optimise_stationary
-from dualcat.solvers.plain import optimise
+from dualcat.solvers.criteria.discounted.policy_iteration import optimise
+from dualcat.solvers.criteria.entropic import optimise_stationary
 
 TIE = 1e-11
 """Values tie if they are this close, as a share of the sizes of the rewards that they add up."""

@@ -10,7 +10,7 @@ from undiscounted import SCALES, SOLVERS, assert_optimality_conditions
 
 import dualcat as dc
 from dualcat import chance_program
-from dualcat.solvers import horizon as induction
+from dualcat.solvers.criteria import horizon as induction
 
 discounts = st.sampled_from([0.0, 0.7, 1.0])
 

@@ -20,7 +20,7 @@ from undiscounted import (
 import dualcat as dc
 from dualcat import chance_program
 from dualcat.domains.grid import Grid
-from dualcat.solvers.total import TotalReward
+from dualcat.solvers.criteria.undiscounted.total import TotalReward
 
 
 def check_against_brute_force(seed, scale, solver):

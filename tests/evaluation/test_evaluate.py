@@ -13,7 +13,7 @@ from reference import (
 )
 
 import dualcat as dc
-from dualcat.evaluation import sweeper
+from dualcat.evaluation.chain import sweeper
 
 COIN = dc.MDP([[[0.5, 0.5]], [[0, 1]]], [0, 0], 0.9, start=[1, 0])
 

@@ -2,8 +2,8 @@ import numpy as np
 from reference import q_of, values_of
 
 import dualcat as dc
-from dualcat.evaluation.sweeper import Sweeper
-from dualcat.solvers import plain
+from dualcat.evaluation.chain.sweeper import Sweeper
+from dualcat.solvers.criteria.discounted import policy_iteration as plain
 
 
 def test_policy_iteration_converges_however_wrong_its_rough_evaluations_are(monkeypatch):

@@ -28,7 +28,9 @@ from scipy.special import rel_entr
 import dualcat as dc
 from dualcat import progress
 from dualcat.kernels import threads
-from dualcat.solvers import columns, plain, soft
+from dualcat.solvers.columns import search as columns
+from dualcat.solvers.criteria.discounted import policy_iteration as plain
+from dualcat.solvers.interior import newton as soft
 
 discounts = st.sampled_from([0.0, 0.5, 0.9, 0.99, 0.99999])
 

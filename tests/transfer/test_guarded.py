@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from reference import occupancy_of, random_mdp, random_policy, seeds
 
 import dualcat as dc
-from dualcat.evaluation.chain import Chain
+from dualcat.evaluation.chain.discounted import Chain
 
 KINDS = ["none", "barrier", "barriers", "variance", "kl", "own", "walled"]
 KINDS += ["barrier+variance", "barrier+kl", "all"]

@@ -10,7 +10,7 @@ from reference import dense, optimal_values, q_of, random_mdp, random_policy, se
 from scipy import sparse
 
 import dualcat as dc
-from dualcat.evaluation.chain import Chain
+from dualcat.evaluation.chain.discounted import Chain
 from dualcat.transfer.cat import variance_baseline
 
 SCOPES = ["policy", "state", "action"]

@@ -1,0 +1,1 @@
+"""The linear systems of one policy's Markov chain."""

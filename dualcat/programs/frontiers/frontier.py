@@ -1,0 +1,237 @@
+"""Every vertex of the trade-off between several rewards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arguments import as_count, listed
+from dualcat.arrays import Array, frozen, largest
+from dualcat.display import Displayable
+from dualcat.errors import ModelError, SolverError
+from dualcat.evaluation.evaluate import chain_of
+from dualcat.model.alignment import along
+from dualcat.model.mdp import MDP, check_model
+from dualcat.model.tables import choosing, under
+from dualcat.programs.frontiers.envelope import Polytope
+from dualcat.programs.frontiers.weighted import WeightedOptimum
+from dualcat.progress import tick, watched
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+SLACK = 2e-11
+"""Covers, as a share of the values, the rounding in the points and in the corners."""
+DISTINCT = 1e-9
+"""A point that never leads by about this share of the values lies within a face."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frontier(Displayable):
+    """The policies that are best for some positive weighting of k rewards, best first reward first.
+
+    Whatever a policy can earn from the start, a mixture of these earns as much of every reward.
+
+    Attributes:
+        mdp: The model.
+        names: The rewards' names.
+        points: Each vertex's expected returns from the start, `(n, k)`.
+        actions: Each vertex's deterministic policy as indices, `(n, S)`.
+        weights: For each vertex, weights `(n, k)` that sum to 1, at which it alone is best.
+        regions: For each vertex, the corners `(m, k)` of all the weights at which it is best.
+        faces: The indices of the vertices that tie at each such corner: a face of the frontier.
+        gap: `(k,)`. It is proved that no policy beats the vertices by more than w·`gap`, at any w.
+    """
+
+    mdp: MDP
+    names: tuple[str, ...]
+    points: Array
+    actions: Array
+    weights: Array
+    regions: tuple[Array, ...]
+    faces: tuple[Array, ...]
+    gap: Array
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def policies(self) -> Array:
+        """`actions` as probabilities, `(n, S, A)`."""
+        return frozen(choosing(self.actions, self.mdp.n_actions))
+
+    def best(self, weights: Any) -> int:
+        """Return the index of the vertex that is best for `weights` `(k,)`."""
+        given = along(weights, "weights", reward=self.names)
+        if given.shape != self.gap.shape or not (np.isfinite(given) & (given >= 0)).all():
+            raise ModelError(f"weights must be {len(self.gap)} finite numbers, none negative")
+        return int((self.points @ given).argmax())
+
+    def summary(self) -> dict[str, object]:
+        """Return the frontier's size and its largest gap."""
+        return {"vertices": len(self), "rewards": len(self.names), "gap": largest(self.gap)}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each vertex's returns, and weights at which it is best."""
+        import pandas as pd
+
+        columns = [*self.names, *(f"weight of {name}" for name in self.names)]
+        table = np.hstack([self.points, self.weights])[:rows]
+        return pd.DataFrame(table, columns=columns).rename_axis("vertex")
+
+
+def frontier(
+    mdp: MDP,
+    rewards: Iterable[Any],
+    *,
+    names: Iterable[str] | None = None,
+    tolerance: float = 1e-9,
+    max_solves: int = 20_000,
+    time_limit: float | None = None,
+) -> Frontier:
+    """Return every vertex of the trade-off between two or more rewards, all to be maximised.
+
+    The optimum is convex in the weights, so the vertices found so far fall furthest short of it at
+    a corner of their envelope. Each corner is solved, until none yields a new vertex.
+
+    Args:
+        mdp: The model; its own rewards count only if they are listed.
+        rewards: From 2 to 8 rewards, each in any form that `MDP` takes. Negate a cost.
+        names: A name for each reward.
+        tolerance: The gap to accept, relative to each reward's largest values. A large model can
+            have millions of vertices, and 1e-3 keeps those that a plot shows.
+        max_solves: Give up as soon as the corners, one solve each, are set to outnumber this.
+        time_limit: Seconds after which to give up.
+
+    Raises:
+        SolverError: A limit was met. For `max_solves`, it names a tolerance to try.
+    """
+    mdp, tables = _read(mdp, rewards)
+    labels = _as_names(names, len(tables))
+    simplex, max_solves = Polytope(np.eye(len(tables))), as_count(max_solves, "max_solves")
+    with watched(time_limit):
+        optimum = WeightedOptimum(mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance)
+        actions = [
+            _compact(optimum.solve(alone).evaluation.policy) for alone in np.eye(len(tables))
+        ]
+        returns, units = _measure(mdp, tables, actions)
+        while True:
+            scaled, points = tables / units[:, None, None], returns / units
+            points, gap = _search(mdp, scaled, simplex, points, actions, tolerance, max_solves)
+            # One reward's own optimum may pay another's huge penalty needlessly, and so set a
+            # scale on which the true vertices are too close to tell apart.
+            is_top = points >= points.max(axis=0) - tolerance / 8
+            thriftiest = np.where(is_top, points.sum(axis=1, keepdims=True), -np.inf).argmax(axis=0)
+            extremes = [actions[place] for place in thriftiest]
+            returns, finer = _measure(mdp, tables, extremes)
+            if (finer > units / 1e3).all():
+                break
+            actions, units = extremes, np.minimum(units, finer)
+    kept = simplex.vertices(points, min(tolerance, DISTINCT) / 8)
+    kept = kept[np.lexsort(-points[kept].T[::-1])]
+    corners = simplex.corners(points[kept])
+    dropped = np.delete(points, kept, axis=0)
+    gap += max([0.0, *((corners.weights @ point - corners.heights).max() for point in dropped)])
+    regions = corners.regions(len(kept))
+
+    def in_user_units(weights: Array) -> Array:
+        weights = weights.clip(0) / units
+        return frozen(weights / weights.sum(axis=1, keepdims=True))
+
+    return Frontier(
+        mdp,
+        labels,
+        frozen(points[kept] * units),
+        frozen(np.array([actions[place] for place in kept])),
+        in_user_units(np.array([region.mean(axis=0) for region in regions])),
+        tuple(map(in_user_units, regions)),
+        tuple(map(frozen, corners.tied)),
+        frozen(gap * units),
+    )
+
+
+def _read(mdp: MDP, rewards: Iterable[Any]) -> tuple[MDP, Array]:
+    """Return the model without the actions that any reward forbids, and the tables `(k, S, A)`."""
+    check_model(mdp)
+    given = listed(rewards, "rewards")
+    if len(given) < 2:
+        raise ModelError("a frontier needs a list of two or more rewards; for one, use solve")
+    tasks = [mdp.with_rewards(reward) for reward in given]
+    allowed = reduce(np.logical_and, (task.allowed for task in tasks))
+    if not np.array_equal(allowed, mdp.allowed):
+        mdp = mdp.with_rewards(np.where(allowed, mdp.rewards, -np.inf))
+    return mdp, np.array([task.rewards * allowed for task in tasks])
+
+
+def _as_names(names: Iterable[str] | None, count: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"reward {place}" for place in range(count))
+    labels = tuple(map(str, listed(names, "names")))
+    if len(labels) != count or len(set(labels)) != count:
+        raise ModelError(f"names must be {count} different words, one for each reward")
+    return labels
+
+
+def _compact(policy: Array) -> Array:
+    return policy.argmax(axis=1).astype(np.min_scalar_type(policy.shape[1]))
+
+
+def _measure(mdp: MDP, tables: Array, policies: list[Array]) -> tuple[Array, Array]:
+    """Return the policies' returns `(n, k)`, and the size of each reward's values under them."""
+    paid = [np.column_stack([under(policy, table) for table in tables]) for policy in policies]
+    values = np.array([chain_of(mdp, p).values(r) for p, r in zip(policies, paid, strict=True)])
+    units = np.abs(values).max(axis=(0, 1))
+    typical = np.array([np.median(np.abs(t[t != 0])) if t.any() else 1.0 for t in tables])
+    # A reward that these policies never collect has only its table to be measured by.
+    units = np.where(units > 1e-12 * typical, units, typical)
+    return mdp.start @ values, units
+
+
+def _search(
+    mdp: MDP,
+    tables: Array,
+    simplex: Polytope,
+    points: Array,
+    actions: list[Array],
+    tolerance: float,
+    max_solves: int,
+) -> tuple[Array, float]:
+    """Add points, and append their `actions`, until every corner is solved; return the gap too."""
+    flat, reached = tables.reshape(len(tables), -1), 0.0
+    optimum = WeightedOptimum(mdp, lambda weights: (weights @ flat).reshape(mdp.shape), tolerance)
+    # The rest of the tolerance is for the solves' own gaps.
+    least_gain = 0.75 * tolerance
+    while True:
+        corners, found, worst = simplex.corners(points), np.empty((0, len(tables))), 0.0
+        for weights, height in zip(corners.weights, corners.heights, strict=True):
+            # A point of this round that passes above a corner has already removed it.
+            if optimum.knows(weights) or (found @ weights > height + least_gain / 8).any():
+                continue
+            # Each corner will need a solve. Foreseeing them spares Qhull, which cannot be stopped.
+            if len(corners.weights) * (1 + len(found) / len(points)) > max_solves:
+                raise _too_many(len(points) + len(found), max_solves, worst or reached, tolerance)
+            best = optimum.solve(weights).evaluation
+            worst = max(worst, best.expected_return - height)
+            tick(f"the frontier ({len(points) + len(found):,} vertices)", max(worst, reached))
+            if best.expected_return > height + least_gain:
+                point = flat @ best.occupancy.ravel() / mdp.leak
+                if point @ weights > height + least_gain / 2:
+                    found = np.vstack([found, point])
+                    actions.append(_compact(best.policy))
+        if not len(found):
+            ceilings = [sum(optimum.at(weights)) for weights in corners.weights]
+            return points, max(float((ceilings - corners.heights).max()), 0.0) + SLACK
+        points, reached = np.vstack([points, found]), worst
+
+
+def _too_many(vertices: int, max_solves: int, shortfall: float, tolerance: float) -> SolverError:
+    looser = min(2 * max(shortfall, tolerance), 0.9) if shortfall else 0.1
+    return SolverError(
+        f"the frontier has over {vertices:,} vertices, and needs more than {max_solves:,} solves; "
+        f"try tolerance={looser:.1g} to keep the main ones, or raise max_solves"
+    )

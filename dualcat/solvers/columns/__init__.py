@@ -1,0 +1,1 @@
+"""Column generation, for terms that read a few statistics of the occupancy."""

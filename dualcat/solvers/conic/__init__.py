@@ -1,0 +1,1 @@
+"""CVXPY's solvers, and the constraints that only they can take."""

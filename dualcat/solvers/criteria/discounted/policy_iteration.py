@@ -1,0 +1,156 @@
+"""Optimal values and a policy for a reward, by policy iteration."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dualcat.arrays import Array, frozen, largest
+from dualcat.errors import SolverError
+from dualcat.evaluation.accuracy import MAX_REFINEMENTS, digits, rounding, size_of
+from dualcat.kernels.bellman import back_up, row_maxima
+from dualcat.kernels.improvement import iterate_exactly
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import under
+from dualcat.progress import tick
+from dualcat.solvers.criteria.discounted.inexact import Iteration
+
+MAX_ITERATIONS = 100_000
+MAX_STALLS = 4
+MAX_SETBACKS = 12
+"""Values that fall this often are being led by their own rounding, and need a fresh origin."""
+ROUGH = 1e-3
+ROUNDS_BETWEEN_TICKS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Greedy:
+    """An optimal deterministic policy.
+
+    Attributes:
+        rewards: The `(S, A)` reward solved for, with `-inf` on what it may not take.
+        policy: `(S,)` actions.
+        values: Within `error` of both the optimal values and the policy's own, but for rounding.
+        size: What that error is judged against.
+    """
+
+    mdp: MDP
+    rewards: Array
+    policy: Array
+    values: Array
+    error: float
+    size: float
+
+    @property
+    def bound(self) -> float:
+        """An upper bound on the optimal return from the start."""
+        return float(self.mdp.start @ self.values) + self.error
+
+    @cached_property
+    def shortfalls(self) -> Array:
+        """How far each action's value lies below its state's best, `(S, A)`."""
+        q, best = back_up(self.mdp.dynamics.rows, self.rewards, self.mdp.discount, self.values)
+        return best[:, None] - q
+
+    def regret(self, policy: Array) -> Array:
+        """Return what one step of `policy` loses in each state."""
+        return under(policy, self.shortfalls)
+
+
+def optimise(
+    mdp: MDP,
+    rewards: Array,
+    *,
+    relative: float = 0.0,
+    absolute: float = 0.0,
+    guess: Array | None = None,
+) -> Greedy:
+    """Solve to an error of `absolute` plus `relative` times the values' size, or to rounding.
+
+    `rewards` is `(S, A)`, with `-inf` on the actions that may not be taken.
+    """
+    rewards = frozen(rewards)
+    actions, values, error = _iterate(mdp, rewards, relative, absolute, guess)
+    size = size_of(values, under(actions, rewards), mdp.start, 1 / mdp.leak)
+    noise = rounding(mdp, 1.0)
+    if size < largest(values) or error > absolute + (relative + 1e3 * noise) * size:
+        # The optimum for the advantages is what the values still lack. It is a problem without
+        # their offset or their outliers, and so without the rounding that those spread.
+        for _ in range(MAX_REFINEMENTS):
+            gains, doubts = advantages(mdp, rewards, values)
+            gains[np.abs(gains) <= doubts] = 0.0
+            error = largest(row_maxima(frozen(gains))) + largest(under(actions, gains))
+            if (error := error / mdp.leak) <= absolute + (relative + noise) * size:
+                break
+            actions, lacking, _ = _iterate(mdp, frozen(gains), 1e-9, absolute / 4, None)
+            values = values + lacking
+            size = size_of(values, under(actions, rewards), mdp.start, 1 / mdp.leak)
+    return Greedy(mdp, rewards, frozen(actions), frozen(values), error, size)
+
+
+def advantages(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
+    """Return r + γ·P·V − V, `(S, A)`, and a bound on the rounding error in each entry."""
+    rows, magnitudes = mdp.dynamics.rows, np.abs(np.where(rewards > -np.inf, rewards, 0.0))
+    q, _ = back_up(rows, frozen(rewards), mdp.discount, frozen(values))
+    terms, _ = back_up(rows, frozen(magnitudes), mdp.discount, frozen(np.abs(values)))
+    return q - values[:, None], digits(mdp) * np.maximum(terms, np.abs(values)[:, None])
+
+
+def _iterate(
+    mdp: MDP, rewards: Array, relative: float, absolute: float, guess: Array | None
+) -> tuple[Array, Array, float]:
+    if mdp.dynamics.bandwidth is None:
+        return _approximately(mdp, rewards, relative, absolute, guess)
+    return _exactly(mdp, rewards, mdp.dynamics.bandwidth, guess)
+
+
+def _exactly(
+    mdp: MDP, rewards: Array, bandwidth: int, guess: Array | None
+) -> tuple[Array, Array, float]:
+    values = np.zeros(mdp.n_states) if guess is None else np.array(guess, dtype=float)
+    rounds, total = min(ROUNDS_BETWEEN_TICKS, MAX_ITERATIONS), -np.inf
+    for _ in range(MAX_ITERATIONS // rounds):
+        actions, values, spread, is_stable = iterate_exactly(
+            mdp.dynamics.rows, rewards, mdp.discount, values, bandwidth, rounds
+        )
+        error = mdp.discount * spread / mdp.leak
+        tick("values", error)
+        # Rounding can flip tied actions for ever, but then the values stop rising.
+        if is_stable or not total < (total := values.sum()):
+            return actions, values, error
+    raise _capped(error)
+
+
+def _approximately(
+    mdp: MDP, rewards: Array, relative: float, absolute: float, guess: Array | None
+) -> tuple[Array, Array, float]:
+    iteration = Iteration(mdp.dynamics, rewards, mdp.discount, guess)
+    order, stalls, previous, noise = None, 0, np.inf, rounding(mdp, 1.0)
+    for _ in range(MAX_ITERATIONS):
+        error = iteration.improve()
+        allowed = absolute + (relative + noise) * iteration.size
+        is_settled = not iteration.changed or error < 1e3 * noise * iteration.size
+        stalls = stalls + 1 if is_settled and error > previous / 2 else 0
+        is_cycling = iteration.setbacks > MAX_SETBACKS and error < ROUGH * iteration.size
+        if error <= allowed or stalls > MAX_STALLS or is_cycling:
+            break
+        tick("values", error)
+        # The last resort is to factorise.
+        iteration.evaluate(error, allowed, exactly=stalls == MAX_STALLS)
+        if order is None and not iteration.mixes_fast and mdp.dynamics.gathered:
+            order, dynamics = mdp.dynamics.gathered
+            reordered, values = frozen(rewards.take(order, axis=0)), iteration.values[order]
+            iteration = Iteration(dynamics, reordered, mdp.discount, values, mixes_fast=False)
+        previous = min(previous, error) if is_settled else error
+    else:
+        raise _capped(error)
+    actions, values = iteration.actions, iteration.values
+    if order is not None:
+        actions[order], values[order] = actions.copy(), values.copy()
+    return actions, values, error
+
+
+def _capped(error: float) -> SolverError:
+    return SolverError(
+        f"stopped at the cap of {MAX_ITERATIONS} iterations, at a gap of {error:.2g}"
+    )

@@ -1,0 +1,1 @@
+"""Guarded transfer: column generation that starts from a library and prices cheaply."""
