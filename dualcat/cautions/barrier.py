@@ -11,9 +11,9 @@ import numpy as np
 from dualcat.arguments import as_positive
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
-from dualcat.cautions.terms import BoundCaution, Constants, Term
+from dualcat.cautions.terms import UNBOUNDED, Constants, LinearLimit, OccupancyError, Term
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, on_pairs
+from dualcat.model.tables import as_weights, on_model, on_pairs
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -35,44 +35,62 @@ class Barrier(Caution):
         delta = as_positive(delta, "delta")
         self.__dict__.update(danger=as_weights(danger, "danger"), delta=delta)
 
-    def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
-        """Return this caution, times `weight`, on a model."""
-        statistics = frozen(on_pairs(mdp, self.danger, "danger")[None])
-        return BoundCaution(mdp.shape, (BarrierTerm(weight, statistics, self.delta),))
+    def _term(self, mdp: MDP, weight: float) -> Term:
+        return BarrierTerm(weight, frozen(on_pairs(mdp, self.danger, "danger")[None]), self.delta)
+
+    def _dangers(self, mdp: MDP) -> list[Array]:
+        return [on_model(mdp, self.danger, "danger")]
 
     def __repr__(self) -> str:
         return f"Barrier(delta={self.delta:g})"
 
 
 @dataclass(frozen=True, eq=False)
-class BarrierTerm(Term):
-    """A barrier on a model; its one statistic is the time in danger."""
+class BarrierTerm(LinearLimit):
+    """A barrier on a model; its one statistic is the time in danger, and its limit is δ."""
 
     weight: float
     statistics: Array
-    delta: float
+    limit: float
 
-    def value(self, x: Array) -> Array:
+    name, domain = "barrier", "the barrier"
+
+    @property
+    def danger(self) -> Array:
+        return np.array([1 / self.limit])
+
+    def at(self, x: Array) -> Array:
         if x.ndim == 1:
-            room = self.delta - x.item()
+            room = self.limit - x.item()
             return np.asarray(-self.weight * math.log(room) if room > 0 else math.inf)
         with np.errstate(divide="ignore"):
-            return -self.weight * np.log(np.maximum(self.delta - x[0], 0.0))
+            return -self.weight * np.log(np.maximum(self.limit - x[0], 0.0))
 
     def slope(self, x: Array) -> Array:
-        return self.weight / (self.delta - x)
+        return self.weight / (self.limit - x)
 
-    def expression(self, x: cp.Expression) -> cp.Expression:
+    def atoms(self, x: cp.Expression) -> cp.Expression:
         import cvxpy as cp
 
-        return -self.weight * cp.log(self.delta - x[0])
+        return -self.weight * cp.log(self.limit - x[0])
+
+    def doubt(self, occupancy: Array, error: OccupancyError) -> float:
+        spent = self.measure(occupancy).item()
+        room, reach = self.limit - spent, error.of(spent, 1.0)
+        if abs(room) <= reach:
+            return math.inf
+        return -self.weight * math.log1p(-reach / room) if room > 0 else 0.0
 
     def constants(self, low: Array, high: Array) -> Constants:
-        room = self.delta - float(high[0])
+        room = self.limit - float(high[0])
         if room <= 0:
-            return Constants(math.inf, math.inf, math.inf)
+            return UNBOUNDED
         return Constants(
             self.weight / (2 * room),
-            self.weight * max(abs(math.log(self.delta)), abs(math.log(room))),
-            self.weight * math.log(self.delta / room),
+            self.weight * max(abs(math.log(self.limit)), abs(math.log(room))),
+            self.weight * math.log(self.limit / room),
         )
+
+    def breach(self, occupancy: Array) -> str:
+        spent = self.measure(occupancy).item()
+        return f"its time in danger is {spent:.3g}, and the barrier is at {self.limit:g}"

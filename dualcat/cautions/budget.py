@@ -1,15 +1,26 @@
 """A hard limit on a cost."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dualcat.arguments import as_number
-from dualcat.arrays import Array
-from dualcat.model.tables import as_table
+from dualcat.arrays import Array, Immutable, extremes, frozen, largest
+from dualcat.cautions.terms import OccupancyError
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import as_table, on_pairs
+
+LIMIT_TOLERANCE = 1e-6
+"""How far a hard limit may be exceeded, as a share of its scale."""
+PROHIBITIVE = 1e3
+"""A cost this many times those that matter must not loosen the limit on them."""
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Budget:
+class Budget(Immutable):
     """The constraint ⟨d, cost⟩ ≤ limit, met within 1e-6·max|cost|.
 
     The occupancy d sums to 1, so the limit is per step: for a limit L on the expected discounted
@@ -30,5 +41,50 @@ class Budget:
             cost=as_table(cost, "cost"), limit=as_number(limit, "limit"), name=name
         )
 
+    def bind(self, mdp: MDP, name: str) -> BoundBudget:
+        """Return this budget on a model, under the name that messages will use."""
+        costs = on_pairs(mdp, self.cost, "a budget's cost")
+        return BoundBudget.of(name, costs, self.limit, mdp.allowed)
+
     def __repr__(self) -> str:
         return f"Budget(limit={self.limit:g}{f', name={self.name!r}' if self.name else ''})"
+
+
+@dataclass(frozen=True, eq=False)
+class BoundBudget:
+    """⟨d, costs⟩ ≤ limit on a model.
+
+    Attributes:
+        offset: What was taken off every cost and off the limit, which d's sum of 1 allows.
+        least: The smallest magnitude of a cost that is not 0.
+        scale: The costs' size, apart from prohibitive ones.
+    """
+
+    name: str
+    costs: Array
+    limit: float
+    offset: float
+    least: float
+    scale: float
+
+    @classmethod
+    def of(cls, name: str, costs: Array, limit: float, allowed: Array) -> BoundBudget:
+        """Return the budget of `(S, A)` costs, of which only the `allowed` ones count."""
+        counted = costs.ravel() if allowed.all() else costs[allowed]
+        low, high = extremes(counted)
+        # A large cost that all pairs share would use up the digits in which they differ.
+        offset = low if PROHIBITIVE * abs(limit - low) < abs(low) else 0.0
+        if offset:
+            costs, counted, limit = (costs - offset) * allowed, counted - offset, limit - offset
+        scale = max(offset - low, high - offset) or abs(limit) or 1.0
+        least = float(np.abs(counted).min(where=counted != 0, initial=scale))
+        scale = min(scale, PROHIBITIVE * (abs(limit) + least))
+        return cls(name, frozen(costs), limit, offset, least, scale)
+
+    def is_met(self, occupancy: Array, error: OccupancyError) -> bool:
+        """Return whether every occupancy within the error keeps to it, but for rounding."""
+        magnitudes = np.abs(self.costs) * (occupancy > 0)
+        excess = float(np.vdot(occupancy, self.costs)) - self.limit
+        spent = float(np.vdot(occupancy, magnitudes))
+        allowed = LIMIT_TOLERANCE * min(self.scale, spent + abs(self.limit) + self.least)
+        return excess + error.absolute * largest(magnitudes) <= allowed + 4 * error.relative * spent

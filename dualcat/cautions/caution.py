@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcat.arguments import as_non_negative
-from dualcat.arrays import frozen
-from dualcat.cautions.terms import BoundCaution, Term
+from dualcat.arrays import Array, Immutable, frozen
+from dualcat.cautions.bound import BoundCaution
+from dualcat.cautions.terms import Term
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_table, on_pairs
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     import cvxpy as cp
 
 
-class Caution:
+class Caution(Immutable):
     """A convex function ρ of a few statistics ⟨d, m⟩ of the occupancy d.
 
     Cautions scale and add, as in `5 * Barrier(danger, 0.5) + 0.1 * KL(expert)`.
@@ -33,6 +34,7 @@ class Caution:
 
     # Makes a NumPy scalar on the left defer to __rmul__.
     __array_ufunc__ = None
+    _reads_rewards = False
 
     def __init__(
         self, statistics: Sequence[Any], function: Callable[[cp.Expression], cp.Expression]
@@ -52,17 +54,33 @@ class Caution:
         """The weights and the single cautions that this one adds up."""
         return ((1.0, self),)
 
+    @property
+    def reads_rewards(self) -> bool:
+        """Whether it depends on the task's rewards, and not on the occupancy alone."""
+        return any(part._reads_rewards for _, part in self.parts)
+
     def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
         """Return this caution, times `weight`, on a model."""
+        return BoundCaution(mdp.shape, [part._term(mdp, weight * c) for c, part in self.parts])
+
+    def danger_in(self, mdp: MDP) -> Array | None:
+        """Return the largest weight that any barrier in it gives each state or pair, or None."""
+        tables = [table for _, part in self.parts for table in part._dangers(mdp)]
+        if len({table.ndim for table in tables}) > 1:
+            tables = [on_pairs(mdp, table, "danger") for table in tables]
+        return np.max(tables, axis=0) if tables else None
+
+    def _term(self, mdp: MDP, weight: float) -> Term:
         from dualcat.cautions.convex import ConvexTerm
 
         tables = [
             on_pairs(mdp, table, f"statistic {k} in the list")
             for k, table in enumerate(self._tables)
         ]
-        return BoundCaution(
-            mdp.shape, (ConvexTerm(weight, frozen(np.stack(tables)), self._function),)
-        )
+        return ConvexTerm(weight, frozen(np.stack(tables)), self._function)
+
+    def _dangers(self, mdp: MDP) -> list[Array]:
+        return []
 
     def __mul__(self, weight: float) -> Caution:
         if not isinstance(weight, numbers.Real):
@@ -94,16 +112,6 @@ class _Sum(Caution):
     @property
     def parts(self) -> tuple[tuple[float, Caution], ...]:
         return self.addends
-
-    def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
-        terms: tuple[Term, ...] = ()
-        divergence = None
-        for own, part in self.parts:
-            bound = part.bind(mdp, weight * own)
-            terms += bound.terms
-            if bound.divergence:
-                divergence = divergence + bound.divergence if divergence else bound.divergence
-        return BoundCaution(mdp.shape, terms, divergence)
 
     def __repr__(self) -> str:
         return " + ".join(f"{weight:g} * {part!r}" for weight, part in self.parts) or "no caution"

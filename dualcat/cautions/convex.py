@@ -4,16 +4,20 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array
-from dualcat.cautions.terms import Constants, Term
+from dualcat.cautions.expressions import substituted, value_at
+from dualcat.cautions.terms import UNBOUNDED, Constants, Summary
 from dualcat.errors import ModelError
 
 MAX_CORNER_STATISTICS = 10
+CHEAP_POINTS = 20_000
+"""The most points at which to evaluate it unasked, since it may take them one at a time."""
 
 
 class ConvexFunction:
@@ -41,12 +45,11 @@ class ConvexFunction:
 
     def value(self, x: Array) -> float:
         """Return the value at one point, or infinity outside the domain."""
-        self.point.save_value(x)
         with np.errstate(all="ignore"):
             # Atoms such as inv_pos give a finite, wrong value outside their domain.
-            if any(np.any(wall.value > 0) for wall in self.walls):
+            if any(np.any(value_at(wall, x) > 0) for wall in self.walls):
                 return math.inf
-            value = np.asarray(self.expression.value).item()
+            value = np.asarray(value_at(self.expression, x)).item()
         return math.inf if math.isnan(value) else value
 
     def values(self, x: Array) -> Array:
@@ -59,10 +62,12 @@ class ConvexFunction:
 
     def jacobian(self, expression: cp.Expression, x: Array) -> Array | None:
         """Return a subgradient of each entry of `expression`, `(n, k)`, or None if it has none."""
-        self.point.save_value(x)
+        point = cp.Variable(len(x))
+        point.save_value(x)
         try:
             with np.errstate(all="ignore"):
-                gradient = expression.grad.get(self.point, np.zeros((len(x), expression.size)))
+                gradients = substituted(expression, {id(self.point): point}).grad
+            gradient = gradients.get(point, np.zeros((len(x), expression.size)))
         except (NotImplementedError, TypeError, ValueError) as error:
             raise ModelError(
                 f"CVXPY cannot differentiate the caution {self.expression}; write it in other "
@@ -94,47 +99,70 @@ class ConvexFunction:
 
 
 @dataclass(frozen=True, eq=False)
-class ConvexTerm(Term):
+class ConvexTerm(Summary):
     """The user's caution on a model."""
 
     weight: float
     statistics: Array
     function: ConvexFunction
 
-    def value(self, x: Array) -> Array:
+    @property
+    def needs_sign(self) -> bool:  # type: ignore[override]
+        return bool(self.function.walls)
+
+    @cached_property
+    def unit(self) -> float:
+        """The weight, or less if the function itself varies by less than 1."""
+        low, high = self.ranges
+        paid = self.at(np.linspace(low, high, 5).T)
+        spread = float(np.ptp(paid[np.isfinite(paid)])) if np.isfinite(paid).any() else 0.0
+        return min(self.weight, spread or self.weight)
+
+    def at(self, x: Array) -> Array:
         if x.ndim == 1:
             return np.asarray(self.weight * self.function.value(x))
         return self.weight * self.function.values(x.reshape(len(x), -1)).reshape(x.shape[1:])
 
     def slope(self, x: Array) -> Array:
-        """Return a subgradient, or NaN where there is none."""
         jacobian = self.function.jacobian(self.function.expression, x)
         return np.full(len(x), np.nan) if jacobian is None else self.weight * jacobian[0]
 
-    def expression(self, x: cp.Expression) -> cp.Expression:
-        return self.weight * cp.sum(self.function.function(x))
+    def atoms(self, x: cp.Expression) -> cp.Expression:
+        own = substituted(self.function.expression, {id(self.function.point): x})
+        return self.weight * cp.sum(own)
+
+    def walls(self, x: Array) -> list[tuple[Array, float]]:
+        found = []
+        for wall in self.function.walls:
+            heights = np.ravel(value_at(wall, x), order="F")
+            if (heights >= 0).any() and (jacobian := self.function.jacobian(wall, x)) is not None:
+                rows = zip(jacobian[heights >= 0], heights[heights >= 0], strict=True)
+                found += [(slope, float(slope @ x - height)) for slope, height in rows]
+        return found
+
+    def suits(self, n_policies: int) -> bool:
+        return n_policies * self.statistics[0].size <= CHEAP_POINTS
 
     def constants(self, low: Array, high: Array) -> Constants:
         """Bound the function by the box's corners, since it is convex.
 
         Its slopes are bounded by secants that leave the box, if it is finite a little way out.
         """
-        unknown = Constants(math.inf, math.inf, math.inf)
         if len(low) > MAX_CORNER_STATISTICS:
-            return unknown
+            return UNBOUNDED
         corners = np.array(list(itertools.product(*zip(low, high, strict=True)))).T
         centre = (low + high) / 2
-        top = float(self.value(corners).max())
-        bottom = float(self.value(centre) - np.abs(self.slope(centre)) @ (high - centre))
+        top = float(self.at(corners).max())
+        bottom = float(self.at(centre) - np.abs(self.slope(centre)) @ (high - centre))
         if not math.isfinite(top - bottom):
-            return unknown
+            return UNBOUNDED
         spans = np.ptp(self.statistics.reshape(len(low), -1), axis=1)
         if len(low) == 1:
             slopes = np.abs([self.slope(low), self.slope(high)]).max(axis=0)
         else:
             steps = np.diag(spans / 2)
             beyond = [
-                self.value(np.hstack([corners + step[:, None], corners - step[:, None]])).max()
+                self.at(np.hstack([corners + step[:, None], corners - step[:, None]])).max()
                 for step in steps
             ]
             slopes = (np.array(beyond) - bottom) / np.where(spans > 0, spans / 2, 1.0)

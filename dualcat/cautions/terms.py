@@ -1,22 +1,28 @@
-"""Cautions bound to a model: the only form that programs, solvers and transfer see."""
+"""Terms: cautions and limits on one model, which is the only form that the other layers see.
+
+They never ask which caution a term comes from, only for its structure. A `Summary` reads a few
+statistics of the occupancy, a `Separable` term adds up one function of each pair, and an `Envelope`
+is the least of a family of linear functions.
+"""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array
+from dualcat.model.mdp import MDP
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-    from dualcat.cautions.divergences import Divergence
+DiscountedSums = Callable[[Array], Array]
+"""Takes a reward `(S,)`, and returns a policy's values for it."""
 
 
 class Constants(NamedTuple):
@@ -33,99 +39,219 @@ class Constants(NamedTuple):
     spread: float
 
 
-class Term(ABC):
-    """A weighted function of k statistics x = ⟨d, m⟩ of the occupancy.
+UNBOUNDED = Constants(math.inf, math.inf, math.inf)
+
+
+class OccupancyError(NamedTuple):
+    """How far a computed occupancy may be from the true one.
 
     Attributes:
-        weight: c.
-        statistics: The tables m, `(k, S, A)`.
+        absolute: In ℓ₁, from the flow that does not balance.
+        relative: As a share of each entry, from rounding.
+    """
+
+    absolute: float
+    relative: float = 0.0
+
+    def of(self, spent: float, top: float) -> float:
+        """Bound the error in ⟨d, m⟩, given ⟨d, |m|⟩ and the largest |m|."""
+        # Rounding builds up with time, and a small total may all be spent late.
+        lateness = 1 + math.log(top / spent) if 0 < spent < top else 1.0
+        return self.absolute * top + self.relative * spent * min(lateness, 40.0)
+
+
+class Term(ABC):
+    """A weighted function c·ρ of the occupancy d.
+
+    Attributes:
+        weight: c; 0 for a hard limit.
+        name: What messages call it.
+        domain: What they call the occupancies on which it is finite.
+        needs_sign: Whether an entry of d just below 0, as solvers leave, can make it infinite.
     """
 
     weight: float
-    statistics: Array
+    name = "the caution"
+    domain = "the caution's domain"
+    needs_sign = False
+
+    @property
+    def unit(self) -> float:
+        """Its size in the objective's units, of which a tolerance may take a share."""
+        return self.weight
 
     @abstractmethod
-    def value(self, x: Array) -> Array:
+    def value(self, occupancy: Array) -> float:
+        """Return c·ρ(d); it is infinite outside the domain."""
+
+    @abstractmethod
+    def gradient(self, occupancy: Array) -> Array:
+        """Return c·∇ρ(d), `(S, A)`, at an occupancy inside the domain."""
+
+    @abstractmethod
+    def doubt(self, occupancy: Array, error: OccupancyError) -> float:
+        """Return how far this error can move `value`; infinite if it can leave the domain."""
+
+    @abstractmethod
+    def constants(self, low: Array, high: Array) -> Constants:
+        """Return constants that are valid wherever any statistics lie between `low` and `high`."""
+
+    def merged(self, other: Term) -> Self | None:
+        """Return the one term that this and another add up to, if there is one."""
+        return None
+
+    def breach(self, occupancy: Array) -> str:
+        """Say why `value` is infinite."""
+        return "its statistics lie outside the caution's domain"
+
+    def suits(self, n_policies: int) -> bool:
+        """Return whether it is cheap to score this many policies from every state and pair."""
+        return True
+
+
+class Summary(Term):
+    """A convex function of k statistics x = ⟨d, m⟩.
+
+    Attributes:
+        statistics: The tables m, `(k, S, A)`.
+        is_increasing: Whether it never falls as a statistic rises.
+    """
+
+    statistics: Array
+    is_increasing = False
+
+    @abstractmethod
+    def at(self, x: Array) -> Array:
         """Return c·ρ for statistics `(k, ...)`; it is infinite outside the domain."""
 
     @abstractmethod
     def slope(self, x: Array) -> Array:
-        """Return a gradient of `value` at statistics `(k,)`."""
+        """Return a subgradient of `at` for statistics `(k,)`, or NaN where there is none."""
 
     @abstractmethod
-    def expression(self, x: cp.Expression) -> cp.Expression:
-        """Return `value` in CVXPY atoms."""
+    def atoms(self, x: cp.Expression) -> cp.Expression:
+        """Return `at` in CVXPY atoms."""
 
     @abstractmethod
-    def constants(self, low: Array, high: Array) -> Constants:
-        """Return constants that are valid wherever the statistics lie between `low` and `high`."""
+    def walls(self, x: Array) -> list[tuple[Array, float]]:
+        """Return slopes a and limits b, with a·x ≥ b here and a·x ≤ b throughout the domain."""
 
-
-@dataclass(frozen=True, eq=False)
-class BoundCaution:
-    """c·ρ(d) on one model: terms of a few statistics, and at most one KL divergence."""
-
-    shape: tuple[int, int]
-    terms: tuple[Term, ...] = ()
-    divergence: Divergence | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.terms) or self.divergence is not None
+    @property
+    def danger(self) -> Array:
+        """How much each statistic counts as danger while no policy has left the domain."""
+        return np.zeros(len(self.statistics))
 
     @cached_property
-    def weight(self) -> float:
-        """The sum of the weights c."""
-        own = self.divergence.weight if self.divergence else 0.0
-        return own + sum(term.weight for term in self.terms)
-
-    @cached_property
-    def statistics(self) -> Array:
-        """The tables of all terms in order, `(K, S, A)`."""
-        if len(self.terms) == 1:
-            return self.terms[0].statistics
-        tables = [term.statistics for term in self.terms]
-        return frozen(np.concatenate(tables) if tables else np.empty((0, *self.shape)))
-
-    def spans(self) -> Iterator[tuple[Term, slice]]:
-        """Yield each term with the place of its statistics among all K."""
-        first = 0
-        for term in self.terms:
-            yield term, slice(first, first := first + len(term.statistics))
+    def ranges(self) -> tuple[Array, Array]:
+        """The least and the largest entry of each table."""
+        return self.statistics.min(axis=(1, 2)), self.statistics.max(axis=(1, 2))
 
     def measure(self, occupancy: Array) -> Array:
-        """Return the statistics ⟨d, m⟩ of an occupancy, `(K,)`."""
+        """Return the statistics of an occupancy, `(k,)`."""
         return self.statistics.reshape(-1, occupancy.size) @ occupancy.ravel()
 
-    def of_statistics(self, x: Array) -> Array:
-        """Return the terms' value, without the divergence, for statistics `(K, ...)`."""
-        total = np.zeros(x.shape[1:])
-        for term, span in self.spans():
-            total += term.value(x[span])
-        return total
-
     def value(self, occupancy: Array) -> float:
-        """Return c·ρ(d); it is infinite outside the domain."""
-        own = self.divergence.value(occupancy) if self.divergence else 0.0
-        return own + float(self.of_statistics(self.measure(occupancy)))
+        return float(self.at(self.measure(occupancy)))
 
     def gradient(self, occupancy: Array) -> Array:
-        """Return c·∇ρ(d), `(S, A)`, at an occupancy inside the domain."""
-        x = self.measure(occupancy)
-        total = self.divergence.gradient(occupancy) if self.divergence else np.zeros(self.shape)
-        for term, span in self.spans():
-            total += np.tensordot(term.slope(x[span]), term.statistics, 1)
-        return total
+        return np.tensordot(self.slope(self.measure(occupancy)), self.statistics, 1)
 
     def expression(self, occupancy: cp.Expression) -> cp.Expression:
         """Return c·ρ(d) in CVXPY atoms, for a flat occupancy `(S·A,)`."""
-        total = self.divergence.expression(occupancy) if self.divergence else 0.0
-        for term in self.terms:
-            total += term.expression(term.statistics.reshape(-1, occupancy.size) @ occupancy)
-        return total
+        return self.atoms(self.statistics.reshape(-1, occupancy.size) @ occupancy)
 
-    def constants(self, low: Array, high: Array) -> Constants:
-        """Return constants that are valid wherever the statistics lie between `low` and `high`."""
-        parts = [term.constants(low[span], high[span]) for term, span in self.spans()]
-        if self.divergence:
-            parts.append(self.divergence.constants())
-        return Constants(*(math.fsum(part[field] for part in parts) for field in range(3)))
+    def doubt(self, occupancy: Array, error: OccupancyError) -> float:
+        (low, high), x = self.ranges, self.measure(occupancy)
+        magnitudes = np.abs(self.statistics[:, occupancy > 0])
+        spent = magnitudes @ occupancy[occupancy > 0]
+        # The hull of these points holds every x within the error.
+        reach = len(x) * np.diag(list(map(error.of, spent, magnitudes.max(axis=1))))
+        paid = self.at(np.vstack([x, x + reach, x - reach]).clip(low, high).T)
+        return float(np.ptp(paid)) if np.isfinite(paid).any() else 0.0
+
+
+class LinearLimit(Summary):
+    """A limit on one statistic: a logarithmic barrier if it has a weight, and else a hard one."""
+
+    limit: float
+    is_increasing = True
+
+    def walls(self, x: Array) -> list[tuple[Array, float]]:
+        return [(np.ones(1), self.limit)] if x[0] >= self.limit else []
+
+
+class Scored(Term):
+    """A term that no few statistics sum up, so that each start has to be scored by itself.
+
+    Attributes:
+        solves: The policy evaluations that `from_each_start` costs.
+    """
+
+    solves: int
+
+    @abstractmethod
+    def from_each_start(self, policy: Array, sums: DiscountedSums, of_pairs: bool) -> Array:
+        """Return c·ρ of the occupancy that starts in each state `(S, 1)`, or with each pair."""
+
+
+class Separable(Scored):
+    """A convex function that adds up one function of each pair's occupancy.
+
+    Attributes:
+        reference: The occupancy that it pulls toward.
+        support: The `(S, A)` mask of the pairs on which d may be positive.
+        is_entropic: Whether it is Σ d·log(d / reference), whose best response is a softmax.
+    """
+
+    mdp: MDP
+    reference: Array
+    support: Array
+    is_entropic: bool
+    needs_sign = True
+
+    @abstractmethod
+    def expression(self, occupancy: cp.Expression) -> cp.Expression:
+        """Return c·ρ(d) in CVXPY atoms, for a flat occupancy `(S·A,)`."""
+
+    @abstractmethod
+    def conjugate(self, advantages: Array) -> float:
+        """Return a number that ⟨d, advantages⟩ − c·ρ(d) exceeds for no d that sums to 1."""
+
+    @abstractmethod
+    def within(self, pairs: Array) -> Self:
+        """Return the same term for occupancies that are 0 outside this mask."""
+
+
+class Envelope(Scored):
+    """The least, over a number m, of the linear functions ⟨d, costs(m)⟩; so it is concave.
+
+    For each d, ⟨d, costs(m)⟩ exceeds that least value by c·(m − best(d))². `best(d)` is the mean
+    reward per step, so the optimum's m lies between the least and the largest reward.
+    """
+
+    @abstractmethod
+    def costs(self, parameter: float) -> Array:
+        """Return the `(S, A)` table of the linear function at m, its weight included."""
+
+    @abstractmethod
+    def best(self, occupancy: Array) -> float:
+        """Return the m at which the linear function is least."""
+
+    @abstractmethod
+    def expression_at(self, occupancy: cp.Expression, parameter: cp.Parameter) -> cp.Expression:
+        """Return ⟨d, costs(m)⟩ for a CVXPY parameter m."""
+
+    @property
+    def unit(self) -> float:
+        # The weight is per squared reward, so it says nothing about the objective's size.
+        return 0.0
+
+    def value(self, occupancy: Array) -> float:
+        return float(np.vdot(occupancy, self.gradient(occupancy)))
+
+    def gradient(self, occupancy: Array) -> Array:
+        return self.costs(self.best(occupancy))
+
+    def doubt(self, occupancy: Array, error: OccupancyError) -> float:
+        costs = self.gradient(occupancy) * (occupancy > 0)
+        return error.of(float(np.vdot(occupancy, costs)), float(costs.max()))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution
-from dualcat.cautions.terms import BoundCaution, Constants, Term
-from dualcat.kernels.bellman import row_maxima
+from dualcat.cautions.terms import Constants, DiscountedSums, Envelope, Term
 from dualcat.model.mdp import MDP, paid_on_outcomes
+from dualcat.model.tables import under
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -24,39 +24,67 @@ class Variance(Caution):
     mean.
     """
 
+    _reads_rewards = True
+
     def __init__(self) -> None:
         """It has no parameters: the rewards are the task's own."""
+
+    def _term(self, mdp: MDP, weight: float) -> Term:
+        return VarianceTerm(weight, mdp)
 
     def __repr__(self) -> str:
         return "Variance()"
 
-    def bind(self, mdp: MDP, weight: float = 1.0) -> BoundCaution:
-        """Return this caution, times `weight`, on a model."""
-        # Moments about a typical reward do not cancel when all rewards share a large offset.
-        best = row_maxima(frozen(mdp.restrict(mdp.rewards)))
-        centred = mdp.rewards - np.partition(best, len(best) // 2)[len(best) // 2]
-        moments = np.stack([centred, mdp.reward_variances + centred**2]) * mdp.allowed
-        return BoundCaution(mdp.shape, (VarianceTerm(weight, frozen(moments), mdp),))
-
 
 @dataclass(frozen=True, eq=False)
-class VarianceTerm(Term):
-    """The variance on a model; its statistics are the reward's two moments about a constant."""
+class VarianceTerm(Envelope):
+    """The variance as the least E(r − m)² over m: a sum of squares, in which nothing cancels."""
 
     weight: float
-    statistics: Array
     mdp: MDP
 
-    def value(self, x: Array) -> Array:
-        return self.weight * np.maximum(x[1] - x[0] ** 2, 0.0)
+    name, solves = "Variance", 2
 
-    def slope(self, x: Array) -> Array:
-        return self.weight * np.array([-2 * x[0], 1.0])
+    def costs(self, parameter: float) -> Array:
+        mdp = self.mdp
+        return self.weight * (mdp.reward_variances + (mdp.rewards - parameter) ** 2) * mdp.allowed
 
-    def expression(self, x: cp.Expression) -> cp.Expression:
-        return self.weight * (x[1] - x[0] ** 2)
+    def best(self, occupancy: Array) -> float:
+        return float(np.vdot(occupancy, self.mdp.rewards) / occupancy.sum())
+
+    def expression_at(self, occupancy: cp.Expression, parameter: cp.Parameter) -> cp.Expression:
+        import cvxpy as cp
+
+        # As a parameter of its own, m² leaves the program linear.
+        square = cp.CallbackParam(lambda: parameter.value**2, name="m²")
+        mean = self.mdp.rewards.ravel() @ occupancy
+        return self.costs(0.0).ravel() @ occupancy + self.weight * (square - 2 * parameter * mean)
+
+    def from_each_start(self, policy: Array, sums: DiscountedSums, of_pairs: bool) -> Array:
+        # By the law of total variance, a start's variance is its first step's squared distance
+        # from its mean, and then that of the next state's mean, plus the next state's variance.
+        mdp, dynamics = self.mdp, self.mdp.dynamics
+        means = mdp.leak * sums(under(policy, mdp.rewards))
+
+        def first_step(centres: Array) -> Array:
+            moved = means[dynamics.successors] - centres.ravel()[dynamics.pairs]
+            own = mdp.reward_variances + (mdp.rewards - centres) ** 2
+            return mdp.leak * own + mdp.discount * dynamics.mean(moved**2)
+
+        def ahead(values: Array) -> Array:
+            return mdp.discount * dynamics.mean(values[dynamics.successors])
+
+        of_states = sums(under(policy, first_step(np.broadcast_to(means[:, None], mdp.shape))))
+        if not of_pairs:
+            return self.weight * of_states.clip(0)[:, None]
+        centres = mdp.leak * mdp.rewards + ahead(means)
+        return self.weight * (first_step(centres) + ahead(of_states.clip(0)))
 
     def constants(self, low: Array, high: Array) -> Constants:
         dynamics, paid = self.mdp.dynamics, paid_on_outcomes(self.mdp)
         square = self.weight * float(np.ptp(paid[self.mdp.allowed.ravel()[dynamics.pairs]])) ** 2
         return Constants(square / 2, square / 4, square / 4)
+
+    def merged(self, other: Term) -> Self | None:
+        is_alike = isinstance(other, VarianceTerm)
+        return replace(self, weight=self.weight + other.weight) if is_alike else None

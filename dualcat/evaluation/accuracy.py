@@ -1,17 +1,20 @@
 """What a tolerance is relative to, and what rounding can hide."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array, extremes, largest
+from dualcat.cautions.terms import OccupancyError
 from dualcat.errors import SolverError
+from dualcat.kernels.bellman import inflow
 from dualcat.model.mdp import MDP
 from dualcat.progress import tick
 
 OUTLYING = 100.0
 """A number this many times larger than those that matter must not set their scale."""
-LEAST_SHARE = 1e-6
+LEAST_SHARE = 1e-9
 """The share of an offset that still counts, since its rounding reaches every value."""
 MAX_REFINEMENTS = 60
 """Each gains several digits, and doubles span about 600."""
@@ -22,9 +25,26 @@ def digits(mdp: MDP) -> float:
     return (4 + mdp.dynamics.widest) * EPSILON
 
 
-def rounding(mdp: MDP, size: float) -> float:
+def rounding(mdp: MDP, size: Any) -> Any:
     """Return what rounding can hide in a bound taken from a Bellman residual of this size."""
     return digits(mdp) * size / mdp.leak
+
+
+def visit_rounding(mdp: MDP) -> float:
+    """Return the relative error that rounding alone may leave in each entry of an occupancy."""
+    steps, bandwidth = 4 / mdp.leak, mdp.dynamics.bandwidth
+    # The banded elimination never subtracts, so its error does not grow with the discount.
+    return digits(mdp) * (
+        steps if bandwidth is None else min(steps, mdp.n_states * (bandwidth + 2))
+    )
+
+
+def occupancy_error(mdp: MDP, occupancy: Array) -> OccupancyError:
+    """Bound the error in an occupancy by the flow that does not balance."""
+    visits = occupancy @ np.ones(mdp.n_actions)
+    arriving = mdp.leak * mdp.start + mdp.discount * inflow(mdp.dynamics.rows, occupancy)
+    missing = np.abs(visits - arriving) - 3 * digits(mdp) * visits
+    return OccupancyError(float(missing @ (missing > 0)) / mdp.leak, visit_rounding(mdp))
 
 
 def size_of(values: Array, paid: Array, start: Array, steps: float) -> float:
@@ -46,7 +66,12 @@ def size_of(values: Array, paid: Array, start: Array, steps: float) -> float:
     if top <= OUTLYING * felt:
         return top
     felt, least = float(start @ np.abs(values)), np.abs(paid).min(where=paid != 0, initial=top)
-    return top if top <= OUTLYING * (felt + least * steps) else felt + float(least)
+    if top <= OUTLYING * (felt + least * steps):
+        return top
+    # Outliers may have hidden an offset that all the other rewards share.
+    usual = paid[np.abs(values) <= OUTLYING * felt]
+    spread = float(np.ptp(usual)) * steps + LEAST_SHARE * felt
+    return spread if 0 < OUTLYING * spread < felt else felt + float(least)
 
 
 def refine(

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arguments import as_count, as_floats
+from dualcat.arguments import as_count
 from dualcat.arrays import frozen
 from dualcat.errors import ModelError
 from dualcat.kernels.chain import blend
 from dualcat.kernels.reach import carry
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_policy, as_weights, on_pairs
+from dualcat.model.tables import as_policy, as_weights, on_model, on_pairs, policy_steps
 
 
 def reach_probability(mdp: MDP, policy: Any, target: Any, horizon: int = 100) -> float:
@@ -24,18 +24,18 @@ def reach_probability(mdp: MDP, policy: Any, target: Any, horizon: int = 100) ->
             when they are taken.
         horizon: The number of steps.
     """
-    weights = as_weights(target, "target")
+    weights = on_model(mdp, as_weights(target, "target"), "target")
     hits = on_pairs(mdp, weights, "target")
-    horizon, table = as_count(horizon, "horizon"), as_floats(policy, "policy")
-    if table.ndim == 3 and len(table) < horizon:
-        raise ModelError(f"the policy covers {len(table)} steps, but the horizon is {horizon}")
+    horizon, steps = as_count(horizon, "horizon"), policy_steps(policy)
+    if steps is not None and len(steps) < horizon:
+        raise ModelError(f"the policy covers {len(steps)} steps, but the horizon is {horizon}")
 
     mass, reached = np.array(mdp.start), 0.0
-    for step in table[:horizon] if table.ndim == 3 else [table]:
+    for step in [policy] if steps is None else steps[:horizon]:
         checked = as_policy(mdp, step)
         missing = blend(mdp.dynamics.rows, frozen(checked * (1 - hits)), 1.0)
         hitting = np.einsum("sa,sa->s", checked, hits)
-        mass, hit = carry(missing, hitting, mass, 1 if table.ndim == 3 else horizon)
+        mass, hit = carry(missing, hitting, mass, horizon if steps is None else 1)
         reached += hit
     if weights.ndim == 1:
         reached += float(mass @ weights)

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arguments import as_floats
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.risk import back_up_utility, row_utilities
 from dualcat.model.mdp import MDP, paid_on_outcomes
-from dualcat.model.tables import as_policy, under
+from dualcat.model.tables import as_policy, policy_steps, under
 from dualcat.progress import tick
 
 TRUNCATION = 1e-9
@@ -41,9 +40,8 @@ class UtilityBackup:
 
 def as_schedule(mdp: MDP, policy: Any, horizon: int) -> Array:
     """Return `(S,)`, `(S, A)` or `(horizon, S, A)` as the last; a stationary one is not copied."""
-    table = as_floats(policy, "policy")
-    if table.ndim != 3:
-        return np.broadcast_to(as_policy(mdp, table), (horizon, *mdp.shape))
+    if (table := policy_steps(policy)) is None:
+        return np.broadcast_to(as_policy(mdp, policy), (horizon, *mdp.shape))
     if len(table) != horizon:
         raise ModelError(f"the policy covers {len(table)} steps, but the horizon is {horizon}")
     return frozen(np.stack([as_policy(mdp, step) for step in table]))

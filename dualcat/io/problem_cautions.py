@@ -7,7 +7,7 @@ from dualcat.arguments import as_choice, as_number, as_share
 from dualcat.arrays import Array
 from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
-from dualcat.cautions.divergences import KL
+from dualcat.cautions.divergences import Divergence
 from dualcat.cautions.variance import Variance
 from dualcat.domains.grid import Grid
 from dualcat.errors import ModelError
@@ -16,7 +16,9 @@ from dualcat.io.problem_keys import TomlTable, as_list, check_keys, located
 from dualcat.io.problem_model import FileModel
 from dualcat.model.tables import uniform_over
 
-KEYS_BY_KIND = {"barrier": ("delta", "danger"), "variance": (), "kl": ("expert", "smoothing")}
+DIVERGENCES = {kind.__name__.lower(): kind for kind in Divergence.__subclasses__()}
+KEYS_BY_KIND = {"barrier": ("delta", "danger"), "variance": ()}
+KEYS_BY_KIND |= dict.fromkeys(DIVERGENCES, ("expert", "smoothing"))
 LOG = "log"
 
 PolicyOf = Callable[[Any], Array]
@@ -46,8 +48,8 @@ def read_caution(
                 if own is None:
                     raise ModelError("a barrier needs danger, here or in [model]")
                 single: Caution = Barrier(own, table.get("delta", 0.5))
-            elif kind == "kl":
-                single = KL(_expert(table, model, policy_of))
+            elif kind in DIVERGENCES:
+                single = DIVERGENCES[kind](_expert(table, model, policy_of))
             else:
                 single = Variance()
             part = as_number(table.get("weight", 1), "weight") * single

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from dualcat.arrays import Array
+from dualcat.arrays import EPSILON, Array
 from dualcat.kernels.compile import kernel
 from dualcat.kernels.threads import in_parts
 
@@ -45,14 +45,14 @@ def _back_up(
 
 
 @kernel
-def first_best(q: Array, tie: float) -> Array:
-    """Return each state's lowest action whose value is within `tie` of the largest."""
+def first_best(q: Array) -> Array:
+    """Return each state's lowest action whose value is the largest but for rounding."""
     actions = np.zeros(len(q), np.int32)
     for state in range(len(q)):
         top = -np.inf
         for action in range(q.shape[1]):
             top = max(top, q[state, action])
-        while q[state, actions[state]] < top - tie:
+        while q[state, actions[state]] < top - 4 * EPSILON * abs(top):
             actions[state] += 1
     return actions
 

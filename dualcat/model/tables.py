@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arguments import as_finite, as_floats
-from dualcat.arrays import EPSILON, Array, frozen, largest
+from dualcat.arrays import EPSILON, TINY, Array, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.model.alignment import aligned, aligned_actions, axes_of, with_axes
 from dualcat.model.mdp import MDP, check_model
@@ -70,6 +70,15 @@ def choosing(actions: Array, n_actions: int) -> Array:
     return table
 
 
+def policy_of(visits: Array, fallback: Array) -> Array:
+    """Return the policy of visits `(..., A)` (eq 15), and `fallback` where that is 0/0."""
+    totals = (visits @ np.ones(visits.shape[-1]))[..., None]
+    policy = (
+        choosing(fallback, visits.shape[-1]) if fallback.ndim < visits.ndim else fallback.copy()
+    )
+    return frozen(np.divide(visits, totals, out=policy, where=totals >= TINY))
+
+
 def uniform_over(pairs: Array) -> Array:
     """Return the policy that chooses evenly among the actions in an `(S, A)` mask."""
     return pairs / pairs.sum(axis=1, keepdims=True)
@@ -128,11 +137,6 @@ def on_model(mdp: MDP, table: Array, name: str) -> Array:
             f"(S, A) = {mdp.shape}; mdp.mask(labels) makes one from a list of states"
         )
     return frozen(table)
-
-
-def check_shape(mdp: MDP, table: Array, name: str) -> None:
-    """Refuse a table that is neither `(S,)` nor `(S, A)` for this model."""
-    on_model(mdp, table, name)
 
 
 def on_pairs(mdp: MDP, table: Array, name: str) -> Array:

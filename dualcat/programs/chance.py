@@ -8,9 +8,9 @@ from scipy import sparse
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
-from dualcat.model.tables import as_weights
-from dualcat.programs.criterion import outflow_matrix
+from dualcat.model.tables import as_weights, on_model
 from dualcat.programs.finite_horizon import FiniteHorizonProgram
+from dualcat.programs.flow import outflow_matrix
 from dualcat.programs.total_reward import TotalRewardProgram
 
 
@@ -52,7 +52,9 @@ def chance_program(
 
 
 def _as_mask(mdp: MDP, states: Any, name: str) -> Array:
-    mask = np.zeros(mdp.n_states) if states is None else as_weights(states, name)
+    mask = (
+        np.zeros(mdp.n_states) if states is None else on_model(mdp, as_weights(states, name), name)
+    )
     if mask.shape != (mdp.n_states,) or ((mask > 0) & (mask < 1)).any():
         raise ModelError(
             f"{name} must be a boolean mask of shape ({mdp.n_states},); mdp.mask(labels) makes one"

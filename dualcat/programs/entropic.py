@@ -8,25 +8,36 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse, special
 
-from dualcat.arguments import as_count, as_number
-from dualcat.arrays import Array, largest
-from dualcat.errors import InfeasibleError, ModelError, SolverError
+from dualcat.arguments import as_number
+from dualcat.arrays import Array, frozen, largest
+from dualcat.errors import SolverError
 from dualcat.evaluation.utility import as_schedule
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import policy_matrix
-from dualcat.programs.program import STRUCTURED, Program
-from dualcat.solvers.criteria.entropic import EntropicSolution, induct
+from dualcat.programs.derived import DerivedProgram
+from dualcat.programs.program import Scaling
+from dualcat.solvers.criteria.entropic import (
+    MAX_EXPONENT,
+    EntropicSolution,
+    exponents,
+    induct,
+    tilted,
+)
+from dualcat.solvers.criteria.horizon import checked_horizon
+from dualcat.solvers.solution import unmet
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
+    from dualcat.solvers.conic.answer import ConicAnswer
+    from dualcat.solvers.conic.run import Attempt
+
 MAX_VALUES = 250_000_000
 """The most steps times states; their values and actions take 3 GB."""
-MAX_EXPONENT = 700.0
-ILL_CONDITIONED = "the LP in Z is ill-conditioned where |β|·return is large; use solver='auto'"
+ILL_CONDITIONED = "use solver='auto', as the LP in Z is ill-conditioned where |β|·return is large"
 
 
-class EntropicProgram(Program[EntropicSolution]):
+class EntropicProgram(DerivedProgram[EntropicSolution]):
     """For β < 0, max ΣZ subject to Z_t(s) ≤ E[exp(βγᵗr)·Z_{t+1}(s′)] for each action, Z_T = 1.
 
     For β > 0 it is min ΣZ under ≥. At β = 0, where Z is 1, the variable is V itself. A given policy
@@ -35,12 +46,7 @@ class EntropicProgram(Program[EntropicSolution]):
 
     def __init__(self, mdp: MDP, beta: float, horizon: int, policy: Any = None) -> None:
         super().__init__(mdp)
-        self.beta, self.horizon = as_number(beta, "beta"), as_count(horizon, "horizon")
-        if self.horizon * mdp.n_states > MAX_VALUES:
-            raise ModelError(
-                f"{horizon:,} steps of {mdp.n_states:,} states exceed the limit of "
-                f"{MAX_VALUES:,} values; shorten the horizon"
-            )
+        self.beta, self.horizon = as_number(beta, "beta"), checked_horizon(mdp, horizon, MAX_VALUES)
         self.policy = None if policy is None else as_schedule(mdp, policy, horizon)
         self.variable_name = "Z" if self.beta else "V"
 
@@ -53,11 +59,17 @@ class EntropicProgram(Program[EntropicSolution]):
         """βγᵗ, as a column."""
         return self.beta * self.mdp.discount ** np.arange(self.horizon)[:, None]
 
-    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
+    @property
+    def _is_shifted(self) -> bool:
+        """Whether a solver gets the LP in Y. Added constraints need Z, and its own objective."""
+        return not (self.added and self.beta)
+
+    def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
-        if not self.beta:
-            return self._shifted(variable, 1.0)
+        (variable,) = variables
+        if not self.beta or (scaling.is_private and self._is_shifted):
+            return self._shifted(variable, scaling.unit)
         now, later, last = self._recursion()
         z = cp.vec(variable, order="C")
         if self.beta < 0:
@@ -80,27 +92,11 @@ class EntropicProgram(Program[EntropicSolution]):
         allowed = np.tile(self.mdp.allowed.ravel(), self.horizon)
         return sparse.eye_array(len(allowed), format="csr")[np.flatnonzero(allowed)]
 
-    def _exponents(self) -> Array:
-        """Return βγᵗr for each step and outcome."""
-        exponents = self._betas * paid_on_outcomes(self.mdp)
-        if exponents.max() > MAX_EXPONENT:
-            raise ModelError(
-                f"the LP's coefficient exp(β·r) overflows at β·r = {exponents.max():g}; "
-                "solve() with the default solver does not need it"
-            )
-        return exponents
-
-    def _tilted(self) -> list[sparse.csr_array]:
-        """Return each step's `(S·A, S)` matrix of p·exp(βγᵗr)."""
-        dynamics, shape = self.mdp.dynamics, self.mdp.transitions.shape
-        weights = dynamics.probabilities * np.exp(self._exponents())
-        return [
-            sparse.csr_array((w, (dynamics.pairs, dynamics.successors)), shape) for w in weights
-        ]
-
     def _gains(self) -> Array:
         """Return E[(exp(βγᵗr) − 1)/βγᵗ], `(horizon, S, A)`."""
-        gains = paid_on_outcomes(self.mdp) * special.exprel(self._exponents())
+        gains = paid_on_outcomes(self.mdp) * special.exprel(
+            exponents(self.mdp, self.beta, self.horizon)
+        )
         return np.stack([self.mdp.dynamics.mean(gain) for gain in gains])
 
     def _recursion(self) -> tuple[sparse.csr_array, sparse.csr_array, Array]:
@@ -108,75 +104,70 @@ class EntropicProgram(Program[EntropicSolution]):
         n_states, n_actions = self.mdp.shape
         rows = self._rows(self.policy)
         now = policy_matrix(np.ones((self.horizon * n_states, n_actions))).T
-        ahead = rows @ sparse.block_diag(self._tilted(), format="csr")
+        ahead = rows @ sparse.block_diag(tilted(self.mdp, self.beta, self.horizon), format="csr")
         shift = sparse.eye_array(self.horizon * n_states, k=n_states)
         return rows @ now, ahead @ shift, ahead[:, -n_states:].sum(axis=1)
 
-    def _solve(self, solver: str, tolerance: float) -> EntropicSolution:
-        if self.added:
-            return self._solve_with_added(solver)
-        followed = self.policy
-        if solver != STRUCTURED:
-            followed = self._follow(self._run_shifted(solver))
-        solution = self._induct(followed, solver)
+    def _solve(self, tolerance: float) -> EntropicSolution:
+        solution = self._induct(self.policy)
         if not solution.meets(tolerance):
-            cause = "loosen the tolerance" if solver == STRUCTURED else ILL_CONDITIONED
-            raise SolverError(f"{solver} stopped at a gap of {solution.residual:.2g}: {cause}")
+            raise unmet(solution, tolerance)
         return solution
 
-    def _induct(self, followed: Array | None, solver: str) -> EntropicSolution:
-        optimising = self.policy is None
-        return induct(self.mdp, self.beta, self.horizon, followed, optimising, solver)
+    def _induct(self, followed: Array | None) -> EntropicSolution:
+        return induct(self.mdp, self.beta, self.horizon, followed, optimising=self.policy is None)
 
-    def _run_shifted(self, solver: str) -> Array:
-        import cvxpy as cp
+    def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
+        unit = largest(paid_on_outcomes(self.mdp)) if self._is_shifted else 1.0
+        return Scaling(self._paid, unit or 1.0, True)
 
-        from dualcat.solvers.conic.run import run
-
-        y, unit = cp.Variable(self.shape), largest(paid_on_outcomes(self.mdp)) or 1.0
+    def _attempt(self, attempt: Attempt, tolerance: float, polish: bool) -> EntropicSolution:
         try:
-            run(self._shifted(y, unit), solver)
-        except (InfeasibleError, SolverError) as error:
-            raise SolverError(f"{solver} found no answer: {ILL_CONDITIONED}") from error
-        return unit * y.value
-
-    def _follow(self, shifted: Array) -> Array:
-        """Return the given policy, or else the `(horizon, S)` actions that are greedy for Y."""
-        if self.policy is not None:
-            return self.policy
-        mdp, later = self.mdp, [*shifted[1:], np.zeros(self.mdp.n_states)]
-        ahead = np.stack([step @ y for step, y in zip(self._tilted(), later, strict=True)])
-        return mdp.restrict(self._gains() + mdp.discount * ahead.reshape(-1, *mdp.shape)).argmax(2)
-
-    def _solve_with_added(self, solver: str) -> EntropicSolution:
-        """Return the exact answer if it meets the added constraints, and else an unproved one."""
-        from dualcat.solvers.conic.run import run
-
-        run(self.problem, solver)
-        found, duals = self.variable.value, [c.dual_value for c in self.problem.constraints]
-        solution = self._induct(self.policy, solver)
-        if not self._added_bind(self._values_to_show(solution)[0], found, duals):
+            solution = super()._attempt(attempt, tolerance, polish)
+        except SolverError as error:
+            raise SolverError(f"{error}; {ILL_CONDITIONED}") from error
+        if not (self._is_shifted and self.beta and solution.raw):
             return solution
-        if self.beta:
-            found = (found - 1) / np.where(self._betas != 0, self._betas, np.inf)
-        return replace(self._induct(self._follow(found), solver), gap=None)
+        z = frozen(1 + self._betas * solution.raw.variable)
+        raw = replace(solution.raw, objective=float(z.sum()), variable=z)
+        return replace(
+            solution, raw=raw, _shown=solution._shown._replace(own=None if polish else ([z], []))
+        )
 
-    def _values_to_show(self, answer: EntropicSolution) -> tuple[Array, list[Any]]:
+    def _check(self, answer: ConicAnswer, exact: EntropicSolution) -> None:
+        from dualcat.solvers.conic.answer import FAR
+
+        with np.errstate(over="ignore"):
+            x = self._betas * exact.values
+            optimum = exact.values * special.exprel(x) if self._is_shifted else np.exp(x)
+        answer.check(float(optimum.sum()), float(np.abs(optimum).sum()), "try another")
+        # Where Z is near 0, its sum says nothing of the utilities.
+        if not (own := self._read(answer, exact)).meets(FAR):
+            raise SolverError(f"{answer.solver}'s policy has a gap of {own.residual:.2g}")
+
+    def _read(self, answer: ConicAnswer, exact: EntropicSolution) -> EntropicSolution:
+        """Evaluate the given policy, or else the one that is greedy for the solver's variable."""
+        if self.policy is not None:
+            return exact
+        mdp, y = self.mdp, answer.found[0]
+        if not self._is_shifted:
+            y = (y - 1) / np.where(self._betas != 0, self._betas, np.inf)
+        steps = zip(tilted(mdp, self.beta, self.horizon), [*y[1:], 0 * y[0]], strict=True)
+        ahead = np.stack([step @ later for step, later in steps]).reshape(-1, *mdp.shape)
+        return self._induct(mdp.restrict(self._gains() + mdp.discount * ahead).argmax(2))
+
+    def _main(self, answer: ConicAnswer) -> Array:
+        return answer.duals[0]
+
+    def _values_to_show(self, answer: EntropicSolution) -> tuple[list[Array], list[Any]]:
         with np.errstate(over="ignore", invalid="ignore"):
             value = np.exp(self._betas * answer.values) if self.beta else answer.values
             if (self.beta * paid_on_outcomes(self.mdp)).max() > MAX_EXPONENT:
-                return value, []
-            return value, [self._multipliers(answer), *(np.zeros(c.shape) for c in self.added)]
-
-    def _multipliers(self, answer: EntropicSolution) -> Array:
-        """Return the flow that each state and step's unit weight sends along the policy."""
-        scale = 1.0 if self.beta else self.mdp.discount
-        flows, arriving = [], np.zeros(self.mdp.n_states)
-        for policy, step in zip(answer.policy, self._tilted(), strict=True):
-            flows.append((1 + scale * arriving)[:, None] * policy)
-            arriving = flows[-1].ravel() @ step
-        stacked = np.stack(flows)
-        return (stacked[:, self.mdp.allowed] if self.policy is None else stacked.sum(2)).ravel()
+                return [value], []
+            flows = answer.duals
+        return [value], [
+            (flows[:, self.mdp.allowed] if self.policy is None else flows.sum(2)).ravel()
+        ]
 
 
 def entropic_program(mdp: MDP, beta: float, horizon: int, policy: Any = None) -> EntropicProgram:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,22 +12,23 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.cautions.budget import Budget
 from dualcat.cautions.caution import Caution, bind
-from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.evaluation.evaluate import action_values
-from dualcat.model.mdp import MDP, check_discounted
-from dualcat.model.tables import check_shape
-from dualcat.programs.program import STRUCTURED, Program, added_duals, as_prices
-from dualcat.solvers.certificate import Certificate
-from dualcat.solvers.problem import Problem
-from dualcat.solvers.scalar_search import solve_any, split_variance
+from dualcat.model.mdp import MDP
+from dualcat.programs.flow import FlowProgram
+from dualcat.programs.program import Scaling
+from dualcat.solvers.criteria.discounted.criterion import Discounted
 from dualcat.solvers.solution import Solution
-from dualcat.solvers.structured import solve_convex
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
+    from dualcat.solvers.conic.run import Attempt
 
-class OccupancyProgram(Program[Solution]):
+SOLVERS_MARGIN = 1e-8
+"""Gives a solver room within a budget that only just holds, as a share of its scale."""
+
+
+class OccupancyProgram(FlowProgram[Solution]):
     """max ⟨d, r⟩/h − c·ρ(d) subject to the flow constraint, d ≥ 0, and the budgets.
 
     Its constraints are, in order: flow, d ≥ 0, the budgets, d = 0 on any pairs that may not be
@@ -37,22 +37,13 @@ class OccupancyProgram(Program[Solution]):
     """
 
     variable_name = "d"
-    variable_in_reward_units = False
 
-    def __init__(self, mdp: MDP, caution: Caution | None, constraints: Iterable[Budget]) -> None:
-        super().__init__(mdp)
-        check_discounted(mdp)
-        constraints = () if constraints is None else constraints
-        budgets = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
-        if not all(isinstance(budget, Budget) for budget in budgets):
-            raise ModelError("constraints takes Budgets; add a CVXPY constraint with subject_to")
-        self._data = Problem(mdp, bind(caution, mdp), budgets)
-        for budget in budgets:
-            check_shape(mdp, budget.cost, "a budget's cost")
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.mdp.shape
+    def __init__(self, mdp: MDP, caution: Caution | None, constraints: Any) -> None:
+        super().__init__(Discounted(mdp), bind(caution, mdp))
+        given = list(constraints) if isinstance(constraints, Iterable) else [constraints]
+        if given and constraints is not None:
+            self._adopt_variable(given)
+            self._constrain(given, self)
 
     @cached_property
     def mean(self) -> cp.Parameter:
@@ -61,114 +52,91 @@ class OccupancyProgram(Program[Solution]):
 
         return cp.Parameter(name="m", value=0.0)
 
-    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
+    def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
-        weight, rest = split_variance(self._data.caution)
-        posed = _pose(replace(self._data, caution=rest), variable, rewards)
-        if not weight:
-            return posed
-        d, mean = cp.vec(variable, order="C"), self.mean
-        squares = (self.mdp.reward_variances + rewards**2).ravel()
-        # As a parameter of its own, m² leaves the program linear.
-        mean_squared = cp.CallbackParam(lambda: mean.value**2, name="m²")
-        spread = squares @ d - 2 * mean * (rewards.ravel() @ d) + mean_squared
-        return cp.Problem(cp.Maximize(posed.objective.expr - weight * spread), posed.constraints)
+        mdp, data, d = self.mdp, self._data, cp.vec(variables[0], order="C")
+        # A solver gets the terms without a structured method together with the added constraints.
+        left_out = data.conic_terms if scaling.is_private else []
+        costs = [term.expression(d) for term in data.caution.summaries]
+        costs += [term.expression(d) for term in data.separable if term not in left_out]
+        if data.caution.envelope:
+            costs.append(data.caution.envelope.expression_at(d, self.mean))
+        objective = scaling.rewards.ravel() @ d / mdp.leak
+        for cost in costs:
+            objective -= cost / scaling.unit if scaling.is_private else cost
 
-    def _solve(self, solver: str, tolerance: float) -> Solution:
-        inner = solve_convex if solver == STRUCTURED else partial(self._solve_conic, solver)
-        certificate = solve_any(self._data, tolerance, inner)
-        return Solution.of(certificate, solver, certificate.duals)
+        constraints = [mdp.flow_matrix @ d == mdp.start, variables[0] >= 0]
+        for budget in data.budgets:
+            row, limit = budget.costs.ravel(), budget.limit
+            if scaling.is_private:
+                constraints.append(
+                    row / budget.scale @ d <= limit / budget.scale + SOLVERS_MARGIN
+                )
+            else:
+                constraints.append((row + budget.offset) @ d <= limit + budget.offset)
+        if len(closed := np.flatnonzero(~data.open_pairs)):
+            constraints.append(d[closed] == 0)
+        return cp.Problem(cp.Maximize(objective), constraints)
 
-    def _solve_conic(
-        self, solver: str, problem: Problem, tolerance: float, _guess: Array | None
-    ) -> Certificate:
-        if self.added:
-            # Nothing polishes this answer, so ask for more digits first; solvers may stall on them.
-            with contextlib.suppress(SolverError):
-                return self._attempt(solver, problem, tolerance, closely=True)
-        return self._attempt(solver, problem, tolerance, closely=False)
-
-    def _attempt(
-        self, solver: str, problem: Problem, tolerance: float, closely: bool
-    ) -> Certificate:
+    def _new_variables(self) -> list[cp.Variable]:
         import cvxpy as cp
 
-        from dualcat.solvers.conic.added import tangents_of
-        from dualcat.solvers.conic.polish import ConicAnswer
+        # CVXPY then rounds a solver's negative dust up to 0, where such a caution is finite.
+        nonneg = any(term.needs_sign for term in self._data.caution.terms)
+        return [cp.Variable(self.shape, name=self.variable_name, nonneg=nonneg)]
 
-        unit, rewards = self._scaled(problem.mdp, problem.caution.weight)
-        variable = self.variable if self.added else cp.Variable(self.shape)
-        # Now the objective is near 1 at any discount, and a budget that only just holds has room.
-        unit, rewards = unit / problem.mdp.leak, rewards * problem.mdp.leak
-        posed = _pose(problem, variable, rewards, unit, margin=1e-8)
-        try:
-            is_accurate = self._run(posed, solver, closely=closely)
-        except (InfeasibleError, SolverError):
-            # If the barriers and budgets are the cause, this proves it and says how to mend them.
-            solve_convex(problem, 1e-2)
-            raise
-        values, reduced_costs, *rest = (unit * c.dual_value for c in posed.constraints)
-        prices = np.array(rest[: len(problem.budgets)], dtype=float)
-        if self.added:
-            duals = added_duals(self.added, unit)
-            tangents = tangents_of(variable, self.added, duals)
-            found = variable.value, values, reduced_costs, prices, is_accurate
-            certificate = ConicAnswer(problem, tangents, *found).certify(tolerance)
-            return replace(certificate, prices=as_prices([*certificate.prices, *duals]))
-        x = problem.caution.measure(variable.value)
-        slopes = [term.slope(x[span]) for term, span in problem.caution.spans()]
-        start = np.nan_to_num(np.concatenate([*slopes, prices]), posinf=0.0, neginf=0.0)
-        return solve_convex(problem, tolerance, values, start)
+    def _adopt_variable(self, constraints: list[Any]) -> None:
+        """Take as the variable the one of its shape that CVXPY constraints were written in."""
+        written = [given for given in constraints if hasattr(given, "variables")]
+        alike = {id(v): v for c in written for v in c.variables() if v.shape == self.shape}
+        named = [v for v in alike.values() if v.name() == self.variable_name] or [*alike.values()]
+        if len(named) == 1:
+            self._variables = named
 
-    def _values_to_show(self, answer: Solution) -> tuple[Array, list[Any]]:
-        mdp, data, n_budgets = self.mdp, self._data, len(self._data.budgets)
-        is_open = _open_pairs(data)
-        if split_variance(data.caution)[0]:
-            self.mean.value = mdp.leak * answer.expected_return
+    def _take_budgets(self, budgets: list[Budget]) -> None:
+        bound: dict[str, Any] = {}
+        for k, budget in enumerate(budgets):
+            name = f"budget {k}" if budget.name in (None, "barrier", *bound) else str(budget.name)
+            bound[name] = budget.bind(self.mdp, name)
+        self._data = replace(self._data, budgets=tuple(bound.values()))
+
+    def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
+        return super()._scaling(attempt, self._data.caution.unit, 1 / self.mdp.leak)
+
+    def _shown(self, answer: Solution) -> tuple[list[Array], list[Any]]:
+        if envelope := self._data.caution.envelope:
+            self.mean.value = envelope.best(answer.occupancy)
+        values, duals = super()._shown(answer)
+        if answer._shown.own:
+            # The solver's budgets had their own scales, and no offsets.
+            budgets, duals = self._data.budgets, list(duals)
+            for place, budget in enumerate(budgets, 2):
+                duals[place] = duals[place] / budget.scale
+                duals[0] = duals[0] - duals[place] * budget.offset
+        return values, duals
+
+    def _budget_prices(self, answer: Solution) -> list[float]:
+        pairs = zip(self.constraints, answer.prices, strict=True)
+        return [price for given, price in pairs if isinstance(given, Budget)]
+
+    def _values_to_show(self, answer: Solution) -> tuple[list[Array], list[Any]]:
+        mdp, data, prices = self.mdp, self._data, self._budget_prices(answer)
         if self.added:
             # Only the solver knows the slope of the user's constraints.
-            reduced_costs = None
-        else:
-            rewards = mdp.rewards - mdp.leak * np.tensordot(
-                answer.prices, data.statistics[len(data.caution.statistics) :], 1
-            )
-            gradient = np.where(is_open, data.caution.gradient(answer.occupancy), 0.0)
-            q = action_values(mdp, rewards - mdp.leak * gradient, answer.duals)
-            shortfalls = np.where(is_open, answer.duals[:, None] - q, 0.0)
-            reduced_costs = shortfalls.clip(0) / mdp.leak
-        closed = [] if is_open.all() else [np.zeros(np.count_nonzero(~is_open))]
-        prices = list(answer.prices)
-        duals = [answer.duals, reduced_costs, *prices[:n_budgets], *closed, *prices[n_budgets:]]
-        return answer.occupancy, duals
-
-
-def _open_pairs(problem: Problem) -> Array:
-    return problem.divergence.reference > 0 if problem.divergence else problem.mdp.allowed
-
-
-def _pose(
-    problem: Problem, variable: cp.Variable, rewards: Array, unit: float = 1.0, margin: float = 0.0
-) -> cp.Problem:
-    """Pose a convex problem, for rewards that are already divided by `unit`."""
-    import cvxpy as cp
-
-    mdp, d = problem.mdp, cp.vec(variable, order="C")
-    objective = rewards.ravel() @ d / mdp.leak
-    if caution := replace(problem.caution, divergence=problem.divergence):
-        objective -= caution.expression(d) if unit == 1 else caution.expression(d) / unit
-    constraints = [mdp.flow_matrix @ d == mdp.start, variable >= 0]
-    for place, budget in enumerate(problem.budgets, len(problem.caution.statistics)):
-        constraints.append(
-            problem.statistics[place].ravel() @ d <= budget.limit + margin * problem.sizes[place]
+            return [answer.occupancy], [answer.duals, None, *prices]
+        costs = np.where(data.open_pairs, data.caution.gradient(answer.occupancy), 0.0)
+        costs += sum(
+            price * (b.costs + b.offset) for price, b in zip(prices, data.budgets, strict=True)
         )
-    if len(closed := np.flatnonzero(~_open_pairs(problem))):
-        constraints.append(d[closed] == 0)
-    return cp.Problem(cp.Maximize(objective), constraints)
+        q = action_values(mdp, mdp.rewards - mdp.leak * costs, answer.duals)
+        reduced_costs = np.where(data.open_pairs, answer.duals[:, None] - q, 0.0).clip(0) / mdp.leak
+        closed = [np.zeros(np.count_nonzero(~data.open_pairs))] * (not data.open_pairs.all())
+        return [answer.occupancy], [answer.duals, reduced_costs, *prices, *closed]
 
 
 def occupancy_program(
-    mdp: MDP, caution: Caution | None = None, constraints: Iterable[Budget] = ()
+    mdp: MDP, caution: Caution | None = None, constraints: Iterable[Any] = ()
 ) -> OccupancyProgram:
     """Return the dual of the V-LP or, with a caution, the oracle.
 
@@ -178,7 +146,7 @@ def occupancy_program(
     Args:
         mdp: The model; its discount must be below 1.
         caution: c·ρ, which is subtracted from the return.
-        constraints: The `Budget`s that the policy must keep to.
+        constraints: What the policy must keep to: anything that `Program.subject_to` takes.
     """
     return OccupancyProgram(mdp, caution, constraints)
 
@@ -186,28 +154,32 @@ def occupancy_program(
 def solve(
     mdp: MDP,
     caution: Caution | None = None,
-    constraints: Iterable[Budget] = (),
+    constraints: Iterable[Any] = (),
     solver: str = "auto",
     tolerance: float = 1e-6,
     *,
     time_limit: float | None = None,
+    polish: bool = True,
+    **options: Any,
 ) -> Solution:
-    """Return the policy with the best return less `caution`, within the budgets `constraints`.
+    """Return the policy with the best return less `caution`, within the `constraints`.
 
     Short for `occupancy_program(mdp, caution, constraints).solve(solver, tolerance)`.
 
     Args:
         mdp: The model; its discount must be below 1.
         caution: c·ρ, which is subtracted from the return.
-        constraints: The `Budget`s that the policy must keep to.
+        constraints: What the policy must keep to: anything that `Program.subject_to` takes.
         solver: `"auto"`, `"structured"`, or the name of a CVXPY solver.
-        tolerance: The largest gap and residual to accept, relative to the largest value plus the
-            caution's weights.
+        tolerance: The largest gap and residual to accept, relative to the size of the values and
+            the caution.
         time_limit: Seconds after which to give up.
+        polish: If False, return the policy of a CVXPY solver's own variable, with its true gap.
+        **options: For the CVXPY solver.
 
     Raises:
         SolverError: No answer could be certified, or the time ran out.
-        InfeasibleError: No policy meets the barriers and budgets.
+        InfeasibleError: No policy meets the barriers and constraints.
     """
     program = occupancy_program(mdp, caution, constraints)
-    return program.solve(solver, tolerance, time_limit=time_limit)
+    return program.solve(solver, tolerance, time_limit=time_limit, polish=polish, **options)

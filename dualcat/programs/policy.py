@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array, largest
-from dualcat.evaluation.evaluate import evaluate_bound
+from dualcat.arrays import Array
+from dualcat.cautions.bound import BoundCaution
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_policy, policy_matrix, under
-from dualcat.programs.linear import LinearProgram
-from dualcat.solvers.accuracy import aim, rounding
-from dualcat.solvers.certificate import Certificate, value_error
-from dualcat.solvers.solution import Solution
-from dualcat.solvers.structured import unmet
+from dualcat.model.tables import as_policy, policy_matrix
+from dualcat.programs.derived import DerivedProgram
+from dualcat.programs.program import Scaling
+from dualcat.solvers.criteria.discounted.criterion import Discounted
+from dualcat.solvers.solution import Solution, unmet
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
 
-class _PolicyProgram(LinearProgram):
+class _PolicyProgram(DerivedProgram[Solution]):
     def __init__(self, mdp: MDP, policy: Any) -> None:
         super().__init__(mdp)
-        self.policy = as_policy(mdp, policy)
+        self._criterion, self.policy = Discounted(mdp), as_policy(mdp, policy)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,23 +47,11 @@ class _PolicyProgram(LinearProgram):
     ) -> list[cp.Constraint]:
         return [main] if self.mdp.allowed.all() else [main, variable[~self.mdp.allowed] == 0]
 
-    def _certify(self, found: Array | None, tolerance: float) -> Certificate:
-        mdp = self.mdp
-        guess = (
-            under(self.policy, found)
-            if found is not None and self.variable_in_reward_units
-            else None
-        )
-        evaluation = evaluate_bound(mdp, self.policy, tolerance=aim(mdp, tolerance), guess=guess)
-        size = largest(evaluation.values)
-        noise = rounding(mdp, size + largest(under(self.policy, np.abs(mdp.rewards))))
-        error = value_error(evaluation) + noise
-        certificate = Certificate(
-            evaluation, error, error, 4 * noise, size, evaluation.q, np.empty(0)
-        )
-        if not certificate.meets(tolerance):
-            raise unmet(certificate, tolerance)
-        return certificate
+    def _solve(self, tolerance: float) -> Solution:
+        found = self._criterion.evaluate(self.policy, BoundCaution(self.shape), tolerance)
+        if not found.meets(tolerance):
+            raise unmet(found, tolerance)
+        return found
 
     def _pinned(self) -> list[Array]:
         """The multipliers of the forbidden pairs' constraint, if there is one."""
@@ -75,17 +63,17 @@ class QProgram(_PolicyProgram):
 
     variable_name = "Q"
 
-    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
+    def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
-        q, pairs = cp.vec(variable, order="C"), np.flatnonzero(self.mdp.allowed)
-        bellman = self._bellman[pairs] @ q >= rewards.flat[pairs] / self.mdp.leak
-        constraints = self._with_forbidden_at_zero(bellman, variable)
+        q, pairs = cp.vec(variables[0], order="C"), np.flatnonzero(self.mdp.allowed)
+        bellman = self._bellman[pairs] @ q >= scaling.rewards.flat[pairs] / self.mdp.leak
+        constraints = self._with_forbidden_at_zero(bellman, variables[0])
         return cp.Problem(cp.Minimize(self._first_step @ q), constraints)
 
-    def _exact(self, solution: Solution) -> tuple[Array, list[Any]]:
+    def _values_to_show(self, answer: Solution) -> tuple[list[Array], list[Any]]:
         allowed = self.mdp.allowed
-        return np.where(allowed, solution.q, 0.0), [solution.occupancy[allowed], *self._pinned()]
+        return [np.where(allowed, answer.q, 0.0)], [answer.occupancy[allowed], *self._pinned()]
 
 
 class DualQProgram(_PolicyProgram):
@@ -94,19 +82,20 @@ class DualQProgram(_PolicyProgram):
     variable_name = "d"
     variable_in_reward_units = False
 
-    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
+    def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
-        d, pairs = cp.vec(variable, order="C"), np.flatnonzero(self.mdp.allowed)
+        d, pairs = cp.vec(variables[0], order="C"), np.flatnonzero(self.mdp.allowed)
         flow = self._bellman[pairs][:, pairs].T @ d[pairs] == self._first_step[pairs]
-        constraints = self._with_forbidden_at_zero(flow, variable)
-        return cp.Problem(cp.Maximize(rewards.ravel() @ d / self.mdp.leak), constraints)
+        constraints = self._with_forbidden_at_zero(flow, variables[0])
+        return cp.Problem(cp.Maximize(scaling.rewards.ravel() @ d / self.mdp.leak), constraints)
 
-    def _duals(self, certificate: Certificate) -> Array:
-        return certificate.evaluation.q
+    def _solve(self, tolerance: float) -> Solution:
+        found = super()._solve(tolerance)
+        return replace(found, _duals=found.q)
 
-    def _exact(self, solution: Solution) -> tuple[Array, list[Any]]:
-        return solution.occupancy, [solution.q[self.mdp.allowed], *self._pinned()]
+    def _values_to_show(self, answer: Solution) -> tuple[list[Array], list[Any]]:
+        return [answer.occupancy], [answer.q[self.mdp.allowed], *self._pinned()]
 
 
 def q_program(mdp: MDP, policy: Any) -> QProgram:

@@ -4,25 +4,47 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from dualcat.arguments import as_strict_share
-from dualcat.arrays import Array, largest
+from dualcat.arrays import Array, frozen
+from dualcat.cautions.budget import Budget
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.progress import watched
-from dualcat.solvers.accuracy import reward_unit
+from dualcat.solvers.problem import reward_unit
+from dualcat.solvers.solution import STRUCTURED, Shown, Solution
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
-STRUCTURED = "structured"
-PENALTY_CAP = 1e4
+    from dualcat.solvers.conic.added import Added
+    from dualcat.solvers.conic.answer import ConicAnswer
+    from dualcat.solvers.conic.run import Attempt
 
-Answer = TypeVar("Answer")
+PENALTY_CAP = 1e4
+"""A solver first gets penalties of at most this many usual rewards."""
+
+Answer = TypeVar("Answer", bound=Solution)
+
+
+class Scaling(NamedTuple):
+    """The units in which a program is posed.
+
+    Attributes:
+        rewards: The program's, divided by `unit`.
+        unit: That of the objective.
+        is_private: Whether it is the copy for a solver, and not the one that the user sees.
+    """
+
+    rewards: Array
+    unit: float = 1.0
+    is_private: bool = False
 
 
 class Program(ABC, Generic[Answer]):
@@ -30,7 +52,7 @@ class Program(ABC, Generic[Answer]):
 
     Attributes:
         mdp: The model.
-        added: The constraints that `subject_to` added.
+        constraints: Those that the user gave, in their order.
     """
 
     variable_name: str
@@ -39,201 +61,269 @@ class Program(ABC, Generic[Answer]):
     def __init__(self, mdp: MDP) -> None:
         check_model(mdp)
         self.mdp = mdp
-        self.added: tuple[cp.Constraint, ...] = ()
+        self.constraints: tuple[Budget | cp.Constraint, ...] = ()
         self._latest: Answer | None = None
-        self._conic_answer: tuple[Array, list[Any]] | None = None
 
     @property
     @abstractmethod
     def shape(self) -> tuple[int, ...]:
         """The variable's shape."""
 
+    @abstractmethod
+    def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
+        """Pose the program without the added constraints, its main constraint first."""
+
+    @abstractmethod
+    def _solve(self, tolerance: float) -> Answer:
+        """Return the structured solver's certified answer."""
+
+    @abstractmethod
+    def _polish(
+        self, answer: ConicAnswer, tolerance: float, is_wanted: bool
+    ) -> tuple[Answer, Array]:
+        """Check a solver's answer; return its solution, and the added constraints' multipliers."""
+
+    @abstractmethod
+    def _values_to_show(self, answer: Answer) -> tuple[list[Array], list[Any]]:
+        """Return the variables' values and the multipliers of the program's own constraints."""
+
     @property
-    def _paid(self) -> Array:
-        """The table that `problem` is posed for."""
-        return self.mdp.rewards
+    def added(self) -> tuple[cp.Constraint, ...]:
+        """The CVXPY constraints among `constraints`."""
+        return tuple(given for given in self.constraints if not isinstance(given, Budget))
 
-    @abstractmethod
-    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
-        """Pose the program for `_paid` or a rescaling of it, its main constraint first."""
-
-    @abstractmethod
-    def _solve(self, solver: str, tolerance: float) -> Answer:
-        """Return a certified answer, starting from the solver's own unless that is structured."""
-
-    @abstractmethod
-    def _values_to_show(self, answer: Answer) -> tuple[Array, list[Any]]:
-        """Return the variable's value and the constraints' multipliers, in their order."""
-
-    @cached_property
+    @property
     def variable(self) -> cp.Variable:
         """The CVXPY variable. After a solve, its `value` is the answer."""
-        import cvxpy as cp
-
-        variable = cp.Variable(self.shape, name=self.variable_name)
-        if self._latest is not None:
-            variable.save_value(np.array(self._shown(self._latest)[0]))
-        return variable
+        return self._variables[0]
 
     @cached_property
     def problem(self) -> cp.Problem:
         """The CVXPY problem, in the user's units. After a solve, it holds the multipliers."""
         import cvxpy as cp
 
-        posed = self._formulate(self.variable, self._paid)
+        posed = self._formulate(self._variables, Scaling(self._paid))
         problem = cp.Problem(posed.objective, [*posed.constraints, *self.added])
         self._show(problem)
         return problem
 
-    def subject_to(self, *constraints: cp.Constraint) -> Self:
-        """Return a new program over the same variable, with these CVXPY constraints added."""
-        import cvxpy as cp
+    def subject_to(self, *constraints: Any) -> Self:
+        """Return a new program over the same variable, with these constraints added.
 
-        for constraint in constraints:
-            if not isinstance(constraint, cp.Constraint):
-                raise ModelError(f"subject_to takes CVXPY constraints, not {constraint!r}")
-            if not constraint.is_dcp():
-                raise ModelError(f"the constraint {constraint} is not convex by CVXPY's rules")
-            if any(
-                v.attributes["boolean"] or v.attributes["integer"] for v in constraint.variables()
-            ):
-                raise ModelError(f"the constraint {constraint} is not convex: it has integers")
-        known = {self.variable.id} | {v.id for old in self.added for v in old.variables()}
-        if constraints and not known & {v.id for new in constraints for v in new.variables()}:
-            raise ModelError("the constraints do not involve this program's variable")
+        Each is a `Budget`, a CVXPY constraint, a function that takes the variable and returns
+        constraints, or a list of such.
+        """
         program = copy.copy(self)
-        program.__dict__.pop("problem", None)
-        program.added, program._latest = (*self.added, *constraints), None
+        program._latest = None
+        program._constrain(constraints, self)
         return program
 
     def solve(
-        self, solver: str = "auto", tolerance: float = 1e-6, *, time_limit: float | None = None
+        self,
+        solver: str = "auto",
+        tolerance: float = 1e-6,
+        *,
+        time_limit: float | None = None,
+        polish: bool = True,
+        **options: Any,
     ) -> Answer:
         """Solve the program, and certify the answer.
 
         Args:
             solver: `"structured"`, the name of a CVXPY solver, or `"auto"`: structured, unless
-                `subject_to` added a constraint, and then Clarabel, or HiGHS should that fail.
-            tolerance: The largest gap and residual to accept, relative to the largest value plus
-                the caution's weights.
+                there is a CVXPY constraint, and then Clarabel, or HiGHS should that fail.
+            tolerance: The largest gap and residual to accept, relative to the size of the values
+                and the caution.
             time_limit: Seconds after which to give up.
+            polish: If False, return the policy of a CVXPY solver's own variable, with the gap that
+                it really has, even above the tolerance.
+            **options: For the CVXPY solver.
 
         Raises:
-            SolverError: No answer could be certified, or the time ran out.
+            SolverError: No answer could be certified, the time ran out, or the CVXPY solver's own
+                answer is far from the certified one.
             InfeasibleError: No policy meets the barriers and constraints.
         """
         as_strict_share(tolerance, "tolerance")
-        name = self._choose(str(solver))
+        attempts = self._attempts(str(solver), options)
         with watched(time_limit):
-            try:
-                self._latest = answer = self._solve(name, tolerance)
-            except SolverError as error:
-                if name == STRUCTURED or name == str(solver).upper():
-                    raise
-                # In an LP, a vertex meets the constraints even in rarely visited states.
+            failures = []
+            for attempt in attempts:
                 try:
-                    self._latest = answer = self._solve("HIGHS", tolerance)
-                except SolverError:
-                    raise error from None
-        if "problem" in self.__dict__:
+                    answer = self._attempt(attempt, tolerance, polish)
+                    break
+                except SolverError as error:
+                    failures.append(error)
+            else:
+                if failures:
+                    raise failures[0]
+                answer = self._solve(tolerance)
+        self._latest = answer
+        if "problem" in vars(self):
             self._show(self.problem)
-        elif "variable" in self.__dict__:
-            self.variable.save_value(np.array(self._shown(answer)[0]))
+        elif self.added:
+            self.problem  # noqa: B018 (building it shows the answer in the user's constraints)
+        elif "_variables" in vars(self):
+            self._show_values(self._variables)
         return answer
 
     def __repr__(self) -> str:
         added = f", {len(self.added)} added constraint(s)" * bool(self.added)
         return f"{type(self).__name__}({self.variable_name} of shape {self.shape}{added})"
 
-    def _choose(self, solver: str) -> str:
-        if solver.lower() == "auto":
-            return "CLARABEL" if self.added else STRUCTURED
-        if solver.lower() != STRUCTURED:
-            from dualcat.solvers.conic.run import installed_name
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "problem"}
+        if "_variables" in state:
+            from cvxpy.lin_ops.lin_utils import get_id
 
-            return installed_name(solver)
-        if self.added:
+            state["_next_id"] = get_id()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if next_id := state.pop("_next_id", 0):
+            from cvxpy.lin_ops.lin_utils import ID_COUNTER
+
+            # CVXPY numbers its objects afresh in each process, and would give these ids out again.
+            ID_COUNTER.count = max(ID_COUNTER.count, next_id)
+        vars(self).update(state)
+
+    @property
+    def _paid(self) -> Array:
+        """The table that `problem` is posed for."""
+        return self.mdp.rewards
+
+    @property
+    def _needs_cvxpy(self) -> bool:
+        return bool(self.added)
+
+    @cached_property
+    def _variables(self) -> list[cp.Variable]:
+        variables = self._new_variables()
+        if self._latest is not None:
+            self._show_values(variables)
+        return variables
+
+    def _new_variables(self) -> list[cp.Variable]:
+        """Return the variable, and then any others that the formulation needs."""
+        import cvxpy as cp
+
+        return [cp.Variable(self.shape, name=self.variable_name)]
+
+    def _constrain(self, constraints: Iterable[Any], parent: Program[Any]) -> None:
+        """Add constraints to this new program, which shares its `parent`'s variables."""
+        given = list(_flattened(constraints, parent))
+        if added := [constraint for constraint in given if not isinstance(constraint, Budget)]:
+            from dualcat.solvers.conic.added import check_constraints
+
+            check_constraints(added, parent._variables, self.added)
+        if "_variables" in vars(parent):
+            self._variables = parent._variables
+        self.constraints = (*self.constraints, *given)
+        self._take_budgets([budget for budget in self.constraints if isinstance(budget, Budget)])
+
+    def _take_budgets(self, budgets: list[Budget]) -> None:
+        if budgets:
             raise ModelError(
-                "the structured solver cannot use a CVXPY constraint; use solver='auto', or "
-                "state a linear limit as a Budget"
+                "a Budget limits the occupancy program; give this one a CVXPY constraint instead"
             )
-        return STRUCTURED
 
-    def _shown(self, answer: Answer) -> tuple[Array, list[Any]]:
-        return self._conic_answer or self._values_to_show(answer)
+    def _attempts(self, solver: str, options: dict[str, Any]) -> list[Attempt]:
+        """Return the runs of CVXPY solvers to try in turn; none for the structured solver."""
+        is_auto = solver.lower() == "auto"
+        if solver.lower() == STRUCTURED or (is_auto and not self._needs_cvxpy):
+            if self._needs_cvxpy:
+                raise ModelError(
+                    "the structured solver cannot use a CVXPY constraint or this caution; use "
+                    "solver='auto', or state a linear limit as a Budget"
+                )
+            if options:
+                raise ModelError(f"the structured solver takes no options, such as {min(options)}")
+            return []
+        from dualcat.solvers.conic.run import Attempt, installed_name
 
-    def _added_bind(self, exact: Array, found: Array, duals: list[Any]) -> bool:
-        """Return whether the `exact` answer without the added constraints breaks one of them.
+        name, closely = "CLARABEL" if is_auto else installed_name(solver), self._needs_cvxpy
+        attempts = [
+            Attempt(name, options, closely, True),
+            Attempt(name, options, not closely, False),
+        ]
+        # In an LP, a vertex meets the constraints even in rarely visited states.
+        return attempts + [Attempt("HIGHS", {}, True, False)] * (is_auto and not options)
 
-        If so, the variable belongs to no policy, and from now on shows what the solver `found`.
-        """
-        self.variable.save_value(np.array(exact))
-        are_met = all(np.max(c.violation()) <= 1e-9 * largest(exact) for c in self.added)
-        self._conic_answer = None if are_met else (found, duals)
-        return not are_met
+    def _attempt(self, attempt: Attempt, tolerance: float, polish: bool) -> Answer:
+        """Run a solver on a private, rescaled copy of the program, and certify what it finds."""
+        from dualcat.solvers.conic.answer import check_feasible, run_copy
+
+        variables, scaling, added = self._new_variables(), self._scaling(attempt), self._added()
+        posed, unit = self._formulate(variables, scaling), scaling.unit
+        variable_unit = unit if self.variable_in_reward_units else 1.0
+        try:
+            answer = run_copy(attempt, posed, variables, added, unit, variable_unit)
+        except SolverError as error:
+            self._prove_infeasible(added)
+            if added and isinstance(error.__cause__, InfeasibleError):
+                check_feasible(attempt, posed, variables[0], added, variable_unit)
+            raise
+        solution, y = self._polish(answer, tolerance, polish)
+        duals, values = added.report(answer.found[0], answer.z, y) if added else ([], [])
+        own = (answer.found, answer.duals) if solution.gap is None or not polish else None
+        return replace(
+            solution,
+            prices=self._in_order(solution.prices, duals),
+            solver=attempt.solver,
+            raw=solution.raw or answer.raw,
+            _shown=Shown(duals, values, own),
+        )
+
+    def _added(self) -> Added | None:
+        from dualcat.solvers.conic.added import Added
+
+        return Added(self.variable, self.added) if self.added else None
+
+    def _prove_infeasible(self, added: Added | None) -> None:
+        """Raise an `InfeasibleError` if the structured solver can show why a solver failed."""
+        return
+
+    def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
+        """Return units in which the objective is near 1, beside a caution of this `weight`."""
+        unit = reward_unit(self.mdp, weight)
+        rewards = self._paid.clip(-PENALTY_CAP * unit if attempt.caps else -np.inf)
+        return Scaling(rewards / (unit * steps), unit * steps, True)
+
+    def _in_order(self, of_budgets: Array, of_added: list[Any]) -> Array:
+        """Return one price for each constraint: a number, or an array if it has many rows."""
+        sources = iter(of_added), iter(of_budgets)
+        duals = [next(sources[isinstance(given, Budget)]) for given in self.constraints]
+        if all(not isinstance(dual, list) and np.size(dual) == 1 for dual in duals):
+            return frozen(np.array([np.asarray(dual).item() for dual in duals]))
+        return np.fromiter(duals, dtype=object)
+
+    def _shown(self, answer: Answer) -> tuple[list[Array], list[Any]]:
+        return answer._shown.own or self._values_to_show(answer)
+
+    def _show_values(self, variables: list[cp.Variable]) -> None:
+        assert self._latest is not None
+        for variable, value in zip(variables, self._shown(self._latest)[0], strict=True):
+            variable.save_value(np.array(value))
 
     def _show(self, problem: cp.Problem) -> None:
-        if self._latest is not None:
+        if (answer := self._latest) is not None:
             from dualcat.solvers.conic.run import show
 
-            value, duals = self._shown(self._latest)
-            show(problem, self.variable, np.array(value), duals)
-
-    def _scaled(self, mdp: MDP, weight: float = 0.0) -> tuple[float, Array]:
-        """Return a unit, and rewards in it that a conic solver can work with.
-
-        `weight` is that of any caution. Huge penalties are capped where the answer will
-        be polished and certified against the true rewards.
-        """
-        unit = reward_unit(mdp, weight)
-        rewards = mdp.rewards / unit
-        return unit, rewards if self.added else np.maximum(rewards, -PENALTY_CAP)
-
-    def _run(
-        self, posed: cp.Problem, solver: str, *links: cp.Constraint, closely: bool = True
-    ) -> bool:
-        """Solve a program that has a solution, unless the added constraints leave it none.
-
-        Returns whether the solver claims full accuracy.
-        """
-        import cvxpy as cp
-
-        from dualcat.solvers.conic.run import run
-
-        problem = cp.Problem(posed.objective, [*posed.constraints, *self.added, *links])
-        try:
-            return run(problem, solver, closely)
-        except InfeasibleError as error:
-            if self.added:
-                raise
-            raise SolverError(f"{solver} wrongly reports no solution; try solver='auto'") from error
-
-    def _run_conic(self, solver: str, unit: float, rewards: Array) -> tuple[Array, list[Any]]:
-        """Solve for `rewards` in `unit`s; return the variable and multipliers in the user's."""
-        import cvxpy as cp
-
-        variable_unit, dual_unit = (unit, 1.0) if self.variable_in_reward_units else (1.0, unit)
-        scaled = cp.Variable(self.shape)
-        posed = self._formulate(scaled, rewards)
-        link = [self.variable == variable_unit * scaled] if self.added else []
-        self._run(posed, solver, *link)
-        duals = [dual_unit * np.asarray(c.dual_value) for c in posed.constraints]
-        return variable_unit * scaled.value, duals + added_duals(self.added, unit)
+            values, duals = self._shown(answer)
+            own = {v.id: np.array(x) for v, x in zip(self._variables, values, strict=True)}
+            unknown = [None] * (len(problem.constraints) - len(self.added) - len(duals))
+            show(
+                problem,
+                own | dict(answer._shown.variables),
+                [*duals, *unknown, *answer._shown.added],
+            )
 
 
-def added_duals(constraints: tuple[cp.Constraint, ...], unit: float) -> list[Any]:
-    """Return the multipliers of the user's constraints, for an objective that was in `unit`s."""
-    return [
-        [unit * part for part in dual] if isinstance(dual, list) else unit * np.asarray(dual)
-        for dual in (constraint.dual_value for constraint in constraints)
-    ]
-
-
-def as_prices(duals: list[Any]) -> Array:
-    """Return one price for each constraint: a number, or an array for a constraint of many rows."""
-    if all(isinstance(dual, np.ndarray | float) and np.size(dual) == 1 for dual in duals):
-        return np.array([np.asarray(dual).item() for dual in duals])
-    prices = np.empty(len(duals), dtype=object)
-    for place, dual in enumerate(duals):
-        prices[place] = dual
-    return prices
+def _flattened(constraints: Iterable[Any], program: Program[Any]) -> Iterable[Any]:
+    for given in constraints:
+        if callable(given):
+            given = given(program.variable)
+        if isinstance(given, list | tuple):
+            yield from _flattened(given, program)
+        else:
+            yield given

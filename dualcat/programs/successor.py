@@ -2,69 +2,58 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dualcat.arrays import Array, densely, frozen, largest
-from dualcat.display import Displayable, label_index
+from dualcat.display import label_index
 from dualcat.errors import ModelError, SolverError
+from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.chain.discounted import Chain
-from dualcat.evaluation.evaluate import chain_of, occupancy_of
+from dualcat.evaluation.evaluate import chain_of
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.signal import as_features
 from dualcat.model.tables import as_policy, policy_matrix
-from dualcat.programs.program import STRUCTURED, Program, as_prices
-from dualcat.solvers.accuracy import rounding
+from dualcat.programs.derived import DerivedProgram
+from dualcat.programs.program import Scaling
+from dualcat.solvers.solution import Scale, Solution
 
 if TYPE_CHECKING:
     import cvxpy as cp
     import pandas as pd
 
+    from dualcat.solvers.conic.run import Attempt
+
 MAX_ENTRIES = 2**28
 """The most numbers, 2 GB of them, that one dense table of successor features may hold."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SuccessorFeatures(Displayable):
-    """A policy's expected discounted sums of features.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SuccessorFeatures(Solution):
+    """A policy's expected discounted sums of features. Its `duals` are the occupancy.
 
     Attributes:
-        psi: From each pair, `(S, A, K)`; 0 on forbidden actions. `psi @ w` is the action values
-            for the reward φ·w.
         values: From each state, `(S, K)`.
         residual: A proven bound on the error in any entry.
-        gap: A proven bound on the error in `objective`; None if an added constraint binds, and
-            the program's variable is then no policy's successor features.
-        prices: The multipliers of the added constraints.
-        solver: `"structured"`, or the name of the CVXPY solver that ran.
     """
 
-    mdp: MDP
-    policy: Array
-    psi: Array
-    values: Array
-    residual: float
-    gap: float | None
-    prices: Array
-    solver: str
+    @property
+    def psi(self) -> Array:
+        """From each pair, `(S, A, K)`; 0 on forbidden actions. `psi @ w` is Q for φ·w."""
+        return self.q
 
     @property
     def expected_features(self) -> Array:
         """The sums from the start distribution, `(K,)`."""
         return self.mdp.start @ self.values
 
-    @property
-    def objective(self) -> float:
+    @cached_property
+    def expected_return(self) -> float:
         """The program's optimum: the total of `expected_features`."""
         return float(self.expected_features.sum())
-
-    @cached_property
-    def duals(self) -> Array:
-        """The multipliers of every feature's Bellman constraint: the occupancy, `(S, A)`."""
-        return occupancy_of(self.mdp, self.policy)
 
     def summary(self) -> dict[str, object]:
         """Return the number of features and the certificate."""
@@ -78,7 +67,7 @@ class SuccessorFeatures(Displayable):
         return pd.DataFrame(self.values[:rows], index).rename_axis(columns="feature")
 
 
-class SuccessorProgram(Program[SuccessorFeatures]):
+class SuccessorProgram(DerivedProgram[SuccessorFeatures]):
     """min Σₖ μ·π·ψₖ subject to (ψ − φ − γ·P·π·ψ)/h ≥ 0, with row `s·A + a` of ψ for each pair."""
 
     variable_name = "psi"
@@ -86,7 +75,7 @@ class SuccessorProgram(Program[SuccessorFeatures]):
     def __init__(self, mdp: MDP, policy: Any, features: Any) -> None:
         super().__init__(mdp)
         check_discounted(mdp)
-        self.policy, signal = as_policy(mdp, policy), as_features(features, mdp.dynamics)
+        self.policy, signal = as_policy(mdp, policy), as_features(features, mdp.dynamics, mdp.labels)
         check_fits((*mdp.shape, signal.table.shape[1]), "the successor features")
         self._features = densely(signal.on_pairs(mdp.dynamics)) * mdp.allowed.reshape(-1, 1)
 
@@ -98,32 +87,22 @@ class SuccessorProgram(Program[SuccessorFeatures]):
     def _paid(self) -> Array:
         return self._features
 
-    def _formulate(self, variable: cp.Variable, rewards: Array) -> cp.Problem:
-        """Pose the program, in which `rewards` are the features `(S·A, K)`."""
+    def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
-        mdp, allowed = self.mdp, self.mdp.allowed.ravel()
+        mdp, allowed, (variable,) = self.mdp, self.mdp.allowed.ravel(), variables
         values = policy_matrix(self.policy) @ variable
-        surplus = variable - rewards - mdp.discount * (mdp.transitions @ values)
+        surplus = variable - scaling.rewards - mdp.discount * (mdp.transitions @ values)
         constraints = [surplus[allowed] / mdp.leak >= 0]
         if not allowed.all():
             constraints.append(variable[~allowed] == 0)
         return cp.Problem(cp.Minimize(cp.sum(mdp.start @ values)), constraints)
 
-    def _solve(self, solver: str, tolerance: float) -> SuccessorFeatures:
-        if solver == STRUCTURED:
-            return self._certified(solver, tolerance)
+    def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         unit = largest(self._features) or 1.0
-        found, duals = self._run_conic(solver, unit, self._features / unit)
-        answer = self._certified(solver, tolerance)
-        if not self.added:
-            return answer
-        prices = as_prices(duals[-len(self.added) :])
-        if self._added_bind(answer.psi.reshape(self.shape), found, duals):
-            return replace(answer, gap=None, prices=prices)
-        return replace(answer, prices=0 * prices)
+        return Scaling(self._features / unit, unit, True)
 
-    def _certified(self, solver: str, tolerance: float) -> SuccessorFeatures:
+    def _solve(self, tolerance: float) -> SuccessorFeatures:
         """Solve the tight constraints, since an LP pins ψ only where the policy goes."""
         mdp, policy = self.mdp, self.policy
         values = state_successors(chain_of(mdp, policy), policy, self._features)
@@ -137,14 +116,16 @@ class SuccessorProgram(Program[SuccessorFeatures]):
                 f"{mismatches[unmet.argmax()]:.2g}; loosen the tolerance"
             )
         errors = mismatches + noise
-        residual, gap = float(errors.max()), float(errors.sum())
-        return SuccessorFeatures(mdp, policy, psi, values, residual, gap, np.empty(0), solver)
+        scale = Scale(float(sizes.sum()), 4 * float(noise.sum()))
+        proof = {"_gap_scale": scale, "_residual_scale": scale, "_q": psi}
+        gap, residual = float(errors.sum()), float(errors.max())
+        return SuccessorFeatures(mdp, policy, values, gap=gap, residual=residual, **proof)  # type: ignore[arg-type]
 
-    def _values_to_show(self, answer: SuccessorFeatures) -> tuple[Array, list[Any]]:
+    def _values_to_show(self, answer: SuccessorFeatures) -> tuple[list[Array], list[Any]]:
         allowed, count = self.mdp.allowed, self.shape[1]
-        bellman = np.repeat(answer.duals[allowed][:, None], count, axis=1)
+        bellman = np.repeat(answer.occupancy[allowed][:, None], count, axis=1)
         pinned = [] if allowed.all() else [np.zeros((np.count_nonzero(~allowed), count))]
-        return answer.psi.reshape(self.shape), [bellman, *pinned, *answer.prices]
+        return [answer.psi.reshape(self.shape)], [bellman, *pinned]
 
 
 def successor_program(mdp: MDP, policy: Any, features: Any) -> SuccessorProgram:

@@ -89,7 +89,7 @@ def compare(
     oracle, seconds = timed(partial(solve, mdp, caution), mdp)
     add("oracle", oracle.policy, oracle, seconds=seconds)
     for name, policy, occupancy in zip(sources, library.policies, library.occupancies, strict=True):
-        add(name, policy, evaluate_bound(mdp, policy, yardstick.caution, occupancy=occupancy))
+        add(name, policy, evaluate_bound(mdp, policy, yardstick.caution, visits=occupancy.sum(1)))
     for name, call in calls.items():
         found, seconds = timed(call, mdp)
         costs = {"seconds": seconds, "evaluations": found.evaluations}

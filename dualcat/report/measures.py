@@ -7,13 +7,12 @@ import numpy as np
 
 from dualcat.arguments import as_count
 from dualcat.arrays import Array
-from dualcat.cautions.barrier import Barrier, BarrierTerm
 from dualcat.cautions.caution import Caution, bind
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.evaluation.reach import reach_probability
 from dualcat.model.endings import check_danger, check_visitable
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, on_model, on_pairs
+from dualcat.model.tables import as_weights, on_model
 
 Measures = dict[str, float]
 
@@ -32,7 +31,7 @@ class Yardstick:
         self.task, self.caution = task, bind(caution, task)
         self.horizon = as_count(horizon, "horizon")
         self.danger = self._checked(
-            _barriers_danger(caution, task) if danger is None else danger, "danger"
+            caution.danger_in(task) if caution and danger is None else danger, "danger"
         )
         self.goal = self._checked(goal, "goal")
         for weights, check in ((self.goal, check_visitable), (self.danger, check_danger)):
@@ -63,15 +62,8 @@ class Yardstick:
         """Say why a policy's caution is infinite, if it is."""
         if found.caution < math.inf:
             return None
-        x = self.caution.measure(found.occupancy)
-        for term, span in self.caution.spans():
-            if isinstance(term, BarrierTerm) and (spent := x[span][0]) >= term.delta:
-                return f"its time in danger is {spent:.3g}, and the barrier is at {term.delta:g}"
-        if self.caution.divergence:
-            strays = found.occupancy * (self.caution.divergence.reference == 0)
-            if strays.any():
-                return f"the expert never takes {self.task.name_pair(int(strays.argmax()))}"
-        return "its statistics lie outside the caution's domain"
+        broken = (term for term in self.caution.terms if term.value(found.occupancy) == math.inf)
+        return next(broken).breach(found.occupancy)
 
     def _checked(self, weights: Any, name: str) -> Array | None:
         if weights is None:
@@ -87,14 +79,3 @@ class Yardstick:
         if target is None:
             return math.nan
         return reach_probability(self.task, policy, target, self.horizon)
-
-
-def _barriers_danger(caution: Caution | None, task: MDP) -> Array | None:
-    """Return the largest weight that any of the caution's barriers gives."""
-    parts = caution.parts if caution else ()
-    tables = [
-        on_model(task, part.danger, "danger") for _, part in parts if isinstance(part, Barrier)
-    ]
-    if len({table.ndim for table in tables}) > 1:
-        tables = [on_pairs(task, table, "danger") for table in tables]
-    return np.max(tables, axis=0) if tables else None

@@ -17,9 +17,6 @@ from dualcat.transfer.guarded.transfer import guarded_transfer
 from dualcat.transfer.library import Library
 from dualcat.transfer.rasf import rasf
 
-MAX_DEFAULT_DENSE = 2**20
-"""The largest S²·A at which CAT's dense scopes for KL run without being asked for."""
-
 MAX_REPEATED_OUTCOMES = 20_000
 
 Result = TypeVar("Result")
@@ -48,7 +45,7 @@ def chosen_methods(
     }
     if names is None:
         left_out = set() if beta is not None else {"rasf"}
-        if bound.divergence and mdp.n_states * mdp.allowed.size > MAX_DEFAULT_DENSE:
+        if not all(term.suits(len(library)) for term in bound.scored):
             left_out |= {"cat_state", "cat_action"}
         return {name: call for name, call in methods.items() if name not in left_out}
     listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]

@@ -1,135 +1,116 @@
-"""The proof that a policy is near the optimum, whichever solver proposed it.
+"""The proof that a policy is near the optimum, whichever method proposed it.
 
-Every bound here holds for any multipliers and any values, so a solver's mistake can only widen it.
+Multipliers give a linear function below the caution, so the best response to it bounds the optimum
+from above. The policy, evaluated afresh and found within every limit, bounds it from below. Both
+hold whatever was proposed, so a method's mistake can only widen the gap.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from dualcat.arrays import Array, extremes, frozen, largest
-from dualcat.evaluation.evaluate import Evaluation, chain_of, evaluate_bound, occupancy_of
-from dualcat.kernels.bellman import back_up, inflow
-from dualcat.model.mdp import MDP
-from dualcat.model.tables import one_hot, under
-from dualcat.solvers.accuracy import aim, rounding
-from dualcat.solvers.columns.limits import Limits
-from dualcat.solvers.interior.dual import Tilt, log_of
+from dualcat.arrays import EPSILON, Array, frozen, largest
+from dualcat.cautions.budget import LIMIT_TOLERANCE
+from dualcat.cautions.terms import OccupancyError
+from dualcat.evaluation.accuracy import rounding
+from dualcat.evaluation.evaluate import ROUGHEST
 from dualcat.solvers.problem import Problem
+from dualcat.solvers.solution import Scale, Solution
 
-BUDGET_TOLERANCE = 1e-6
 MAX_FLOOR = 1e-3
+"""Wild multipliers inflate the rounding, and may excuse no more than this share of the answer."""
+
+
+class Minorant(NamedTuple):
+    """Within the limits, the terms that it stands for add up to at least ⟨visits, costs⟩ − offset.
+
+    Attributes:
+        prices: Those of the budgets.
+        leverage: The size of the numbers in `costs` and `offset`, by which their rounding goes.
+    """
+
+    costs: Array
+    offset: float
+    prices: Array
+    leverage: float
+
+    def plus(self, other: "Minorant") -> "Minorant":
+        """Return the minorant of both sets of terms."""
+        costs, offset = self.costs + other.costs, self.offset + other.offset
+        return Minorant(costs, offset, self.prices, self.leverage + other.leverage)
 
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """A solver's answer.
+    """A method's answer.
 
     Attributes:
-        policy: `(S,)` actions or `(S, A)` probabilities.
+        policy: Action indices or probabilities.
         values: The flow constraint's multipliers: the values of the priced reward r̃.
-        limits: The rows to which `multipliers` belong.
+        minorant: Of every term but an entropic one, which the best response takes in.
         visits: A guess at the policy's occupancy of each state.
     """
 
     policy: Array
     values: Array
-    limits: Limits
-    multipliers: Array
+    minorant: Minorant
     visits: Array | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Certificate:
-    """A policy's evaluation, and what is proved of it.
-
-    Attributes:
-        gap: Bounds the optimum less the objective; infinite if a limit is breached.
-        residual: Bounds what the policy loses, under r̃, from its worst state.
-        floor: The part of both that rounding alone may cause.
-        size: What the tolerance is relative to.
-        is_proved: False if a user's constraint left the gap an estimate.
-    """
-
-    evaluation: Evaluation
-    gap: float
-    residual: float
-    floor: float
-    size: float
-    duals: Array
-    prices: Array
-    is_proved: bool = True
-
-    def meets(self, tolerance: float) -> bool:
-        """Return whether both the gap and the residual are within the tolerance."""
-        allowed = tolerance * self.size + self.floor
-        return self.gap <= allowed and self.residual <= allowed
-
-
-def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Certificate:
-    """Evaluate the proposed policy afresh, and bound the optimum from its multipliers."""
-    mdp, values = problem.mdp, frozen(proposal.values)
-    policy = frozen(one_hot(proposal.policy, mdp.n_actions))
-    prices, offset = proposal.limits.minorant(proposal.multipliers)
-    rewards = problem.priced(prices)
-    noise = rounding(mdp, largest(values) + problem.caution.weight)
-
-    if divergence := problem.divergence:
-        tilt = Tilt(mdp, rewards, log_of(divergence.reference), divergence.weight, values)
-        upper, residual = tilt.bound, tilt.error + float(tilt.regret(policy).max()) / mdp.leak
-    else:
-        q, best = back_up(mdp.dynamics.rows, rewards, mdp.discount, values)
-        above = max(extremes(best - values)[1], 0.0) / mdp.leak
-        below = max(extremes(values - under(proposal.policy, q))[1], 0.0) / mdp.leak
-        upper, residual = float(mdp.start @ values) + above, above + below
-        if not len(prices):
-            # Then r̃ is r, and the two residuals enclose the policy's own values as well.
-            evaluation = Evaluation(mdp, policy, values, frozen(q), 0.0)
-            gap = residual + noise
-            return Certificate(evaluation, gap, gap, 8 * noise, largest(values), values, prices)
-
-    leverage = float(np.abs(prices) @ problem.sizes) + 10 * problem.caution.weight
-    rough_size = abs(upper + offset) + problem.caution.weight
-    closely = min(1e-8, aim(mdp, tolerance) * 0.05 * (rough_size / (leverage + rough_size or 1)))
-    chain = chain_of(mdp, policy)
-    occupancy = occupancy_of(mdp, policy, chain, guess=proposal.visits, tolerance=closely)
-    evaluation = evaluate_bound(
-        mdp,
-        policy,
-        problem.caution,
-        tolerance=aim(mdp, tolerance) / 5,
-        guess=values,
-        occupancy=occupancy,
-        chain=chain,
+def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
+    """Return the proposed policy's evaluation and gap, which is infinite if it breaks a limit."""
+    criterion, caution, minorant = problem.criterion, problem.caution, proposal.minorant
+    bound = criterion.bound(
+        minorant.costs, proposal.values, proposal.policy, problem.soft, tolerance
     )
-    size = largest(evaluation.values) + problem.caution.weight
-    noise += rounding(mdp, size + leverage)
-    doubt = value_error(evaluation) + leverage * occupancy_error(mdp, occupancy)
-    gap = max(upper + offset - evaluation.objective, 0.0) + doubt + noise
-    if not (math.isfinite(gap) and within_budgets(problem, occupancy)):
-        gap = math.inf
-    # Wild multipliers inflate the noise, and must not excuse themselves by it.
-    floor = min(8 * noise, MAX_FLOOR * size) + rounding(mdp, 100 * problem.unit)
-    budget_prices = proposal.limits.prices(proposal.multipliers)
-    return Certificate(evaluation, gap, residual + noise, floor, size, values, budget_prices)
+    # A budget is checked to a share of its scale, which prohibitive costs lie far above.
+    steepest = max([1.0, *(largest(budget.costs) / budget.scale for budget in problem.budgets)])
+    closely = min(ROUGHEST, 0.01 * LIMIT_TOLERANCE / steepest)
+    hints = {"guess": proposal.values, "visits": proposal.visits, "closely": closely}
+    found = criterion.evaluate(proposal.policy, caution, tolerance, **hints)
+
+    occupancy, error = found.occupancy, criterion.error_in(found.occupancy)
+    doubt = caution.doubt(occupancy, error)
+    pricing = 8 * EPSILON * (minorant.leverage + abs(found.caution) + caution.unit)
+    # A limit's slight excess can lift the objective above the optimum, and that counts too.
+    gap = abs(bound.upper + minorant.offset - found.objective) + found.error + doubt + pricing
+    if not (gap < math.inf and all(budget.is_met(occupancy, error) for budget in problem.budgets)):
+        return replace(found, gap=math.inf, residual=bound.residual, _duals=bound.duals)
+
+    shift = sum(
+        p * budget.offset for p, budget in zip(minorant.prices, problem.budgets, strict=True)
+    )
+    own = caution.unit + abs(found.caution) * (not caution.unit)
+    # A policy that earns alike everywhere has no size of its own, but its prices show one.
+    size = found._gap_scale.size + min(minorant.leverage, abs(found.expected_return))
+    size, top = min(size, found._residual_scale.size) + own, found._residual_scale.size + own
+    if error.absolute:
+        doubt = caution.doubt(occupancy, OccupancyError(0.0, error.relative))
+    # Only the rounding of the values that the policy meets can reach the start.
+    noise = bound.noise * _share_met(occupancy, bound.duals)
+    noise = min(8 * (noise + doubt + pricing), MAX_FLOOR * size)
+    floor = noise + found._gap_scale.floor * _share_met(occupancy, found.values)
+    if criterion.mixes and max(gap, bound.residual + pricing) > tolerance * size + floor:
+        # An answer near 0 is still owed the rounding of the smallest reward, and of the prices.
+        least = problem.least_reward + minorant.leverage
+        floor += rounding(problem.mdp, 100 * min(problem.unit, least))
+    worst = 8 * (bound.noise + pricing) + floor + found._residual_scale.floor
+    return replace(
+        found,
+        gap=gap,
+        residual=bound.residual + pricing,
+        prices=frozen(minorant.prices),
+        _duals=frozen(bound.duals - shift) if shift else bound.duals,
+        _gap_scale=Scale(size, floor),
+        _residual_scale=Scale(top, worst),
+    )
 
 
-def value_error(evaluation: Evaluation) -> float:
-    """Bound the error in an evaluation's values by their Bellman residual."""
-    return largest(under(evaluation.policy, evaluation.q) - evaluation.values) / evaluation.mdp.leak
-
-
-def occupancy_error(mdp: MDP, occupancy: Array) -> float:
-    """Bound the ℓ₁ error in an occupancy by its flow residual."""
-    arriving = mdp.leak * mdp.start + mdp.discount * inflow(mdp.dynamics.rows, occupancy)
-    return float(np.abs(occupancy @ np.ones(mdp.n_actions) - arriving).sum()) / mdp.leak
-
-
-def within_budgets(problem: Problem, occupancy: Array) -> bool:
-    """Return whether an occupancy meets every budget, to the stated tolerance."""
-    if not problem.budgets:
-        return True
-    last = slice(-len(problem.budgets), None)
-    excess = problem.measure(occupancy)[last] - [budget.limit for budget in problem.budgets]
-    return bool((excess <= BUDGET_TOLERANCE * problem.sizes[last]).all())
+def _share_met(visits: Array, values: Array) -> float:
+    """Return about what share of the largest value a policy with these visits meets."""
+    if values.shape != visits.shape[:-1] or not 0 < (top := largest(values)) < math.inf:
+        return 1.0
+    met = float(np.vdot(np.abs(values), visits @ np.ones(visits.shape[-1])))
+    return min(1.0, 1e3 * met / top)

@@ -1,4 +1,4 @@
-"""The convex oracle as data, which the structured solver and the certificate both read."""
+"""A program over visits as data, which every method and the certificate read."""
 
 from __future__ import annotations
 
@@ -7,100 +7,133 @@ from functools import cached_property
 
 import numpy as np
 
-from dualcat.arrays import Array, extremes, frozen
-from dualcat.cautions.budget import Budget
-from dualcat.cautions.divergences import Divergence
-from dualcat.cautions.terms import BoundCaution
+from dualcat.arrays import Array, extremes, frozen, largest
+from dualcat.cautions.bound import BoundCaution
+from dualcat.cautions.budget import BoundBudget
+from dualcat.cautions.terms import Separable
 from dualcat.errors import InfeasibleError
 from dualcat.evaluation.evaluate import visitable_states
+from dualcat.kernels.bellman import row_maxima
 from dualcat.model.graph import viable_pairs
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import on_pairs
-from dualcat.solvers.accuracy import reward_unit
-
-OUTLYING = 1e3
+from dualcat.solvers.criteria.criterion import Criterion
+from dualcat.solvers.criteria.discounted.criterion import Discounted
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Maximise the return less `caution`, within `budgets`."""
+    """Maximise the criterion's objective less `caution`, within `budgets`."""
 
-    mdp: MDP
+    criterion: Criterion
     caution: BoundCaution
-    budgets: tuple[Budget, ...] = ()
+    budgets: tuple[BoundBudget, ...] = ()
+
+    @property
+    def mdp(self) -> MDP:
+        """The model."""
+        return self.criterion.mdp
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has neither a caution nor a budget."""
+        return not (self.caution or self.budgets)
 
     @cached_property
     def statistics(self) -> Array:
         """The caution's tables and then the budgets' costs, `(K, S, A)`."""
         if not self.budgets:
             return self.caution.statistics
-        costs = [on_pairs(self.mdp, budget.cost, "a budget's cost") for budget in self.budgets]
+        costs = [budget.costs for budget in self.budgets]
         return frozen(np.concatenate([self.caution.statistics, costs]))
 
     @cached_property
     def ranges(self) -> tuple[Array, Array]:
         """The least and the largest entry of each statistic over the allowed pairs."""
-        allowed = self.mdp.allowed
-        tables = self.statistics if self._is_all_usable else self.statistics[:, allowed]
+        tables = self.statistics if self._is_all_usable else self.statistics[:, self.mdp.allowed]
         low, high = np.array([extremes(table) for table in tables]).reshape(-1, 2).T
         return low, high
 
     @cached_property
     def sizes(self) -> Array:
-        """A positive size for each statistic: its largest magnitude, but for outlying costs."""
+        """A positive size for each statistic: its largest magnitude, or a budget's own scale."""
         sizes = np.maximum(-self.ranges[0], self.ranges[1])
-        for place, budget in enumerate(self.budgets, len(self.caution.statistics)):
-            # A prohibitive cost on a few pairs must not loosen the budget on all the others.
-            if sizes[place] > OUTLYING * abs(budget.limit):
-                costs = np.abs(self.statistics[place][self.statistics[place] != 0])
-                usual = np.partition(costs, len(costs) // 4)[len(costs) // 4] + abs(budget.limit)
-                sizes[place] = min(sizes[place], OUTLYING * usual)
+        sizes[len(self.caution.statistics) :] = [budget.scale for budget in self.budgets]
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
     def unit(self) -> float:
         """A positive size for one step's reward and caution."""
-        return reward_unit(self.mdp, self.caution.weight)
+        return reward_unit(self.mdp, self.caution.unit)
+
+    @cached_property
+    def least_reward(self) -> float:
+        """The smallest magnitude of a reward that is not 0, and at most `unit`."""
+        rewards = np.abs(self.mdp.rewards)
+        return float(rewards.min(where=rewards > 0, initial=self.unit))
 
     @cached_property
     def usable(self) -> Array:
-        """The pairs that keep the divergence finite; every allowed one in states that have none."""
-        mdp, divergence = self.mdp, self.caution.divergence
-        if divergence is None:
+        """The pairs that keep the caution finite; every allowed one in states that have none."""
+        mdp, terms = self.mdp, self.caution.separable
+        if not terms:
             return mdp.allowed
-        support = divergence.reference > 0
+        support = np.logical_and.reduce([term.support for term in terms])
         viable = viable_pairs(mdp.dynamics, support) if mdp.discount > 0 else support
         stuck = np.logical_not(viable.any(axis=1))
         if (starts := stuck & (mdp.start > 0)).any():
+            names = tuple(term.name for term in terms)
             raise InfeasibleError(
                 f"every policy from state {mdp.states[int(starts.argmax())]!r} may take a pair to "
-                "which the KL reference gives zero; smooth the reference to allow that",
-                ("KL",),
+                f"which the {' or '.join(names)} reference gives zero; smooth the reference to "
+                "allow that",
+                names,
             )
         return frozen(viable | (mdp.allowed & stuck[:, None]))
 
     @cached_property
-    def divergence(self) -> Divergence | None:
-        """The divergence, with its reference cut down to the pairs that a policy can visit."""
-        if (divergence := self.caution.divergence) is None:
-            return None
-        visitable = self.usable & visitable_states(self.mdp, self.usable)[:, None]
-        return replace(divergence, reference=frozen(divergence.reference * visitable))
+    def open_pairs(self) -> Array:
+        """The pairs on which the program lets the visits be positive."""
+        if not self.caution.separable:
+            return self.usable
+        return frozen(self.usable & visitable_states(self.mdp, self.usable)[:, None])
 
-    def measure(self, occupancy: Array) -> Array:
-        """Return the statistics of an occupancy, `(K,)`."""
-        return self.statistics.reshape(-1, occupancy.size) @ occupancy.ravel()
+    @cached_property
+    def separable(self) -> list[Separable]:
+        """The separable terms, each cut down to the open pairs."""
+        return [term.within(self.open_pairs) for term in self.caution.separable]
 
-    def priced(self, prices: Array, rewards: Array | float | None = None) -> Array:
+    @cached_property
+    def soft(self) -> Separable | None:
+        """The entropic term, which the best response takes in with the rewards."""
+        return next((term for term in self.separable if term.is_entropic), None)
+
+    @property
+    def conic_terms(self) -> list[Separable]:
+        """The terms for which the structured solver has no method."""
+        return [term for term in self.separable if not term.is_entropic]
+
+    def costs(self, prices: Array) -> Array:
+        """Return the statistics at their prices, `(S, A)`; infinite on the pairs not `usable`."""
+        flat = self.statistics.reshape(len(prices), self.mdp.rewards.size)
+        costs = np.dot(prices, flat).reshape(self.mdp.shape)
+        return costs if self._is_all_usable else np.where(self.usable, costs, np.inf)
+
+    def priced(self, prices: Array) -> Array:
         """Return r̃: the rewards less each statistic at its price, with -inf on unusable pairs."""
-        table = self.mdp.rewards if rewards is None else rewards
-        if len(prices):
-            flat = self.statistics.reshape(len(prices), -1)
-            table = table - np.dot(self.mdp.leak * prices, flat).reshape(self.mdp.shape)
-        return frozen(
-            np.asarray(table) if self._is_all_usable else np.where(self.usable, table, -np.inf)
-        )
+        return frozen(self.mdp.rewards - self.mdp.leak * self.costs(prices))
+
+    def charged(self, costs: Array, caution: BoundCaution) -> Problem:
+        """Return the discounted problem that pays ⟨d, costs⟩, under another caution."""
+        task = self.mdp.with_rewards(self.mdp.rewards - self.mdp.leak * costs)
+        return replace(self, criterion=Discounted(task), caution=caution)
 
     @cached_property
     def _is_all_usable(self) -> bool:
         return bool(np.count_nonzero(self.usable) == self.usable.size)
+
+
+def reward_unit(mdp: MDP, weight: float = 0.0) -> float:
+    """Return a positive size for one step's reward and caution, whatever penalties it can avoid."""
+    if size := largest(row_maxima(frozen(mdp.restrict(mdp.rewards)))) + weight * (1 - mdp.discount):
+        return size
+    return float(np.abs(mdp.rewards[mdp.rewards != 0]).min()) if mdp.rewards.any() else 1.0

@@ -1,7 +1,7 @@
-"""The variance oracle, by branch and bound over the mean.
+"""The oracle for a concave term such as the variance, by branch and bound over one number.
 
-The variance is min over m of E(r − m)², so the optimum is max over m of G(m), the convex oracle for
-the reward r − c·h·E(r − m)². G(m) + c·m² is convex, so chords bound it from above.
+The variance is the least E(r − m)² over m, so the optimum is the largest G(m), the convex oracle
+for the reward r − c·h·E(r − m)². G(m) + c·m² is convex, so chords bound it from above.
 """
 
 import heapq
@@ -10,163 +10,158 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from dualcat.arrays import Array, largest
-from dualcat.cautions.terms import BoundCaution
-from dualcat.cautions.variance import VarianceTerm
-from dualcat.evaluation.evaluate import evaluate_bound
-from dualcat.model.mdp import MDP
+from dualcat.arrays import EPSILON, Array
+from dualcat.cautions.terms import Envelope
+from dualcat.evaluation.accuracy import OUTLYING
 from dualcat.progress import tick
-from dualcat.solvers.accuracy import aim, reward_unit, rounding
-from dualcat.solvers.certificate import Certificate, value_error
+from dualcat.solvers.criteria.criterion import aim
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.structured import unmet
+from dualcat.solvers.solution import Scale, Solution, unmet
 
 MAX_SPLITS = 500
+INNER_SHARES = (0.2, 1e-3, 1e-6)
+"""The inner problems' tolerances to try, since their values can far exceed the answer's."""
 
-ConvexSolver = Callable[[Problem, float, Array | None], Certificate]
-
-
-def split_variance(caution: BoundCaution) -> tuple[float, BoundCaution]:
-    """Return the variance's weight, and the convex rest of the caution."""
-    rest = tuple(term for term in caution.terms if not isinstance(term, VarianceTerm))
-    weight = sum(term.weight for term in caution.terms if isinstance(term, VarianceTerm))
-    return (weight, replace(caution, terms=rest)) if weight else (0.0, caution)
+ConvexSolver = Callable[[Problem, float, Array | None], Solution]
 
 
-def solve_any(problem: Problem, tolerance: float, solve_convex: ConvexSolver) -> Certificate:
-    """Solve a problem that may hold a variance, given a solver for those that do not."""
-    weight, rest = split_variance(problem.caution)
-    if not weight:
-        return solve_convex(problem, tolerance, None)
-    # The inner problems' values can be far larger than the answer's, to which the tolerance refers.
-    for share in (0.2, 1e-3, 1e-6):
-        search = _Search(problem, weight, rest, share * tolerance, solve_convex)
-        certificate = search.run(aim(problem.mdp, tolerance))
-        if certificate.meets(tolerance):
-            return certificate
-    raise unmet(certificate, tolerance)
+def solve_any(
+    problem: Problem, tolerance: float, solve: ConvexSolver, last: ConvexSolver | None = None
+) -> Solution:
+    """Solve a problem that need not be convex, given a solver for those that are.
+
+    The answer is the policy of the `last` solver if one is given, whatever its gap.
+    """
+    if (term := problem.caution.envelope) is None:
+        return (last or solve)(problem, tolerance, None)
+    for share in INNER_SHARES:
+        search = _Search(problem, term, share * tolerance, solve)
+        best = search.run(aim(problem.mdp, tolerance))
+        solution = search.solution(best.parameter, best.inner, tolerance)
+        if solution.meets(tolerance):
+            if last:
+                inner = last(search.at(best.parameter), tolerance, None)
+                return search.solution(best.parameter, inner, tolerance)
+            return solution
+    raise unmet(solution, tolerance)
+
+
+def peak_between(
+    low: float, left: float, high: float, right: float, weight: float
+) -> tuple[float, float]:
+    """Bound G between `low` and `high`, given bounds at both; also return where the bound peaks."""
+    bulge = weight * (high - low) ** 2
+    rise = bulge - abs(right - left) + 4 * EPSILON * (bulge + abs(left) + abs(right))
+    if not rise > 0 or not bulge:
+        return max(left, right), low
+    inward = (high - low) * min(rise / (2 * bulge), 0.5)
+    top = max(left, right) + min(rise**2 / (4 * bulge), bulge / 4)
+    return top, high - inward if right >= left else low + inward
 
 
 class _Trial(NamedTuple):
-    """The inner solve at one m, a lower bound on its policy's objective, and that policy's mean."""
+    """The inner solve at one m, a lower bound on its policy's objective, and its own m."""
 
     lower: float
-    tried: float
-    mean: float
-    inner: Certificate
+    parameter: float
+    own: float
+    inner: Solution
 
 
 class _Search:
-    def __init__(
-        self,
-        problem: Problem,
-        weight: float,
-        rest: BoundCaution,
-        tolerance: float,
-        solve_convex: ConvexSolver,
-    ) -> None:
-        self.problem, self.weight, self.rest = problem, weight, rest
-        self.tolerance, self.solve_convex = tolerance, solve_convex
+    def __init__(self, problem: Problem, term: Envelope, tolerance: float, solve: ConvexSolver):
+        self.problem, self.term, self.tolerance, self.solve = problem, term, tolerance, solve
+        self.rest = problem.caution.without([term])
         self.uppers: dict[float, float] = {}
+        self.intervals: list[tuple[float, float, float, float]] = []
         self.best: _Trial | None = None
-        self.is_proved = True
 
-    def run(self, relative: float) -> Certificate:
+    def at(self, parameter: float) -> Problem:
+        """Return the convex problem at one m."""
+        return self.problem.charged(self.term.costs(parameter), self.rest)
+
+    def run(self, relative: float) -> _Trial:
+        """Split the range of m until no part of it can beat the best trial."""
         mdp = self.problem.mdp
         means = mdp.rewards[mdp.allowed]
-        low, high = float(means.min()), float(means.max())
-        self._try(high)
-        low = min(max(low, self._least_mean(low)), high)
-        self._try(low)
-        intervals = [self._interval(low, high)]
+        best = self._try(high := float(means.max()))
+        self._try(low := min(self._least_parameter(float(means.min()), best), high))
+        self.intervals = [self._interval(low, high)]
         for _ in range(MAX_SPLITS):
-            assert self.best
-            lower, inner = self.best.lower, self.best.inner
-            negated, low, peak, high = intervals[0]
-            slack = relative * (abs(lower) + self.problem.caution.weight) + 2 * inner.gap
-            if -negated <= lower + slack or not low < peak < high:
+            best = self._centred(roughly=True)
+            negated, low, peak, high = self.intervals[0]
+            slack = relative * best.inner._gap_scale.size + 2 * best.inner.error
+            if -negated <= best.lower + slack or not low < peak < high:
                 break
-            tick("variance", -negated - lower)
+            tick("variance", -negated - best.lower)
             self._try(peak)
-            heapq.heapreplace(intervals, self._interval(low, peak))
-            heapq.heappush(intervals, self._interval(peak, high))
-        inner = self._settle()
-        evaluation = evaluate_bound(
-            mdp,
-            inner.evaluation.policy,
-            self.problem.caution,
-            tolerance=relative / 5,
-            occupancy=inner.evaluation.occupancy,
+            heapq.heapreplace(self.intervals, self._interval(low, peak))
+            heapq.heappush(self.intervals, self._interval(peak, high))
+        return self._centred(roughly=False)
+
+    def solution(self, parameter: float, inner: Solution, tolerance: float) -> Solution:
+        """Return the evaluation of an inner solve's policy, with the search's bound."""
+        visits = inner.occupancy.sum(axis=1)
+        found = self.problem.criterion.evaluate(
+            inner._choices, self.problem.caution, tolerance, visits=visits
         )
-        size = largest(evaluation.values) + self.problem.caution.weight
-        noise = rounding(mdp, size)
-        gap = max(-intervals[0][0] - evaluation.objective, 0.0) + value_error(evaluation) + noise
-        floor = 4 * (inner.floor + noise)
+        # The inner solve proves that the policy earns this much, without reading the variance.
+        shift = self.term.weight * (self.term.best(found.occupancy) - parameter) ** 2
+        doubt = max(found.objective - (inner.objective + shift), 0.0) + inner.error
+        if inner.error < math.inf:
+            error = self.problem.criterion.error_in(found.occupancy)
+            doubt = min(doubt, found.error + self.problem.caution.doubt(found.occupancy, error))
+        size = found._gap_scale.size + self.rest.unit + self.term.value(found.occupancy)
+        floor = 4 * (inner._gap_scale.floor + found._gap_scale.floor)
         return replace(
-            inner, evaluation=evaluation, gap=gap, floor=floor, size=size, is_proved=self.is_proved
+            inner,
+            **{name: getattr(found, name) for name in ("mdp", "values", "caution", "_q")},
+            _occupancy=found.occupancy,
+            gap=max(-self.intervals[0][0] - found.objective, 0.0) + doubt,
+            _gap_scale=Scale(size, floor),
         )
 
-    def _least_mean(self, low: float) -> float:
+    def _least_parameter(self, low: float, best: _Trial) -> float:
         """Return a mean below which a policy earns too little, whatever it saves in caution."""
-        assert self.best
         mdp, saving = self.problem.mdp, 0.0
         if self.rest:
             # It costs a solve, which pays only where huge penalties stretch the range.
-            if low > -1e3 * reward_unit(mdp, self.rest.weight):
+            if low > -OUTLYING * self.problem.unit:
                 return low
-            unpaid = replace(
-                self.problem, mdp=mdp.with_rewards(np.zeros(mdp.shape)), caution=self.rest
-            )
-            most = self.solve_convex(unpaid, self.tolerance, None)
-            saving = most.evaluation.objective + most.gap
-            self.is_proved &= most.is_proved
-        return mdp.leak * (self.best.lower - saving)
+            unpaid = self.problem.charged(mdp.rewards / mdp.leak, self.rest)
+            saving = self.solve(unpaid, self.tolerance, None).upper
+        return max(low, mdp.leak * (best.lower - saving))
 
-    def _settle(self) -> Certificate:
-        """Move m to the best policy's own mean, so that its multipliers price the true gradient."""
+    def _centred(self, roughly: bool) -> _Trial:
+        """Move m to the best policy's own mean, so that its multipliers price the true gradient.
+
+        `roughly` does so only while the distance swamps the objective, and with it its digits.
+        """
         for _ in range(MAX_SPLITS):
             assert self.best
-            _, tried, mean, inner = self.best
-            if (
-                abs(mean - tried)
-                <= self.tolerance * 1e-3 * (abs(mean) + math.sqrt(self.problem.mdp.leak))
-                or mean in self.uppers
-            ):
+            lower, parameter, own, inner = self.best
+            excess = self.term.weight * (own - parameter) ** 2
+            scale = abs(lower + inner.error) + self.rest.unit
+            enough = OUTLYING * scale if roughly else (1e-3 * self.tolerance) ** 2 * scale
+            if excess <= enough or own in self.uppers:
                 break
-            self._try(mean, preferred=True)
-        return inner
+            self._try(own, is_preferred=True)
+        assert self.best
+        return self.best
 
-    def _try(self, mean: float, preferred: bool = False) -> None:
-        mdp = self.problem.mdp
-        if mean in self.uppers:
-            return
-        guess = self.best.inner.duals if self.best else None
-        inner_problem = replace(self.problem, mdp=about(mdp, self.weight, mean), caution=self.rest)
-        inner = self.solve_convex(inner_problem, self.tolerance, guess)
-        self.is_proved &= inner.is_proved
-        self.uppers[mean] = inner.evaluation.objective + inner.gap
-        own = float(inner.evaluation.occupancy.ravel() @ mdp.rewards.ravel())
-        # E(r − m)² exceeds the variance by the squared distance of m from the policy's mean.
-        lower = inner.evaluation.objective
-        lower += self.weight * (own - mean) ** 2 - inner.gap
-        if self.best is None or lower > self.best.lower - 2 * inner.gap * preferred:
-            self.best = _Trial(lower, mean, own, inner)
+    def _try(self, parameter: float, is_preferred: bool = False) -> _Trial:
+        if parameter not in self.uppers or self.best is None:
+            guess = self.best.inner.duals if self.best else None
+            inner = self.solve(self.at(parameter), self.tolerance, guess)
+            gap, own = inner.error, self.term.best(inner.occupancy)
+            self.uppers[parameter] = inner.upper
+            # E(r − m)² exceeds the variance by the squared distance of m from the policy's mean.
+            lower = inner.objective + self.term.weight * (own - parameter) ** 2 * (1 - 1e-9) - gap
+            if self.best is None or lower > self.best.lower - 2 * gap * is_preferred:
+                self.best = _Trial(lower, parameter, own, inner)
+        return self.best
 
     def _interval(self, low: float, high: float) -> tuple[float, float, float, float]:
         """Return minus the bound on G over an interval, its ends, and between them its peak."""
-        left, right = self.uppers[low], self.uppers[high]
-        bulge = self.weight * (high - low) ** 2
-        rise = bulge - abs(right - left)
-        if rise <= 0:
-            return -max(left, right), low, low, high
-        inward = (high - low) * rise / (2 * bulge)
-        peak = high - inward if right >= left else low + inward
-        return -(max(left, right) + rise**2 / (4 * bulge)), low, peak, high
-
-
-def about(mdp: MDP, weight: float, mean: float) -> MDP:
-    """Return the task whose reward pays for the squared distance of each step's from `mean`."""
-    squares = mdp.reward_variances + (mdp.rewards - mean) ** 2
-    return mdp.with_rewards(mdp.rewards - weight * mdp.leak * squares)
+        top, peak = peak_between(low, self.uppers[low], high, self.uppers[high], self.term.weight)
+        return -top, low, peak, high

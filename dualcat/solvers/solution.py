@@ -1,62 +1,135 @@
-"""The answer to a discounted program."""
+"""The answer to a program, under any criterion."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from dualcat.arrays import Array, frozen
+import numpy as np
+
+from dualcat.arrays import Array, Immutable, frozen
+from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import Evaluation
-from dualcat.solvers.certificate import Certificate
+
+STRUCTURED = "structured"
+NO_PRICES = frozen(np.empty(0))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class Scale(NamedTuple):
+    """What an error is judged against.
+
+    Attributes:
+        size: What the tolerance is relative to.
+        floor: The error that rounding alone may cause.
+    """
+
+    size: float
+    floor: float
+
+    def allowance(self, tolerance: float) -> float:
+        """Return the largest error that meets a tolerance; none does if the scale is not finite."""
+        allowed = tolerance * self.size + self.floor
+        return allowed if math.isfinite(allowed) else -math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Raw(Immutable):
+    """A CVXPY solver's own answer, in the program's units and before any polishing.
+
+    Attributes:
+        objective: The optimum that it found.
+        variable: The value that it gave the program's variable.
+        status: CVXPY's word for how it ended.
+        seconds: The time that it took, with CVXPY's compiling.
+    """
+
+    objective: float
+    variable: Array
+    status: str
+    seconds: float
+
+
+class Shown(NamedTuple):
+    """What a program displays after a CVXPY solver has run, beside what the policy gives.
+
+    Attributes:
+        added: The multipliers of the added constraints.
+        variables: The values of their own variables, by id.
+        own: The values of the program's variables and its constraints' multipliers, if they are
+            the solver's and not the policy's.
+    """
+
+    added: Sequence[Any] = ()
+    variables: Sequence[tuple[int, Any]] = ()
+    own: tuple[list[Array], list[Any]] | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Evaluation):
     """A policy's evaluation, with the proof of how near it is to the program's optimum.
 
     Attributes:
-        gap: A proven bound on the optimum less `objective`; None only where a user's own
-            constraint allows no proof.
+        gap: A proven bound on the optimum less `objective`. It is None only where an added
+            constraint has moved a variable such as V away from every policy's.
         residual: A bound on how far the policy is from optimal in its worst state, visited or
             not, for the reward less each caution and constraint at its price. Where the program
             fixes the policy, a bound on the error in its values.
-        prices: For each constraint, the objective gained per unit of its limit.
+        prices: For each constraint, what the objective improves per unit that it is loosened.
         solver: `"structured"`, or the name of the CVXPY solver that ran.
+        raw: That solver's own answer; None from the structured solver.
     """
 
     gap: float | None
     residual: float
-    prices: Array
-    solver: str
-    _duals: Array | None = field(default=None, kw_only=True)
+    prices: Array = field(default_factory=lambda: NO_PRICES)
+    solver: str = STRUCTURED
+    raw: Raw | None = None
+    _duals: Array | None = None
+    _shown: Shown = field(default_factory=Shown)
+    _gap_scale: Scale
+    _residual_scale: Scale
 
-    @classmethod
-    def of(cls, certificate: Certificate, solver: str, duals: Array | None) -> Solution:
-        """Return a certified answer; without `duals`, the multipliers are the occupancy."""
-        found = certificate.evaluation
-        return cls(
-            found.mdp,
-            found.policy,
-            found.values,
-            found.q,
-            found.caution,
-            certificate.gap if certificate.is_proved else None,
-            certificate.residual,
-            frozen(certificate.prices),
-            solver,
-            _occupancy=found._occupancy,
-            _duals=duals,
-        )
+    _headline = (*Evaluation._headline, "gap", "residual", "solver")
 
     @property
     def duals(self) -> Array:
         """The multipliers of the program's main constraint, with the sign of its dual's variable.
 
         They are the occupancy for the Q-LP and the V-LP, the action values for the dual Q-LP, and
-        for the occupancy program the values of the priced reward.
+        for a program over visits the values of the priced reward.
         """
-        return self.occupancy if self._duals is None else self._duals
+        return self._own_duals() if self._duals is None else self._duals
+
+    @property
+    def error(self) -> float:
+        """`gap`, or infinity if there is none."""
+        return math.inf if self.gap is None else self.gap
+
+    @property
+    def upper(self) -> float:
+        """A proven bound on the optimum."""
+        return self.objective + self.error
+
+    def meets(self, tolerance: float, in_every_state: bool = True) -> bool:
+        """Return whether the gap, and unless told otherwise the residual, meet a tolerance."""
+        is_close = not in_every_state or self.residual <= self._residual_scale.allowance(tolerance)
+        return is_close and self.error <= self._gap_scale.allowance(tolerance)
 
     def summary(self) -> dict[str, object]:
-        """Return the objective, its parts and its certificate."""
-        gap = "not proved" if self.gap is None else self.gap
-        return {**super().summary(), "gap": gap, "residual": self.residual, "solver": self.solver}
+        """Return the objective and its certificate."""
+        return super().summary() | ({"gap": "not proved"} if self.gap is None else {})
+
+    def _own_duals(self) -> Array:
+        return self.occupancy
+
+
+def unmet(solution: Solution, tolerance: float, advice: str = "try another solver") -> SolverError:
+    """Return the error for an answer that misses the tolerance."""
+    allowed = solution._gap_scale.allowance(tolerance)
+    return SolverError(
+        f"no certified answer within the cap on iterations: the gap is {solution.gap:.2g} and the "
+        f"residual {solution.residual:.2g}, where {allowed:.2g} is allowed; loosen the "
+        f"tolerance or {advice}"
+    )

@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import EPSILON, Array, largest
-from dualcat.cautions.terms import Constants
+from dualcat.cautions.terms import UNBOUNDED, Constants
 from dualcat.errors import SolverError
+from dualcat.evaluation.accuracy import occupancy_error, rounding
+from dualcat.evaluation.evaluate import value_error
 from dualcat.kernels.greedy import OWN_TIE, SHARED_TIE
-from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.certificate import occupancy_error, value_error
 from dualcat.theory.constants import box_around, is_covered, reachable_box
 from dualcat.theory.oracles import allowance, certified_error, stationary_error
 from dualcat.theory.policies import NotApplicable, Policies
@@ -24,7 +24,7 @@ NEARLY = 1e-4
 """A policy counts as optimal if it loses at most this share; what it loses goes into the slack."""
 STEEP = 0.01
 """A gradient that prices the oracle this closely, as a share of its span, is not at a kink."""
-UNBOUNDED = Constants(math.inf, math.inf, math.inf)
+
 
 Shared = TypeVar("Shared")
 
@@ -159,7 +159,7 @@ class Instance(Policies):
         if self.constants.spread == math.inf:
             return "the caution is unbounded on the occupancies that the bound compares"
         if self.constants.lipschitz == math.inf:
-            name = "KL" if self.bound_caution.divergence else "the caution"
+            name = next((term.name for term in self.bound_caution.separable), "the caution")
             return f"{name} has no finite Lipschitz constant L"
         return "the bound is infinite"
 
@@ -203,8 +203,8 @@ class Instance(Policies):
         if lipschitz is not None and bound is not None:
             given = (lipschitz, bound, 2 * min(lipschitz, bound))
             return Constants(*(self.c * constant for constant in given)), "given"
-        if caution.divergence is None or caution.divergence.reference[self.task.allowed].all():
-            if not caution.terms:
+        if all(term.support[self.task.allowed].all() for term in caution.separable):
+            if not caution.summaries:
                 return caution.constants(np.empty(0), np.empty(0)), "global"
             # A source outside the domain rules out global constants, and so spares their solves.
             if np.isfinite(self._penalties).all():
@@ -215,14 +215,14 @@ class Instance(Policies):
             policies = (*self.sources, self.cat, self.oracle)
         except NotApplicable:
             return UNBOUNDED, "local"
-        if caution.divergence and not self._has_finite_cautions():
+        if caution.separable and not self._has_finite_cautions():
             return UNBOUNDED, "local"
         x = np.hstack([self.statistics(each) for each in policies])
-        error = max(occupancy_error(self.task, each.occupancy) for each in policies)
+        error = max(sum(occupancy_error(self.task, each.occupancy)) for each in policies)
         return caution.constants(*box_around(self.task, caution, x, error)), "local"
 
     def _has_finite_cautions(self) -> bool:
-        """Say whether CAT and the oracle stay where KL's constants are valid: on its support."""
+        """Say whether CAT and the oracle stay on the support of each divergence."""
         allowed = self.task.allowed
         return all(
             np.isfinite(self.penalised(each)[allowed]).all() for each in (self.cat, self.oracle)

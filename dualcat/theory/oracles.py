@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from dualcat.arrays import largest
-from dualcat.cautions.terms import BoundCaution
+from dualcat.cautions.bound import BoundCaution
+from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.evaluate import action_values
 from dualcat.model.tables import under
-from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.solution import Solution
 
 LOOSEST = 1e-3
@@ -22,7 +22,7 @@ def allowance(solution: Solution, weight: float) -> float:
 
 def certified_error(solution: Solution) -> float:
     """Return what the solver's own certificate leaves open."""
-    return math.inf if solution.gap is None else solution.gap + solution.residual
+    return solution.error + solution.residual
 
 
 def stationary_error(solution: Solution, caution: BoundCaution, scale: float) -> float:

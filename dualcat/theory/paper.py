@@ -5,10 +5,9 @@ from operator import attrgetter
 import numpy as np
 
 from dualcat.arrays import Array, largest
+from dualcat.evaluation.accuracy import occupancy_error, rounding
 from dualcat.evaluation.evaluate import action_values
 from dualcat.model.tables import under
-from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.certificate import occupancy_error
 from dualcat.theory.claim import Claim
 from dualcat.theory.instance import Instance
 
@@ -38,7 +37,7 @@ def _lemma2_slack(x: Instance) -> float:
 
 
 def _lemma3_slack(x: Instance) -> float:
-    errors = [occupancy_error(x.task, each.occupancy) for each in (x.oracle, *x.sources)]
+    errors = [sum(occupancy_error(x.task, each.occupancy)) for each in (x.oracle, *x.sources)]
     return sum(errors) + 4 * rounding(x.task, 1.0)
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dualcat.arrays import Array
+from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.caution import Caution, bind
-from dualcat.cautions.terms import BoundCaution
 from dualcat.errors import InfeasibleError, ModelError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.model.mdp import MDP, check_discounted
@@ -87,7 +87,11 @@ class Policies:
             policy = np.where(solution.occupancy.any(axis=1, keepdims=True), policy, uniform)
         elif self.reading.scale == "matched":
             return solution
-        return evaluate_bound(self.task, policy, self.bound_caution, occupancy=solution.occupancy)
+        paid, filled = (
+            self.bound_caution.value(solution.occupancy),
+            evaluate_bound(self.task, policy),
+        )
+        return replace(filled, caution=paid, _occupancy=solution.occupancy)
 
     @cached_property
     def neutral(self) -> Solution:
@@ -116,8 +120,8 @@ class Policies:
                 self.task,
                 library.policies[j],
                 found.values[j],
-                found.q[j],
                 float(self._penalties[j]),
+                _q=found.q[j],
                 _occupancy=library.occupancies[j],
             )
             for j in self.kept
@@ -190,10 +194,8 @@ class Policies:
 
     @property
     def _limit(self) -> str:
-        terms, divergence = self.bound_caution.terms, self.bound_caution.divergence
-        if not terms and divergence:
-            return "the KL reference's support"
-        return "the barrier" if len(terms) == 1 and not divergence else "the caution's domain"
+        domains = [term.domain for term in self.bound_caution.terms]
+        return domains[0] if len(domains) == 1 else "the caution's domain"
 
     def _optimum(self, key: Hashable, task: MDP, caution: Caution | None) -> Solution:
         """Solve once, even if the answer is that no policy is feasible."""

@@ -17,7 +17,6 @@ from dualcat.io.problem_limits import check_rasf
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import one_hot
 from dualcat.programs.entropic import entropic_program
-from dualcat.programs.program import STRUCTURED
 from dualcat.solvers.criteria.entropic import EntropicSolution, induct
 from dualcat.theory.claim import Claim
 from dualcat.theory.instance import Instance
@@ -35,7 +34,7 @@ class _Sources:
 
     def follow(self, schedule: Array) -> EntropicSolution:
         """Return the utilities of a policy."""
-        return induct(self.task, self.beta, len(schedule), schedule, False, STRUCTURED)
+        return induct(self.task, self.beta, len(schedule), schedule, optimising=False)
 
     @cached_property
     def solutions(self) -> list[EntropicSolution]:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from dualcat.arguments import as_choice
 from dualcat.arrays import Array, frozen
-from dualcat.cautions.barrier import Barrier, BarrierTerm
 from dualcat.cautions.caution import Caution, bind
-from dualcat.cautions.divergences import KL
-from dualcat.cautions.terms import BoundCaution, Term
+from dualcat.cautions.terms import Summary
+from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.greedy import choose, pool, pool_backups
 from dualcat.model.mdp import MDP
-from dualcat.solvers.columns.tangents import Curve
-from dualcat.solvers.problem import Problem
-from dualcat.transfer.guarded.separable import divergences
 from dualcat.transfer.library import Library, check_library
 from dualcat.transfer.source import backed_up
 
@@ -43,8 +39,7 @@ class Appraisal:
         self.library, self.rewards = check_library(library), library.rewards(task)
         self._task = task if isinstance(task, MDP) else None
         # Only a caution such as the variance reads the rewards, which cost more to spell out.
-        parts = caution.parts if isinstance(caution, Caution) else ()
-        if any(type(part) not in (Barrier, KL, Caution) for _, part in parts):
+        if getattr(caution, "reads_rewards", False):
             self._task = library.task(task)
         self.carrier = self._task or library.model
         self.caution = bind(caution, self.carrier)
@@ -65,7 +60,7 @@ class Appraisal:
     @cached_property
     def sums(self) -> Array:
         """The sources' values `(K, n, S)`, with each of the caution's K tables as the reward."""
-        sums = [self._sums(table) for table in self.caution.statistics]
+        sums = [self.sums_of(table) for table in self.caution.statistics]
         return np.array(sums).reshape(-1, *self.values.shape)
 
     def statistics(self, scope: Scope) -> Array:
@@ -79,15 +74,16 @@ class Appraisal:
     def penalties(self, scope: Scope) -> Array:
         """Return c·ρ of each source's occupancy; it is infinite where the source is dropped."""
         check_scope(scope)
-        library, divergence = self.library, self.caution.divergence
-        total = np.zeros((len(library), 1, 1))
-        if divergence and scope == "policy":
-            total[:, 0, 0] = [divergence.value(occupancy) for occupancy in library.occupancies]
-        elif divergence:
-            mdp, of_pairs = library.model, scope == "action"
-            total = np.array([divergences(mdp, p, divergence, of_pairs) for p in library.policies])
-            self.evaluations += len(library)
-        if self.caution.terms:
+        library, total = self.library, np.zeros((len(self.library), 1, 1))
+        for term in self.caution.scored:
+            if scope == "policy":
+                total[:, 0, 0] += [term.value(occupancy) for occupancy in library.occupancies]
+                continue
+            sums = [partial(_values, library.model, policy) for policy in library.policies]
+            pairs = zip(library.policies, sums, strict=True)
+            total = total + [term.from_each_start(*pair, scope == "action") for pair in pairs]
+            self.evaluations += term.solves * len(library)
+        if self.caution.summaries:
             x = self.statistics(scope)
             if x.size <= CACHED:
                 return total + self.caution.of_statistics(x)
@@ -124,20 +120,19 @@ class Appraisal:
 
     def _safety(self, dangers: Array) -> tuple[Array, Array]:
         """Return the reward −danger, `(S, A)`, and the sources' values for it."""
-        prices, divergence = -dangers, self.caution.divergence
+        prices, supports = -dangers, [term.support for term in self.caution.separable]
         rewards = np.tensordot(prices, self.caution.statistics, 1)
         values = np.tensordot(prices, self.sums, 1)
-        if divergence and (outside := self.library.allowed & (divergence.reference == 0)).any():
-            return rewards - outside, values - self._sums(1.0 * outside)
+        if supports and (outside := self.library.allowed & ~np.all(supports, axis=0)).any():
+            return rewards - outside, values - self.sums_of(1.0 * outside)
         return rewards, values
 
     def _dangers(self, scope: Scope) -> Array:
         """Return how much each statistic counts as danger, `(K,)`."""
         x = self.statistics(scope)
         breached, barriers = np.zeros(len(x)), np.zeros(len(x))
-        for term, span in self.caution.spans():
-            breached[span] = _way_out(self.carrier, term, x[span])
-            barriers[span] = 1 / term.delta if isinstance(term, BarrierTerm) else 0.0
+        for term, span in self.caution.spans:
+            breached[span], barriers[span] = _way_out(term, x[span]), term.danger
         return breached if breached.any() else barriers
 
     def _pool_backups(self, rewards: Array, values: Array, penalties: Array) -> tuple[Array, Array]:
@@ -156,7 +151,8 @@ class Appraisal:
         x = [backed_up(self.carrier, leak * table, leak * own) for table, own in tables]
         return x[0][None] if len(x) == 1 else np.reshape(x, (-1, *self.q.shape))
 
-    def _sums(self, table: Array) -> Array:
+    def sums_of(self, table: Array) -> Array:
+        """Return the sources' values `(n, S)` with a table as the reward."""
         sums, cost = self.library.sums(table)
         self.evaluations += cost
         # Negative dust where a statistic is 0 would fall outside a domain such as x ≥ 0.
@@ -173,14 +169,15 @@ def check_scope(scope: Scope) -> Scope:
     return as_choice(scope, SCOPES, "scope")
 
 
-def _way_out(mdp: MDP, term: Term, x: Array) -> Array:
+def _values(mdp: MDP, policy: Array, rewards: Array) -> Array:
+    return chain_of(mdp, policy).values(rewards)
+
+
+def _way_out(term: Summary, x: Array) -> Array:
     """Return the direction in which statistics `(k, ...)` leave a term's domain, or zeros."""
     points = x.reshape(len(x), -1)
-    if isinstance(term, BarrierTerm):
-        return np.array([(points.max() >= term.delta) / term.delta])
-    direction, outside = np.zeros(len(x)), np.isinf(term.value(points))
-    if outside.any():
-        curve = Curve(Problem(mdp, BoundCaution(mdp.shape, (term,))))
-        for wall in curve.walls(points[:, outside.argmax()]):
-            direction += wall.slope
-    return direction
+    if not (outside := np.isinf(term.at(points))).any():
+        return np.zeros(len(x))
+    if term.danger.any():
+        return term.danger
+    return sum((slope for slope, _ in term.walls(points[:, outside.argmax()])), np.zeros(len(x)))

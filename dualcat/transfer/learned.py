@@ -23,7 +23,6 @@ from dualcat.model.validation import (
     checked_start,
 )
 from dualcat.programs.successor import check_fits
-from dualcat.solvers.scalar_search import split_variance
 from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
 from dualcat.transfer.basis import as_task_weights
 from dualcat.transfer.family import as_names
@@ -174,7 +173,7 @@ class LearnedAppraisal(Appraisal):
             self.caution = bind(caution, self.carrier)
         except ModelError as error:
             raise ModelError(f"{_WEIGHTS}, of shape ({size},): {error}") from None
-        if self.caution.divergence or split_variance(self.caution)[0]:
+        if self.caution.scored:
             raise ModelError(f"{_WEIGHTS}; KL and Variance need a model")
 
     def statistics(self, scope: Scope) -> Array:

@@ -11,13 +11,13 @@ import numpy as np
 
 from dualcat.arrays import Array, Immutable, frozen, largest
 from dualcat.errors import ModelError
+from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import action_values, chain_of, occupancy_of
 from dualcat.kernels.greedy import back_up_each
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, under
 from dualcat.programs.successor import state_successors
-from dualcat.solvers.accuracy import rounding
 from dualcat.transfer.basis import Basis
 from dualcat.transfer.ties import neutral_optimum
 

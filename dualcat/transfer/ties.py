@@ -7,13 +7,13 @@ the choice would follow its rounding, and every transfer would differ between in
 import numpy as np
 
 from dualcat.arrays import Array, extremes, frozen, largest
+from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.evaluate import action_values, chain_of
 from dualcat.evaluation.utility import UtilityBackup
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.programs.occupancy import solve
 from dualcat.progress import tick, watched
-from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 from dualcat.solvers.criteria.entropic import optimise_stationary
 

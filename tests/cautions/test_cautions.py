@@ -63,7 +63,10 @@ class TestEveryCaution:
         d = occupancy_of(mdp, policy).clip(0)
         expected = pytest.approx(formula(d), abs=1e-9)
         assert dc.evaluate(mdp, policy, caution).caution == expected
-        assert caution.bind(mdp).expression(cp.Constant(d.ravel())).value == expected
+        program = dc.occupancy_program(mdp, caution)
+        program.variable.save_value(d)
+        program.mean.value = np.sum(d * mdp.rewards)
+        assert program.mean.value / mdp.leak - program.problem.objective.value == expected
 
     @given(seed=seeds)
     def test_gradient_and_constants_match_differences(self, kind, seed):

@@ -181,7 +181,7 @@ def test_the_best_chance_of_avoiding_counts_staying_away_for_ever():
     [
         ({}, "give the states"),
         ({"reach": [2]}, "not a list of indices"),
-        ({"reach": [1]}, "boolean mask"),
+        ({"reach": [1]}, "mask"),
         ({"reach": [0, 1], "avoid": [0, 1]}, "'out' is in both"),
     ],
 )
@@ -224,7 +224,7 @@ def test_a_fair_game_is_proved_though_every_stake_ties():
 def test_a_price_that_makes_waiting_earn_proves_nothing():
     model = TotalReward(drawn_mdp(a=[("a", -1), ("out", 0)]), np.zeros(2))
     with pytest.raises(dc.SolverError, match="without bound"):
-        model.solve(0.0, costs=np.array([[-1.001, 0], [0, 0]]))
+        model.respond(0.0, None, np.array([[-1.001, 0], [0, 0]]))
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

@@ -132,7 +132,7 @@ def test_misuse_names_its_cause():
         (dc.ModelError, "this program's variable", lambda: program.subject_to(cp.Variable() >= 1)),
         (dc.ModelError, "no solver 'fast'", lambda: program.solve("fast")),
         (dc.ModelError, "tolerance", lambda: program.solve(tolerance=0)),
-        (dc.ModelError, "subject_to", lambda: dc.solve(MDP, None, [d <= 1])),
+        (dc.ModelError, "a Budget or a CVXPY one", lambda: dc.solve(MDP, None, [True])),
     ]:
         with pytest.raises(error, match=message):
             call()

@@ -28,7 +28,7 @@ from scipy.special import rel_entr
 import dualcat as dc
 from dualcat import progress
 from dualcat.kernels import threads
-from dualcat.solvers.columns import search as columns
+from dualcat.solvers.columns import generation as columns
 from dualcat.solvers.criteria.discounted import policy_iteration as plain
 from dualcat.solvers.interior import newton as soft
 

@@ -16,6 +16,8 @@ from dualcat.model.tables import one_hot
 from dualcat.progress import tick
 
 EXACT = 1e-12
+FINEST = 1e-13
+"""Below this tolerance, an iterative solver's own rounding has to be refined away."""
 FAST_MIXING = 0.75
 """Plain steps are worth repeating while each shrinks the residual's span by this factor."""
 MAX_ROUNDS = 12
@@ -73,7 +75,7 @@ class Chain:
         if self.band is not None:
             return frozen(solve_banded(self.band, right, True))
         x = self._iterate_visits(right, guess, tolerance)
-        if tolerance >= EXACT / 10:
+        if tolerance >= FINEST:
             return frozen(x)
 
         def residual(x: Array) -> tuple[Array, Array]:
@@ -133,8 +135,8 @@ class Chain:
 
     @cached_property
     def _inflow_digits(self) -> Array:
-        """The relative rounding error of adding up the flow into each state."""
-        return (4 + np.bincount(self.matrix[2], minlength=self.mdp.n_states)) * EPSILON
+        """The usual relative rounding error of adding up the flow into each state."""
+        return (3 + np.sqrt(np.bincount(self.matrix[2], minlength=self.mdp.n_states))) * EPSILON
 
     @cached_property
     def _sweeper(self) -> Sweeper:

@@ -81,7 +81,7 @@ class LongRun:
     """
 
     def __init__(self, step: sparse.csr_array) -> None:
-        n, away = step.shape[0], without_loops(step)
+        away = without_loops(step)
         count, self.classes = csgraph.connected_components(away, connection="strong")
         origins, successors = away.nonzero()
         is_left = np.zeros(count, dtype=bool)
@@ -90,10 +90,8 @@ class LongRun:
         # A class's busiest state is the soonest returned to, which keeps the most digits.
         jumps = Absorption(step, recurrent & (np.diff(away.indptr) > 0))
         traffic = Resolvent(jumps.jumps, 1e-8, transposed=True)(1.0 * recurrent, 1e-3)
-        order = np.lexsort((-traffic, self.classes))
-        self.cuts = np.zeros(n, dtype=bool)
-        self.cuts[order[np.diff(self.classes[order], prepend=-1) > 0]] = True
-        self.cuts &= recurrent
+        self.step, self.recurrent = step, recurrent
+        self.cuts = self._highest(traffic)
         self.passage = Absorption(step, ~self.cuts)
         # One lap from a cut and back to it visits each state in proportion to its share.
         lap = self.passage.visits((self.cuts / jumps.leaving) @ away)
@@ -117,9 +115,11 @@ class LongRun:
         # About a recurrent state's own reward, an absorbing state's gain is exactly 0.
         paid = paid - paid[self.cuts.argmax()]
         excess = paid - self._limit(paid)
-        bias = self.passage.values(excess)
+        # The gain's rounding is paid at every step, so cut each class where most time is spent.
+        passage = Absorption(self.step, ~self._highest(self.stationary))
+        bias = passage.values(excess)
         bias -= self._limit(bias)
-        doubt = 16 * EPSILON * largest(self.passage.values(self._limit(np.abs(paid))))
+        doubt = 16 * EPSILON * largest(passage.values(self._limit(np.abs(paid))))
         if doubt > WORST_ERROR * (largest(bias) + largest(paid)):
             raise SolverError(
                 "the policy takes so long to settle that the gain's rounding would spoil the bias; "
@@ -130,6 +130,12 @@ class LongRun:
     def _limit(self, values: Array) -> Array:
         """Return the long-run mean of `values` from each state."""
         return self.passage.values(0.0, self._class_totals(self.stationary * values))
+
+    def _highest(self, per_state: Array) -> Array:
+        """Return the mask of the state with the largest entry in each recurrent class."""
+        order, mask = np.lexsort((-per_state, self.classes)), np.zeros(len(per_state), dtype=bool)
+        mask[order[np.diff(self.classes[order], prepend=-1) > 0]] = True
+        return mask & self.recurrent
 
     def _class_totals(self, per_state: Array) -> Array:
         return np.bincount(self.classes, per_state)[self.classes]

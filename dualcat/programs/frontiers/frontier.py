@@ -116,9 +116,7 @@ def frontier(
     simplex, max_solves = Polytope(np.eye(len(tables))), as_count(max_solves, "max_solves")
     with watched(time_limit):
         optimum = WeightedOptimum(mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance)
-        actions = [
-            _compact(optimum.solve(alone).evaluation.policy) for alone in np.eye(len(tables))
-        ]
+        actions = [_compact(optimum.solve(alone).policy) for alone in np.eye(len(tables))]
         returns, units = _measure(mdp, tables, actions)
         while True:
             scaled, points = tables / units[:, None, None], returns / units
@@ -215,7 +213,7 @@ def _search(
             # Each corner will need a solve. Foreseeing them spares Qhull, which cannot be stopped.
             if len(corners.weights) * (1 + len(found) / len(points)) > max_solves:
                 raise _too_many(len(points) + len(found), max_solves, worst or reached, tolerance)
-            best = optimum.solve(weights).evaluation
+            best = optimum.solve(weights)
             worst = max(worst, best.expected_return - height)
             tick(f"the frontier ({len(points) + len(found):,} vertices)", max(worst, reached))
             if best.expected_return > height + least_gain:

@@ -6,13 +6,11 @@ import numpy as np
 
 from dualcat.arguments import as_strict_share
 from dualcat.arrays import Array
-from dualcat.cautions.terms import BoundCaution
 from dualcat.model.mdp import MDP
 from dualcat.programs.frontiers.envelope import SAME_CORNER
 from dualcat.progress import watched
-from dualcat.solvers.certificate import Certificate
-from dualcat.solvers.problem import Problem
-from dualcat.solvers.structured import solve_convex
+from dualcat.solvers.criteria.discounted.criterion import Discounted
+from dualcat.solvers.solution import Solution
 
 
 class WeightedOptimum:
@@ -30,15 +28,14 @@ class WeightedOptimum:
         self._guess: Array | None = None
         self._known: dict[tuple[float, ...], tuple[float, float]] = {}
 
-    def solve(self, weights: Array) -> Certificate:
+    def solve(self, weights: Array) -> Solution:
         """Return the certified optimum at `weights`."""
         task = self._mdp.with_rewards(self._rewards(weights))
-        problem = Problem(task, BoundCaution(task.shape))
         # A watch of its own keeps a quick solve's progress from overwriting the search's.
         with watched():
-            found = solve_convex(problem, self._tolerance / 8, self._guess)
-        self._guess = found.evaluation.values
-        self._known[_key(weights)] = found.evaluation.expected_return, found.gap
+            found = Discounted(task).best(self._tolerance / 8, self._guess)
+        self._guess = found.values
+        self._known[_key(weights)] = found.expected_return, found.error
         return found
 
     def knows(self, weights: Array) -> bool:

@@ -2,45 +2,49 @@
 
 import numpy as np
 
-from dualcat.errors import InfeasibleError, SolverError
-from dualcat.evaluation.chain.discounted import EXACT
+from dualcat.arrays import frozen
+from dualcat.errors import DualcatError, InfeasibleError, SolverError
+from dualcat.evaluation.chain.discounted import FINEST
 from dualcat.progress import tick
-from dualcat.solvers.columns.master import STRICT, Master, Mixture
-from dualcat.solvers.columns.pool import Column, column_of, tabulate
+from dualcat.solvers.columns.master import STRICT, Master
+from dualcat.solvers.columns.pool import Mixture, Pool, tabulate
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 
 MAX_COLUMNS = 1_000
 ROUGH = 1e-6
 """A margin that the error in roughly evaluated columns could account for."""
+SAME = 1e-12
+"""A statistic within this share of its limit is at it."""
 
 
-def make_feasible(master: Master, columns: list[Column]) -> None:
-    """Append to `columns` until some mixture of them lies strictly within the limits."""
-    mixture = master.least_violation(tabulate(columns)[1])
+def make_feasible(master: Master, pool: Pool) -> None:
+    """Add to the pool until some mixture of its columns lies strictly within the limits."""
+    mixture = master.least_violation(pool.columns)
     if abs(mixture.value) <= ROUGH:
-        columns[:] = [column_of(master.problem, column.policy, EXACT, column) for column in columns]
-        mixture = master.least_violation(tabulate(columns)[1])
-    if _descend(master, columns, mixture, summed=False).value <= STRICT:
-        mixture = master.least_violation(tabulate(columns)[1], summed=True)
-        least = _descend(master, columns, mixture, summed=True)
-        raise _explanation(master, least, tabulate(columns)[1] @ least.shares)
+        pool.columns = [
+            pool.evaluate(column.policy, FINEST / 100, column) for column in pool.columns
+        ]
+        mixture = master.least_violation(pool.columns)
+    if _descend(master, pool, mixture, summed=False).value <= STRICT:
+        mixture = master.least_violation(pool.columns, summed=True)
+        raise _explanation(master, _descend(master, pool, mixture, summed=True))
 
 
-def _descend(master: Master, columns: list[Column], mixture: Mixture, summed: bool) -> Mixture:
+def _descend(master: Master, pool: Pool, mixture: Mixture, summed: bool) -> Mixture:
     """Generate columns until the violation is gone or is proved least."""
-    problem, guess, accuracy = master.problem, None, 1e-3
+    problem, columns, guess, accuracy = master.problem, pool.columns, None, 1e-3
     for _ in range(MAX_COLUMNS):
         if mixture.value > STRICT:
             return mixture
         tick("feasibility", -mixture.value)
         prices = mixture.multipliers @ mixture.limits.slopes
-        rewards = problem.priced(prices, 0.0)
+        rewards = frozen(problem.mdp.restrict(-problem.mdp.leak * problem.costs(prices)))
         greedy = optimise(problem.mdp, rewards, absolute=accuracy, guess=guess)
-        column, guess = column_of(problem, greedy.policy, EXACT, columns[-1]), greedy.values
+        column, guess = pool.evaluate(greedy.policy, FINEST / 100, columns[-1]), greedy.values
         progress = min(prices @ old.statistics for old in columns) - prices @ column.statistics
         if progress > STRICT:
             columns.append(column)
-            mixture = master.least_violation(tabulate(columns)[1], summed)
+            mixture = master.least_violation(columns, summed)
         elif accuracy == 0 or greedy.error <= STRICT:
             return mixture
         if progress < 10 * accuracy:
@@ -48,9 +52,14 @@ def _descend(master: Master, columns: list[Column], mixture: Mixture, summed: bo
     raise SolverError(f"{MAX_COLUMNS} policies did not settle whether the limits can be met")
 
 
-def _explanation(master: Master, least: Mixture, x: np.ndarray) -> InfeasibleError:
-    rows, reached = least.limits.rows, least.limits.slopes @ x
+def _explanation(master: Master, least: Mixture) -> DualcatError:
+    rows, reached = (
+        least.limits.rows,
+        least.limits.slopes @ tabulate(least.columns)[1] @ least.shares,
+    )
     sizes = np.abs(least.limits.slopes) @ master.problem.sizes
+    if (reached < least.limits.limits - SAME * np.abs(least.limits.limits)).all():
+        return SolverError("the limits can be met only to within rounding; loosen them a little")
     binding = [
         row for row, pull in zip(rows, least.multipliers * sizes, strict=True) if pull > 1e-7
     ]
@@ -72,7 +81,8 @@ def _explanation(master: Master, least: Mixture, x: np.ndarray) -> InfeasibleErr
         )
     else:
         changes = " and ".join(
-            f"{row.name} from {row.limit:.6g} to {'above ' * (row.kind == 'barrier')}{value:.6g}"
+            f"{row.name} from {row.limit + row.offset:.{12 if row.offset else 6}g} to "
+            f"{'above ' * (row.kind == 'barrier')}{value + row.offset:.{12 if row.offset else 6}g}"
             for row, value in raised
             if row.kind != "wall"
         )

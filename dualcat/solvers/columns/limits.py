@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.cautions.barrier import BarrierTerm
-from dualcat.solvers.accuracy import rounding
+from dualcat.cautions.terms import OccupancyError
+from dualcat.evaluation.accuracy import visit_rounding
+from dualcat.evaluation.chain.discounted import EXACT
+from dualcat.solvers.certificate import Minorant
 from dualcat.solvers.problem import Problem
 
 BUDGET_MARGIN = 1e-10
-"""Gives an interior to a budget that only just holds, as a share of its largest cost."""
+"""Gives an interior to a budget that only just holds, as a share of its limit or its scale."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,7 @@ class Row:
         weight: A barrier's c.
         margin: How far the mixing program lets the row be exceeded; a barrier's keeps rounding
             from carrying the mixture onto it.
+        offset: What to add to the limit when it is shown to the user.
     """
 
     kind: Literal["barrier", "budget", "wall", "tangent"]
@@ -34,6 +37,7 @@ class Row:
     limit: float
     weight: float = 0.0
     margin: float = 0.0
+    offset: float = 0.0
 
 
 class Limits:
@@ -51,22 +55,19 @@ class Limits:
     @classmethod
     def of(cls, problem: Problem) -> Limits:
         """Return the problem's barriers and budgets."""
-        count = len(problem.statistics)
-        axes, doubt = np.eye(count), rounding(problem.mdp, 1.0)
-        rows = [
-            Row("barrier", "barrier", axes[span.start], term.delta, term.weight, -doubt)
-            for term, span in problem.caution.spans()
-            if isinstance(term, BarrierTerm)
-        ]
-        if len(rows) > 1:
-            rows = [replace(row, name=f"barrier {k}") for k, row in enumerate(rows)]
-        for k, budget in enumerate(problem.budgets):
-            place = count - len(problem.budgets) + k
-            name = f"budget {k}"
-            margin = min(max(BUDGET_MARGIN, 3 * doubt), 1e3 * BUDGET_MARGIN) * problem.sizes[place]
-            if budget.name is not None:
-                name = budget.name if all(row.name != budget.name for row in rows) else name
-            rows.append(Row("budget", name, axes[place], budget.limit, margin=margin))
+        count, barriers, rows = len(problem.statistics), problem.caution.barriers, []
+        axes = np.eye(count)
+        for k, (term, span) in enumerate(barriers):
+            name = f"{term.name} {k}" if len(barriers) > 1 else term.name
+            margin = -wall_margin(problem, term.limit, 1.0)
+            rows.append(Row("barrier", name, axes[span.start], term.limit, term.weight, margin))
+        for place, budget in enumerate(problem.budgets, count - len(problem.budgets)):
+            limit, scale = abs(budget.limit), budget.scale
+            margin = BUDGET_MARGIN * max(min(limit or scale, scale), 1e-3 * scale)
+            margin += visit_rounding(problem.mdp) * limit / 4
+            rows.append(
+                Row("budget", budget.name, axes[place], budget.limit, 0.0, margin, budget.offset)
+            )
         return cls(rows, count)
 
     def extended(self, rows: list[Row]) -> Limits:
@@ -100,6 +101,16 @@ class Limits:
         """Return the statistics' prices if nothing were spent: each barrier's c/δ."""
         return (self.weights / np.where(self.weights > 0, self.limits, 1.0)) @ self.slopes
 
-    def prices(self, multipliers: Array) -> Array:
-        """Return the budgets' multipliers."""
-        return multipliers[np.array([row.kind == "budget" for row in self.rows], dtype=bool)]
+    def on_pairs(self, problem: Problem, multipliers: Array) -> Minorant:
+        """Return `minorant` as costs of the pairs, for the certificate."""
+        prices, offset = self.minorant(multipliers)
+        of_budgets = multipliers[np.array([row.kind == "budget" for row in self.rows], dtype=bool)]
+        leverage = float(np.abs(prices) @ problem.sizes) + abs(offset)
+        return Minorant(problem.costs(prices), offset, of_budgets, leverage)
+
+
+def wall_margin(problem: Problem, limit: float, size: float) -> float:
+    """Return how far a statistic of this size must stay from a limit that it may not touch."""
+    # A user's own evaluation must find the policy inside too, and may be an iterative one.
+    relative = visit_rounding(problem.mdp) + EXACT * (problem.mdp.dynamics.bandwidth is None)
+    return 2 * OccupancyError(0.0, relative).of(abs(limit), size)

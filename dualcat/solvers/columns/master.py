@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,36 +11,20 @@ from dualcat.arrays import TINY, Array, frozen
 from dualcat.kernels.bellman import row_maxima
 from dualcat.kernels.mixture import mix
 from dualcat.progress import tick
-from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.columns.limits import Limits
+from dualcat.solvers.columns.pool import Column, Mixture, tabulate
 from dualcat.solvers.columns.tangents import Curve
 from dualcat.solvers.problem import Problem
 
 MAX_TANGENTS = 2_000
 STRICT = 1e-14
 """How far inside its limits, relative to their sizes, a mixture must lie to count as feasible."""
-
-
-@dataclass(frozen=True, eq=False)
-class Mixture:
-    """Shares of the columns, and the multipliers of `limits` that price them.
-
-    Attributes:
-        value: The objective reached, or for a search for feasibility, minus the violation.
-    """
-
-    shares: Array
-    limits: Limits
-    multipliers: Array
-    value: float
+LIGHTEST = 1e-3
+"""A barrier is mixed as if it weighed at least this share of the accuracy, to keep clear of it."""
 
 
 class Master:
-    """Mixes columns under a convex problem's statistics. It keeps the tangents that it finds.
-
-    Columns arrive as gains `(n,)` and statistics `(K, n)`. A gain is a policy's return less any
-    divergence, which mixing can only lower.
-    """
+    """Mixes columns under a convex problem's statistics. It keeps the tangents that it finds."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -54,24 +39,22 @@ class Master:
                 return -math.inf
         return gain - self._caution(x)
 
-    def least_violation(self, statistics: Array, summed: bool = False) -> Mixture:
+    def least_violation(self, columns: list[Column], summed: bool = False) -> Mixture:
         """Minimise the limits' largest violation or, if `summed`, their total.
 
         Each is relative to its row's size. The mixture is feasible if its value exceeds `STRICT`.
         """
-        n, doubt = statistics.shape[1], rounding(self.problem.mdp, 1.0)
+        n, statistics = len(columns), tabulate(columns)[1]
         for _ in range(MAX_TANGENTS):
             limits = self.limits.selected(~self.limits.is_tangent) if self.curve else self.limits
             m = len(limits.rows)
             sizes = np.maximum(np.abs(limits.slopes) @ self.problem.sizes, TINY)
             excess = limits.excess(statistics) / sizes[:, None]
             if m == 0:
-                found = Mixture(np.full(n, 1 / n), limits, np.empty(0), math.inf)
+                found = Mixture(columns, np.full(n, 1 / n), limits, np.empty(0), math.inf)
             elif m == 1:
-                best = int(excess.argmin())
-                found = Mixture(
-                    1.0 * (np.arange(n) == best), limits, 1 / sizes, -float(excess[0, best]) - doubt
-                )
+                shares = 1.0 * (np.arange(n) == excess.argmin())
+                found = Mixture(columns, shares, limits, 1 / sizes, -float(excess.min()))
             else:
                 slacks = -np.eye(m) if summed else -np.ones((m, 1))
                 gains = np.append(np.zeros(n), -np.ones(slacks.shape[1]))
@@ -79,21 +62,26 @@ class Master:
                 z, dual = mix(gains, matrix, np.zeros(m), n, n + m * summed)
                 over = excess @ z[:n]
                 violation = np.maximum(over, 0).sum() if summed else over.max()
-                found = Mixture(z[:n], limits, dual[-m:] / sizes, -float(violation) - doubt)
+                found = Mixture(columns, z[:n], limits, dual[-m:] / sizes, -float(violation))
             walls = self.curve.walls(statistics @ found.shares) if found.value > STRICT else []
             if not walls:
                 break
             self.limits = self.limits.extended(walls)
         return found
 
-    def best(self, gains: Array, statistics: Array, unit: float, accuracy: float) -> Mixture:
+    def best(
+        self, columns: list[Column], unit: float, accuracy: float, gains: Array | None = None
+    ) -> Mixture:
         """Return the best mixture, within `accuracy`, of columns that have a feasible one.
 
-        `unit` is the size of the objective.
+        `unit` is the size of the objective, and `gains` take the place of the columns' own.
         """
+        own, statistics = tabulate(columns)
+        gains = own if gains is None else gains
+        mixed = partial(self._mix, columns, gains, statistics, unit, LIGHTEST * accuracy)
         if not self.curve:
-            return self._mix(gains, statistics, unit)
-        shares = self.least_violation(statistics).shares
+            return mixed()
+        shares = self.least_violation(columns).shares
 
         def objective(shares: Array) -> float:
             return float(gains @ shares) - self._caution(statistics @ shares)
@@ -103,7 +91,7 @@ class Master:
         value = objective(shares)
         for _ in range(MAX_TANGENTS):
             # The tangents flatter the cautions, so this mixture's value bounds the true optimum.
-            found = self._mix(gains, statistics, unit)
+            found = mixed()
             x, limits = statistics @ found.shares, self.limits
             level = float(limits.excess(x[:, None])[limits.is_tangent].max())
             barriers = limits.weights > 0
@@ -125,10 +113,20 @@ class Master:
             self.limits = limits.selected(kept).extended([*self.curve.walls(x), tangent])
         return replace(found, shares=shares, value=value)
 
+    def retreat(self, columns: list[Column]) -> None:
+        """Keep further inside every limit, if the columns leave room for that."""
+        kept = self.limits
+        rows = [replace(row, margin=row.margin * (8 if row.margin < 0 else 0.03)) for row in kept.rows]
+        self.limits = Limits(rows, kept.slopes.shape[1])
+        if self.least_violation(columns).value <= STRICT:
+            self.limits = kept
+
     def _caution(self, x: Array) -> float:
         return float(self.problem.caution.of_statistics(x))
 
-    def _mix(self, gains: Array, statistics: Array, unit: float) -> Mixture:
+    def _mix(
+        self, columns: list[Column], gains: Array, statistics: Array, unit: float, lightest: float
+    ) -> Mixture:
         limits, n = self.limits, len(gains)
         matrix, scaled = limits.excess(statistics), (gains - gains[gains.argmax()]) / unit
         if self.curve:
@@ -136,15 +134,14 @@ class Master:
             matrix = np.hstack([matrix, -unit * limits.is_tangent[:, None]])
             scaled = np.append(scaled, -1.0)
         sizes = np.maximum(row_maxima(frozen(np.abs(matrix))), TINY)
-        z, dual = mix(
-            scaled, np.divide(matrix, sizes[:, None], order="C"), limits.weights / unit, n, n
-        )
+        weights = np.maximum(limits.weights, lightest * (limits.weights > 0)) / unit
+        z, dual = mix(scaled, np.divide(matrix, sizes[:, None], order="C"), weights, n, n)
         costs, y = dual[:n], dual[len(scaled) :]
         # An interior point leaves dust on the columns that are priced out.
         shares = z[:n] * (z[:n] > costs * (1e-3 / (1 + math.fsum(y)) ** 2))
         shares /= math.fsum(shares)
         value = self.value(float(gains @ shares), statistics @ shares)
-        return Mixture(shares, limits, y * unit / sizes, value)
+        return Mixture(columns, shares, limits, y * unit / sizes, value)
 
     def _worth_keeping(self, multipliers: Array) -> Array:
         """Mask out old tangents that no longer bind, which would only slow the mixing."""

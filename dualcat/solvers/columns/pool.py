@@ -1,12 +1,16 @@
-"""The policies that column generation has found."""
+"""The policies that column generation has found, and their mixtures."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualcat.arrays import TINY, Array, frozen
+from dualcat.arrays import Array, frozen, largest
+from dualcat.evaluation.accuracy import OUTLYING
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.model.tables import one_hot
+from dualcat.model.tables import one_hot, under
+from dualcat.solvers.columns.limits import Limits
 from dualcat.solvers.problem import Problem
 
 
@@ -16,7 +20,7 @@ class Column:
 
     Attributes:
         visits: Its occupancy of each state.
-        gain: Its return less any divergence.
+        gain: Its return less any separable terms, which mixing can only lower.
     """
 
     policy: Array
@@ -24,34 +28,88 @@ class Column:
     gain: float
     statistics: Array
 
+    def occupancy(self, n_actions: int) -> Array:
+        """Return its occupancy of each pair."""
+        return self.visits[:, None] * one_hot(self.policy, n_actions)
 
-def column_of(problem: Problem, policy: Array, tolerance: float, near: Column | None) -> Column:
-    """Evaluate a policy to an ℓ₁ error of `tolerance` in its occupancy, starting from `near`."""
-    mdp = problem.mdp
-    guess = near.visits if near else None
-    visits = np.maximum(chain_of(mdp, policy).visits(mdp.leak * mdp.start, guess, tolerance), 0.0)
-    if policy.ndim == 1 and not problem.divergence:
-        pairs = np.arange(0, mdp.rewards.size, mdp.n_actions) + policy
-        tables = problem.statistics.reshape(-1, mdp.rewards.size)
-        gain = float(mdp.rewards.ravel()[pairs] @ visits) / mdp.leak
-        return Column(policy, frozen(visits), gain, tables[:, pairs] @ visits)
-    occupancy = visits[:, None] * one_hot(policy, mdp.n_actions)
-    gain = float(mdp.rewards.ravel() @ occupancy.ravel()) / mdp.leak
-    if divergence := problem.divergence:
-        gain -= divergence.value(occupancy * (divergence.reference > 0))
-    statistics = problem.measure(occupancy)
-    return Column(policy, frozen(visits), gain, statistics)
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Shares of some columns, and the multipliers of `limits` that price them.
+
+    Attributes:
+        value: The objective reached or, in a search for feasibility, minus the violation.
+    """
+
+    columns: list[Column]
+    shares: Array
+    limits: Limits
+    multipliers: Array
+    value: float
+
+    def used(self) -> list[tuple[Column, float]]:
+        """Return each column that has a share, with it."""
+        return [
+            pair for pair in zip(self.columns, self.shares.tolist(), strict=True) if pair[1] > 0
+        ]
+
+    def only(self, kept: Array) -> Mixture:
+        """Return the mixture of the columns at these places alone, in the same proportions."""
+        shares = self.shares[kept] / self.shares[kept].sum()
+        return replace(self, columns=[self.columns[place] for place in kept], shares=shares)
+
+    def occupancy(self, n_actions: int) -> Array:
+        """Return the mixed occupancy, `(S, A)`."""
+        return sum(share * column.occupancy(n_actions) for column, share in self.used())  # type: ignore[return-value]
+
+
+class Pool:
+    """Evaluates policies into columns, and keeps them.
+
+    Attributes:
+        size: That of the objective. A policy that meets far larger numbers is evaluated further.
+    """
+
+    def __init__(self, problem: Problem, size: float) -> None:
+        self.problem, self.size = problem, size
+        self.columns: list[Column] = []
+
+    def evaluate(self, policy: Array, tolerance: float, near: Column | None = None) -> Column:
+        """Evaluate a policy to an ℓ₁ error of `tolerance` in its visits, starting from `near`."""
+        mdp = self.problem.mdp
+        if mdp.dynamics.bandwidth is None:
+            tolerance = self.fine_enough(policy, tolerance)
+        guess = near.visits if near else None
+        visits = chain_of(mdp, policy).visits(mdp.leak * mdp.start, guess, tolerance)
+        return self.column(policy, np.maximum(visits, 0.0))
+
+    def fine_enough(self, policy: Array, tolerance: float) -> float:
+        """Return the tolerance, tightened by as much as the policy's rewards or costs stand out."""
+        problem, mdp = self.problem, self.problem.mdp
+        steepest = largest(under(policy, mdp.rewards)) / mdp.leak
+        if envelope := problem.caution.envelope:
+            steepest += largest(under(policy, envelope.costs(0.0)))
+        costs = zip(problem.statistics, problem.sizes, strict=True)
+        ratios = [largest(under(policy, table)) / size for table, size in costs]
+        return tolerance * OUTLYING / max(steepest / self.size, *ratios, OUTLYING)
+
+    def column(self, policy: Array, visits: Array) -> Column:
+        """Return the column of a policy whose occupancy of each state is known."""
+        problem, mdp = self.problem, self.problem.mdp
+        if policy.ndim == 1 and not problem.separable:
+            pairs = np.arange(0, mdp.rewards.size, mdp.n_actions) + policy
+            tables = problem.statistics.reshape(-1, mdp.rewards.size)
+            gain = float(mdp.rewards.ravel()[pairs] @ visits) / mdp.leak
+            return Column(policy, frozen(visits), gain, tables[:, pairs] @ visits)
+        # A linear solve leaves dust in the states that a policy cannot reach.
+        occupancy = visits[:, None] * one_hot(policy, mdp.n_actions) * problem.open_pairs
+        gain = float(np.vdot(mdp.rewards, occupancy)) / mdp.leak
+        gain -= sum(term.value(occupancy) for term in problem.separable)
+        statistics = problem.statistics.reshape(-1, occupancy.size) @ occupancy.ravel()
+        return Column(policy, frozen(visits), gain, statistics)
 
 
 def tabulate(columns: list[Column]) -> tuple[Array, Array]:
     """Return the gains `(n,)` and statistics `(K, n)` of the columns."""
     gains = np.array([column.gain for column in columns])
     return gains, np.array([column.statistics for column in columns]).T
-
-
-def policy_of(occupancy: Array, fallback: Array) -> Array:
-    """Return the policy of an occupancy (eq 15), and the `fallback` policy where that is 0/0."""
-    visits = occupancy @ np.ones(occupancy.shape[1])
-    visited = (visits >= TINY)[:, None]
-    policy = np.array(one_hot(fallback, occupancy.shape[1]))
-    return frozen(np.divide(occupancy, visits[:, None], out=policy, where=visited))

@@ -1,160 +1,204 @@
-"""Column generation: mix the policies found so far, and let the multipliers price the next."""
+"""The oracle by column generation, in which each round's pricing is a full solve."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.progress import tick
-from dualcat.solvers.accuracy import SMALL_MODEL, rounding
+from dualcat.evaluation.accuracy import OUTLYING, rounding
+from dualcat.evaluation.chain.discounted import FINEST
+from dualcat.model.tables import policy_of
 from dualcat.solvers.certificate import Proposal
-from dualcat.solvers.columns.feasibility import MAX_COLUMNS, make_feasible
-from dualcat.solvers.columns.master import Master, Mixture
-from dualcat.solvers.columns.pool import Column, column_of, tabulate
-from dualcat.solvers.columns.repair import Blend, settle
+from dualcat.solvers.columns.feasibility import make_feasible
+from dualcat.solvers.columns.generation import ColumnGeneration
+from dualcat.solvers.columns.pool import Column, Mixture
+from dualcat.solvers.columns.repair import repair
+from dualcat.solvers.criteria.criterion import SMALL_MODEL
 from dualcat.solvers.criteria.discounted.policy_iteration import Greedy, optimise
 from dualcat.solvers.interior.newton import Soft, soften
 from dualcat.solvers.problem import Problem
 
 MAX_ATTEMPTS = 20
+ROUGH = 1e-2
+"""The accuracy of the first response, and the least size of an objective, as shares of a reward."""
+SPARE_COLUMNS = 10
+"""How many unused columns are kept, beside six for each statistic."""
 
 
-def respond(problem: Problem, prices: Array, accuracy: float, guess: Array | None) -> Greedy | Soft:
-    """Return the best policy when the statistics have these prices and no limits."""
-    rewards = problem.priced(prices)
-    if problem.divergence:
-        return soften(problem.mdp, rewards, problem.divergence, accuracy, guess)
-    return optimise(problem.mdp, rewards, absolute=accuracy, guess=guess)
-
-
-class Search:
-    """Yields ever better proposals for a convex problem that has statistics.
+class Search(ColumnGeneration):
+    """Proposes ever better answers to a convex problem that has statistics.
 
     Attributes:
         response: The best policy at the latest prices.
-        size: Stands in for the final policy's values, to which the tolerance is relative.
+        newest: Its column.
+        aim: The gap to reach before the next proposal, as a share of the pool's `size`.
+        gap: The gap so far.
+        fineness: Shrinks the columns' errors after each proposal that fails.
     """
 
-    def __init__(
-        self, problem: Problem, tolerance: float, prices: Array | None, guess: Array | None
-    ) -> None:
-        self.problem, self.tolerance, self.master = problem, tolerance, Master(problem)
-        self.is_small = problem.mdp.n_states <= SMALL_MODEL
-        prices = self.master.limits.least_prices() if prices is None else prices
-        self.response = respond(
-            problem, prices, 0.0 if self.is_small else 1e-2 * self.problem.unit, guess
-        )
-        self.columns = [column_of(problem, self.response.policy, 1e-9, None)]
-        values_size = min(largest(self.response.values), self.problem.unit / problem.mdp.leak)
-        self.least_size = 1e-2 * (self.problem.unit if problem.divergence else values_size)
-        self._resize(self.columns[0].gain)
-        make_feasible(self.master, self.columns)
+    stage = "mixture"
 
-    def __iter__(self) -> Iterator[Proposal]:
-        problem = self.problem
-        is_smooth = bool(self.master.curve or problem.divergence)
-        aim = self.tolerance * ((1e-2 if is_smooth else 1e-5) if self.is_small else 0.4)
-        upper, gap, attempts = math.inf, self.size, 0
-        for _ in range(MAX_COLUMNS):
-            target = aim * self.size
-            accuracy = max(target / 4, gap / 100)
-            mixture = self.master.best(*tabulate(self.columns), self.size, accuracy)
-            prices, offset = mixture.limits.minorant(mixture.multipliers)
-            accuracy *= not self.is_small
-            self.response = respond(problem, prices, accuracy, self.response.values)
-            column, twins = self._responding_column(prices, gap)
-            bound = self.response.bound + offset
-            alone = self.master.value(column.gain, column.statistics)
-            upper, lower = min(upper, bound), max(mixture.value, alone)
-            previous, gap = gap, min(upper - lower, self.size)
-            tick("mixture", gap)
+    def __init__(self, problem: Problem, tolerance: float, guess: Array | None) -> None:
+        super().__init__(problem, 1.0)
+        mdp, self.tolerance, self.fineness = problem.mdp, tolerance, 1.0
+        self.is_small = mdp.n_states <= SMALL_MODEL
+        is_smooth = problem.caution.curves or problem.soft
+        self.aim = tolerance * ((1e-2 if is_smooth else 1e-5) if self.is_small else 0.4)
+        self.prices, rough = self.master.limits.least_prices(), ROUGH * (not self.is_small)
+        self.response = first = self._respond(guess, rough * problem.caution.unit, rough * mdp.leak)
+        # An offset or an outlier enlarges the objective, but not what the tolerance refers to.
+        is_even = first.size == largest(first.values)
+        self.most_size = math.inf if is_even else first.size + problem.caution.unit
+        usual = problem.unit if problem.soft else problem.unit / mdp.leak
+        self.least_size = ROUGH * min(first.size or problem.unit, usual)
+        self.pool.size = first.size + problem.caution.unit or problem.unit
+        self.newest = self.pool.evaluate(first.policy, 1e-9)
+        self.pool.columns.append(self.newest)
+        self._resize(self.newest.gain)
+        make_feasible(self.master, self.pool)
+        self.gap = self.pool.size
 
-            noise = 4 * rounding(problem.mdp, largest(self.response.values))
-            is_near = max(bound - lower, self.response.error) <= target + noise
-            blend, is_stuck = None, False
+    def mix(self) -> Mixture:
+        self.accuracy = max(self.aim * self.pool.size / 4, self.gap / 100)
+        return self.master.best(self.pool.columns, self.pool.size, self.accuracy)
+
+    def price(self, mixture: Mixture) -> float:
+        self.prices, offset = mixture.limits.minorant(mixture.multipliers)
+        self.response = self._respond(self.response.values, self.accuracy * (not self.is_small))
+        policy = self.response.policy
+        self.twins = [old for old in self.pool.columns if np.array_equal(old.policy, policy)]
+        if self.twins and self.problem.mdp.dynamics.bandwidth is not None:
+            self.newest = self.twins[0]
+        else:
+            self.newest = self._evaluate(policy, self.pool.columns[-1], self.gap)
+        return self.response.bound + offset
+
+    def extend(self, mixture: Mixture) -> None:
+        kept = [old for old in self._worth_keeping(mixture) if old not in self.twins]
+        self.pool.columns = [*kept, self.newest]
+
+    def proposals(self) -> Iterator[Proposal]:
+        """Yield a proposal whenever the gap looks small enough."""
+        attempts = 0
+        for mixture, bound in self.rounds():
+            target, response, newest = self.aim * self.pool.size, self.response, self.newest
+            alone = self.master.value(newest.gain, newest.statistics)
+            lower = max(mixture.value, alone)
+            previous, self.gap = self.gap, min(self.upper - lower, self.pool.size)
+            felt = min(largest(response.values), OUTLYING * (response.size + abs(response.bound)))
+            noise = 4 * rounding(self.problem.mdp, felt)
+            is_near = max(bound - lower, response.error) <= target + noise
+            answer, is_stuck = None, False
             if is_near and alone >= bound - target - noise:
-                blend = Blend([column], np.ones(1))
-            elif is_near or gap >= previous:
-                is_stuck = self._adds_nothing(column, prices, noise)
+                answer = replace(mixture, columns=[newest], shares=np.ones(1))
+            elif is_near or self.gap >= previous:
+                is_stuck = self._adds_nothing(noise)
                 if is_near or is_stuck:
-                    blend = self._settle(mixture, prices, column, bound - noise, insist=is_stuck)
-            if blend:
-                yield self._proposal(mixture, blend)
-            if blend or is_stuck:
-                attempts, aim, gap = attempts + 1, max(aim / 3, 1e-14), min(gap, target)
+                    answer = self._repaired(mixture, bound - noise, insist=is_stuck)
+            if answer:
+                yield self._proposal(answer)
+                self._sharpen(mixture)
+            if answer or is_stuck:
+                attempts, self.gap = attempts + 1, min(self.gap, target)
+                self.aim = max(self.aim / 3, 1e-14)
             if attempts == MAX_ATTEMPTS:
                 break
-            last = mixture, Blend(self.columns, mixture.shares)
-            self.columns = [old for old in self._in_use(mixture) if old not in twins] + [column]
-            if attempts and not problem.divergence:
-                self._rebase(prices)
+            if attempts and not self.problem.soft:
+                self._rebase()
             self._resize(lower)
         # The certificate will say how near this came.
-        yield self._proposal(*last)
+        yield self._proposal(mixture)
+
+    def _respond(
+        self, guess: Array | None, accuracy: float, relative: float = 0.0
+    ) -> Greedy | Soft:
+        """Return the best policy when the statistics have their latest prices and no limits."""
+        problem, rewards = self.problem, self.problem.priced(self.prices)
+        if problem.soft:
+            return soften(problem.mdp, rewards, problem.soft, accuracy, guess)
+        absolute = accuracy * (problem.mdp.leak if relative else 1.0)
+        return optimise(problem.mdp, rewards, relative=relative, absolute=absolute, guess=guess)
+
+    @property
+    def _leverage(self) -> float:
+        return float(np.abs(self.prices) @ self.problem.sizes)
 
     def _resize(self, objective: float) -> None:
-        size = abs(objective) + self.problem.caution.weight if math.isfinite(objective) else 0.0
-        self.size = max(size, self.least_size) or self.problem.unit
+        size = abs(objective) + self.problem.caution.unit if math.isfinite(objective) else 0.0
+        self.pool.size = max(min(size, self.most_size + self._leverage), self.least_size)
 
-    def _responding_column(self, prices: Array, gap: float) -> tuple[Column, list[Column]]:
-        """Return the response as a column, and the old columns that have its policy."""
-        policy = self.response.policy
-        twins = [
-            old
-            for old in self.columns
-            if old.policy.shape == policy.shape and not np.count_nonzero(old.policy != policy)
-        ]
-        if twins and self.problem.mdp.dynamics.bandwidth is not None:
-            return twins[0], twins
-        return self._evaluate(prices, gap, policy, self.columns[-1]), twins
-
-    def _evaluate(self, prices: Array, gap: float, policy: Array, near: Column) -> Column:
+    def _evaluate(self, policy: Array, near: Column, gap: float = 0.0) -> Column:
         """Evaluate a policy closely enough that its priced gain is good to the tolerance."""
-        if self.is_small:
-            return column_of(self.problem, policy, 1e-13, near)
-        leverage = self.problem.unit / self.problem.mdp.leak + np.abs(prices) @ self.problem.sizes
-        tolerance = min(1e-7, 0.1 * self.tolerance * self.size / (leverage + self.size))
-        if self.problem.budgets or gap <= 0:
-            # The optimum is then at a kink of the dual, which only the last digits locate.
-            tolerance = min(tolerance, max(1e-13, 1e-6 * gap / self.size))
-        return column_of(self.problem, policy, tolerance, near)
-
-    def _adds_nothing(self, column: Column, prices: Array, noise: float) -> bool:
-        def priced(column: Column) -> float:
-            return column.gain - float(prices @ column.statistics)
-
-        return priced(column) <= max(map(priced, self.columns)) + noise / 4
-
-    def _settle(
-        self, mixture: Mixture, prices: Array, column: Column, bound: float, insist: bool
-    ) -> Blend | None:
-        blend = Blend(self.columns, mixture.shares)
+        problem, size, tolerance = self.problem, self.pool.size, FINEST
         if not self.is_small:
-            blend = blend.largest(2 * len(prices) + 3)
-        evaluate = partial(self._evaluate, prices, 0.0)
-        limits = bound, 0.5 * self.tolerance * self.size, self.size
-        return settle(self.master, blend, self.response, column, evaluate, *limits, insist)
+            leverage = min(problem.unit / problem.mdp.leak, OUTLYING * size)
+            leverage += self._leverage
+            tolerance = min(1e-7, 0.1 * self.tolerance * size / (leverage + size))
+            if problem.budgets or gap <= 0:
+                # The optimum is then at a kink of the dual, which only the last digits locate.
+                tolerance = min(tolerance, max(FINEST, 1e-6 * gap / size))
+        return self.pool.evaluate(policy, tolerance * self.fineness, near)
 
-    def _proposal(self, mixture: Mixture, blend: Blend) -> Proposal:
-        policy, visits = blend.policy(self.response.policy, self.problem.mdp.shape)
-        return Proposal(policy, self.response.values, mixture.limits, mixture.multipliers, visits)
+    def _sharpen(self, mixture: Mixture) -> None:
+        """Evaluate the mixed columns further, since their errors may be why a proposal failed."""
+        if self.fineness > 1e-4:
+            self.master.retreat(self.pool.columns)
+        self.fineness = max(self.fineness / 100, 1e-8)
+        if self.problem.mdp.dynamics.bandwidth is None and self.fineness > 1e-8:
+            for place in np.flatnonzero(mixture.shares):
+                old = self.pool.columns[place]
+                if old not in self.twins:
+                    self.pool.columns[place] = self._evaluate(old.policy, old)
+            self.newest = self._evaluate(self.newest.policy, self.newest)
 
-    def _in_use(self, mixture: Mixture) -> list[Column]:
+    def _adds_nothing(self, noise: float) -> bool:
+        def priced(column: Column) -> float:
+            return column.gain - float(self.prices @ column.statistics)
+
+        return priced(self.newest) <= max(map(priced, self.pool.columns)) + noise / 4
+
+    def _repaired(self, mixture: Mixture, bound: float, insist: bool) -> Mixture | None:
+        if not self.is_small:
+            mixture = mixture.only(np.argsort(-mixture.shares)[: 2 * len(self.prices) + 3])
+        allowed = 0.5 * self.tolerance * self.pool.size
+        limits = bound, allowed, self.pool.size
+        return repair(
+            self.master, mixture, self.response, self.newest, self._evaluate, *limits, insist
+        )
+
+    def _proposal(self, mixture: Mixture) -> Proposal:
+        minorant, response = (
+            mixture.limits.on_pairs(self.problem, mixture.multipliers),
+            self.response,
+        )
+        if len(mixture.columns) == 1 and mixture.columns[0] is self.newest:
+            return Proposal(response.policy, response.values, minorant, self.newest.visits)
+        occupancy = mixture.occupancy(self.problem.mdp.n_actions)
+        policy = policy_of(occupancy, response.policy)
+        return Proposal(policy, response.values, minorant, occupancy.sum(axis=1))
+
+    def _worth_keeping(self, mixture: Mixture) -> list[Column]:
         """Return the columns less old ones that nothing needs, to bound time and memory."""
-        spare = len(self.columns) - 10 - 6 * len(self.problem.statistics)
-        if spare <= 5:
-            return self.columns
-        inside = self.master.least_violation(tabulate(self.columns)[1])
+        columns = self.pool.columns
+        spare = len(columns) - SPARE_COLUMNS - 6 * len(self.problem.statistics)
+        if spare <= SPARE_COLUMNS / 2:
+            return columns
+        inside = self.master.least_violation(columns)
         used = (mixture.shares > 0) | ((inside.shares > 1e-9) & (inside.value < math.inf))
-        return [column for k, column in enumerate(self.columns) if k >= spare or used[k]]
+        return [column for k, column in enumerate(columns) if k >= spare or used[k]]
 
-    def _rebase(self, prices: Array) -> None:
+    def _rebase(self) -> None:
         """Take each gain from its regrets, so that the columns' errors cancel where they agree."""
         mdp = self.problem.mdp
         best = float(mdp.start @ self.response.values)
-        for k, old in enumerate(self.columns):
+
+        def rebased(old: Column) -> Column:
             lost = old.visits @ self.response.regret(old.policy) / mdp.leak
-            self.columns[k] = replace(old, gain=best + float(prices @ old.statistics - lost))
+            return replace(old, gain=best + float(self.prices @ old.statistics - lost))
+
+        self.newest = rebased(self.newest)
+        self.pool.columns = [
+            old if old in self.twins else rebased(old) for old in self.pool.columns
+        ]

@@ -1,4 +1,4 @@
-"""The user's own CVXPY constraints, and the linear ones that they imply."""
+"""The part of a program that only a CVXPY solver can take, compiled once for one solve."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,116 +6,155 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms.affine.add_expr import AddExpression
-from scipy import sparse
 
-from dualcat.arrays import Array, largest
-from dualcat.cautions.budget import Budget
-from dualcat.solvers.certificate import BUDGET_TOLERANCE
+from dualcat.arrays import EPSILON, Array, largest
+from dualcat.cautions.budget import PROHIBITIVE, BoundBudget
+from dualcat.cautions.expressions import substituted, variables_in
+from dualcat.cautions.terms import Separable
+from dualcat.errors import ModelError
+from dualcat.solvers.conic.cones import ConeForm
+
+MAX_BUDGETS = 16
+"""Linear constraints of up to this many rows are polished as budgets; an equality is two."""
+NUDGE = 1e-3
+"""How far visits are moved to see how much a constraint depends on them."""
 
 
-class Tangent:
-    """One of the user's constraints, and any linearisation of it at the solver's answer.
+class Added:
+    """The user's CVXPY constraints, and any terms for which the structured solver has no method.
+
+    Args:
+        variable: The program's.
+        constraints: On it, and on variables of their own.
+        terms: Convex functions of it to minimise.
 
     Attributes:
-        slopes: A column for each row of the constraint, in CVXPY's column order; or None.
-        terms: The largest magnitude among the terms on its two sides.
+        form: All of them together.
+        variables: The constraints' own, each with the copy that `report` writes to.
     """
 
-    def __init__(self, constraint: cp.Constraint, variable: cp.Variable, multiplier: Array) -> None:
-        self.constraint, self.variable, self.multiplier = constraint, variable, multiplier
-        self.is_equality = isinstance(constraint, cp.constraints.Equality)
-        self.slopes = slopes_of(variable, constraint)
-        if self.slopes is not None:
-            heights = np.ravel(constraint.expr.value, order="F")
-            self.limits = variable.value.ravel(order="F") @ self.slopes - heights
-        terms = [
-            t
-            for side in constraint.args
-            for t in (side.args if isinstance(side, AddExpression) else [side])
+    def __init__(
+        self,
+        variable: cp.Variable,
+        constraints: Sequence[cp.Constraint],
+        terms: Sequence[Separable] = (),
+    ) -> None:
+        own = {id(v): v for c in constraints for v in variables_in(c) if v is not variable}
+        self.variables = [(v, cp.Variable(v.shape, **_attributes(v))) for v in own.values()]
+        copies = {id(original): copy for original, copy in self.variables}
+        # A sign on the variable adds a row for each entry, so it is given only if it is needed.
+        for attributes in ({}, _attributes(variable)):
+            self._x = cp.Variable(variable.shape, **attributes)
+            self._constraints = [
+                substituted(c, copies | {id(variable): self._x}) for c in constraints
+            ]
+            if all(constraint.is_dcp() for constraint in self._constraints):
+                break
+        cost, flat = cp.Variable() if terms else None, cp.vec(self._x, order="C")
+        costs = [] if cost is None else [cost >= sum(term.expression(flat) for term in terms)]
+        self.form = ConeForm(self._x, [*self._constraints, *costs], cost)
+
+    def budgets(self, allowed: Array) -> list[BoundBudget] | None:
+        """Return a budget for each row, and two for an equality; None unless few and linear."""
+        form = self.form
+        if not form.is_linear or len(form.b) + form.n_equal > MAX_BUDGETS:
+            return None
+        # Given its own number as its multiplier, each row turns up in the constraint that owns it.
+        marks = self.report(np.zeros(self._x.shape), np.empty(0), 1.0 + np.arange(len(form.b)))[0]
+        owners = {round(abs(m)) - 1: k for k, own in enumerate(marks) for m in np.ravel(own)}
+        rows = [(row, 1.0) for row in range(len(form.b))] + [
+            (row, -1.0) for row in range(form.n_equal)
         ]
-        self.terms = max(float(np.max(abs(term.value))) for term in terms)
+        tables = form.a.toarray().reshape(-1, *allowed.shape) * allowed
+        return [
+            BoundBudget.of(
+                f"constraint {owners[row]}", sign * tables[row], sign * form.b[row], allowed
+            )
+            for row, sign in rows
+        ]
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether the constraint is its own linearisation."""
-        return self.slopes is not None and self.constraint.expr.is_affine()
+    def multipliers_of(self, prices: Array) -> Array:
+        """Return the rows' multipliers, given the prices of their `budgets`."""
+        y = np.array(prices[: len(self.form.b)])
+        y[: self.form.n_equal] -= prices[len(y) :]
+        return y
 
-    @property
-    def weights(self) -> Array:
-        """The multiplier of each row; an inequality's are not negative."""
-        weights = np.ravel(self.multiplier, order="F")
-        return weights if self.is_equality else weights.clip(0)
+    def report(self, x: Array, z: Array, y: Array) -> tuple[list[Any], list[tuple[int, Any]]]:
+        """Return each constraint's multipliers, and the values of their own variables by id."""
+        self.form.unpack(x.ravel(), z, y)
+        values = [(original.id, copy.value) for original, copy in self.variables]
+        return [constraint.dual_value for constraint in self._constraints], values
 
-    def row(self, weights: Array) -> tuple[Array, float]:
-        """Return the costs and the limit of the rows' sum at these `weights`."""
-        costs = (self.slopes @ weights).reshape(self.variable.shape, order="F")
-        return costs, float(self.limits @ weights)
-
-    def budgets(self, name: str, separately: bool) -> list[Budget]:
-        """Return budgets that the constraint implies: its rows, or their sum at the multipliers."""
-        if self.slopes is None:
-            return []
-        if not separately:
-            return [Budget(*self.row(self.weights), name)]
-        rows = np.eye(self.constraint.size)
-        mixes = np.vstack([rows, -rows]) if self.is_equality else rows
-        return [Budget(*self.row(mix), name) for mix in mixes]
-
-    def is_met(self, occupancy: Array, terms: float) -> bool:
-        """Return whether an occupancy meets the constraint as closely as it would a budget.
-
-        `terms` is the size of the constraints' terms, which judges one that is not linear.
-        """
-        self.variable.save_value(np.array(occupancy))
-        size = 0.0 if self.slopes is None else largest(self.slopes.data)
-        if not self.is_exact:
-            # A solver meets small constraints in absolute terms, so allow them two digits less.
-            size = max(size, terms, min(100 * max(size, terms), 0.1))
-        with np.errstate(all="ignore"):
-            return bool(np.max(self.constraint.violation()) <= BUDGET_TOLERANCE * (size or 1.0))
-
-
-def priced_costs(tangents: Sequence[Tangent], shape: tuple[int, ...]) -> tuple[Array, float]:
-    """Return c and b such that ⟨x, c⟩ ≤ b wherever the constraints hold.
-
-    It is the sum of their tangents at their multipliers. A constraint without a tangent is left
-    out, which only weakens the statement.
-    """
-    rows = [tangent.row(tangent.weights) for tangent in tangents if tangent.slopes is not None]
-    return sum((cost for cost, _ in rows), np.zeros(shape)), sum(limit for _, limit in rows)
-
-
-def tangents_of(
-    variable: cp.Variable, constraints: Sequence[cp.Constraint], duals: list[Any]
-) -> list[Tangent]:
-    """Return each constraint's tangent at the variable's value."""
-    return [Tangent(c, variable, dual) for c, dual in zip(constraints, duals, strict=True)]
-
-
-def is_met(
-    variable: cp.Variable, value: Array, constraints: Sequence[cp.Constraint], tolerance: float
-) -> bool:
-    """Return whether `value` meets each constraint, to `tolerance` times the size of its terms."""
-    variable.save_value(np.array(value))
-    for constraint in constraints:
-        slopes = slopes_of(variable, constraint)
-        size = (1.0 if slopes is None else abs(slopes).max()) * max(value.sum(), 1.0)
-        if not np.max(constraint.violation()) <= tolerance * size:
+    def is_met(self, x: Array, z: Array, size: float, tolerance: float) -> bool:
+        """Return whether `x` meets every constraint, to a share of that constraint's own scale."""
+        form, flat = self.form, x.ravel()
+        rows = np.flatnonzero(np.diff(form.a_z.indptr)[: form.n_linear] == 0)
+        matrix, bounds = form.a[rows], form.b[rows]
+        excess, sizes = matrix @ flat - bounds, abs(matrix)
+        excess = np.where(rows < form.n_equal, np.abs(excess), excess)
+        # As for a budget, a prohibitive coefficient must not loosen its row for the others.
+        least = 1 / (sizes.power(-1.0).max(axis=1).toarray().ravel() + 1e-200)
+        spent = sizes @ np.abs(flat)
+        scales = sizes.max(axis=1).toarray().ravel() * size
+        scales = np.minimum(scales, PROHIBITIVE * (np.abs(bounds) + spent + least * size))
+        if not (excess <= tolerance * scales + 8 * EPSILON * spent).all():
             return False
-    return True
+        form.unpack(flat, z, np.zeros(len(form.b)))
+        return all(self._holds(c, x, tolerance) for c in self._constraints if not self._is_row(c))
+
+    def _is_row(self, constraint: cp.Constraint) -> bool:
+        is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
+        is_alone = all(variable is self._x for variable in variables_in(constraint))
+        return is_plain and is_alone and constraint.expr.is_affine()
+
+    def _holds(self, constraint: cp.Constraint, x: Array, tolerance: float) -> bool:
+        """Judge a constraint by how far its terms move with x; no infinite scale can excuse it."""
+        parts = [
+            p for a in constraint.args for p in (a.args if isinstance(a, AddExpression) else [a])
+        ]
+        nudge = np.random.default_rng(0).dirichlet(np.ones(x.size)).reshape(x.shape) * (x != 0)
+        with np.errstate(all="ignore"):
+            self._x.save_value(x + NUDGE * np.abs(x).sum() * nudge)
+            moved = [part.value for part in parts]
+            self._x.save_value(np.array(x))
+            here = [part.value for part in parts]
+            steepness = max(_finite_size(a - b) for a, b in zip(moved, here, strict=True)) / NUDGE
+            size = max(map(_finite_size, here))
+            scale = steepness + (min(size, PROHIBITIVE * steepness) if steepness else size)
+            # Atoms such as inv_pos give a finite, wrong value outside their domain.
+            walls = [wall for argument in constraint.args for wall in argument.domain]
+            is_inside = all(np.max(wall.violation()) <= 1e-3 * tolerance for wall in walls)
+            allowed = tolerance * scale + 8 * EPSILON * size
+            return is_inside and bool(np.max(constraint.violation()) <= allowed)
 
 
-def slopes_of(variable: cp.Variable, constraint: cp.Constraint) -> sparse.csr_array | None:
-    """Return the gradient of each row of a constraint on `variable` alone, as a column."""
-    is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
-    if not is_plain or [other.id for other in constraint.variables()] != [variable.id]:
-        return None
-    try:
-        gradient = constraint.expr.grad[variable]
-    except NotImplementedError:
-        return None
-    if gradient is None:
-        return None
-    return sparse.csr_array(
-        gradient if sparse.issparse(gradient) else np.reshape(gradient, (variable.size, -1))
-    )
+def check_constraints(
+    constraints: Sequence[Any], variables: Sequence[cp.Variable], earlier: Sequence[cp.Constraint]
+) -> None:
+    """Refuse anything but convex constraints on the first of a program's variables."""
+    for constraint in constraints:
+        if not isinstance(constraint, cp.Constraint):
+            raise ModelError(f"a constraint must be a Budget or a CVXPY one, not {constraint!r}")
+        if not constraint.is_dcp():
+            raise ModelError(f"the constraint {constraint} is not convex by CVXPY's rules")
+        for variable in variables_in(constraint):
+            if variable.attributes["boolean"] or variable.attributes["integer"]:
+                raise ModelError(f"the constraint {constraint} is not convex: it has integers")
+            if any(variable is other for other in variables[1:]):
+                raise ModelError(f"only the program's own variable can be limited, not {variable}")
+    known = {id(variables[0])} | {id(v) for old in earlier for v in variables_in(old)}
+    if not known & {id(v) for new in constraints for v in variables_in(new)}:
+        raise ModelError("the constraints do not involve this program's variable")
+
+
+def _attributes(variable: cp.Variable) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in variable.attributes.items()
+        if value is not None and value is not False
+    }
+
+
+def _finite_size(values: Any) -> float:
+    values = np.asarray(values.data if hasattr(values, "toarray") else values)
+    return largest(values[np.isfinite(values)])

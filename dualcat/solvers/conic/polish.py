@@ -1,119 +1,124 @@
-"""Certifying a conic solver's answer under the user's own CVXPY constraints.
+"""From a CVXPY solver's answer over visits to a certified policy."""
 
-A convex constraint implies its tangent at any point. Turning the tangents into budgets gives a
-relaxation that the structured solver can solve, and whose optimum bounds the true one.
-"""
+from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen, largest
+from dualcat.arrays import Array, largest
 from dualcat.errors import SolverError
-from dualcat.evaluation.evaluate import action_values, evaluate_bound
-from dualcat.solvers.certificate import Certificate, value_error, within_budgets
-from dualcat.solvers.columns.pool import policy_of
-from dualcat.solvers.conic.added import Tangent
-from dualcat.solvers.criteria.discounted.policy_iteration import Greedy, optimise
+from dualcat.solvers.certificate import Minorant, Proposal, certify
+from dualcat.solvers.conic.added import Added
+from dualcat.solvers.conic.answer import ConicAnswer
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.structured import solve_convex, unmet
+from dualcat.solvers.solution import Scale, Solution, unmet
+from dualcat.solvers.structured import certified
 
-MAX_SEPARATE_ROWS = 8
+RESOLUTION = 1e-8
+"""A solver's prices resolve only this share of a reward's worth, even where the optimum is 0."""
 
 
-@dataclass(frozen=True, eq=False)
-class ConicAnswer:
-    """What a conic solver found for a problem with added constraints, in the user's units.
+def polish(
+    problem: Problem, answer: ConicAnswer, tolerance: float, is_wanted: bool = True
+) -> tuple[Solution, Solution, Array]:
+    """Return the certified optimum, the answer to give, and the added part's multipliers.
 
-    Attributes:
-        values: The flow constraint's multipliers.
-        reduced_costs: The multipliers of d ≥ 0, `(S, A)`.
-        prices: The budgets' multipliers.
-        is_accurate: Whether the solver claims full accuracy.
+    The answer to give is that optimum or, if polishing is not wanted, the solver's own policy.
     """
+    added, y, count = answer.added, answer.y, len(problem.budgets)
+    rows = added.budgets(problem.mdp.allowed) if added and problem.criterion.mixes else None
+    if added is None or rows is not None:
+        problem = replace(problem, budgets=(*problem.budgets, *(rows or ())))
+        best, proposal = certified(problem, tolerance, None)
+        y = added.multipliers_of(best.prices[count:]) if added else y
+    else:
+        best, proposal, y = _at_the_solvers_prices(problem, added, answer, tolerance)
+    given = best
+    if not is_wanted:
+        policy = problem.criterion.policy_of(answer.found, best._choices)
+        given = _judged(problem, replace(proposal, policy=policy, visits=None), answer, tolerance)
+    return best, replace(given, prices=best.prices[:count]), y
 
-    problem: Problem
-    tangents: list[Tangent]
-    occupancy: Array
-    values: Array
-    reduced_costs: Array
-    prices: Array
-    is_accurate: bool
 
-    def certify(self, tolerance: float) -> Certificate:
-        """Return the answer with a proven gap or, if a constraint is not linear, perhaps none."""
-        relaxed = self._relax(tolerance)
-        if self._is_met(relaxed):
-            return relaxed
-        best = replace(relaxed, gap=np.inf)
-        for policy in self._policies(tolerance):
-            own = self._against(relaxed, policy)
-            if self._is_met(own) and own.residual <= tolerance * own.size + own.floor:
-                if own.meets(tolerance):
-                    return own
-                best = min(best, own, key=lambda certificate: certificate.gap)
-        if best.gap < np.inf and self.is_accurate and not all(t.is_exact for t in self.tangents):
-            return replace(best, gap=0.0, is_proved=False)
-        if best.gap == np.inf:
-            raise SolverError(
-                "the solver's answer, once evaluated, misses an added constraint; rescale the "
-                "constraint or try another solver"
-            )
-        raise unmet(best, tolerance)
-
-    def _relax(self, tolerance: float) -> Certificate:
-        budgets, room = list(self.problem.budgets), MAX_SEPARATE_ROWS
-        for place, tangent in enumerate(self.tangents):
-            separately = tangent.constraint.size <= room
-            room -= tangent.constraint.size * separately
-            budgets += tangent.budgets(f"constraint {place}", separately)
-        relaxation = replace(self.problem, budgets=tuple(budgets))
-        relaxed = solve_convex(relaxation, tolerance / 4, self.values)
-        return replace(relaxed, prices=relaxed.prices[: len(self.prices)])
-
-    def _is_met(self, certificate: Certificate) -> bool:
-        occupancy = certificate.evaluation.occupancy
-        terms = max((t.terms for t in self.tangents if not t.is_exact), default=0.0)
-        is_met = all(tangent.is_met(occupancy, terms) for tangent in self.tangents)
-        return is_met and within_budgets(self.problem, occupancy)
-
-    @cached_property
-    def _response(self) -> Greedy:
-        """The optimum for the reward less every caution and constraint at its price."""
-        mdp = self.problem.mdp
-        # By stationarity, that reward is what the multipliers leave over.
-        drop = self.values[:, None] - action_values(mdp, np.zeros(mdp.shape), self.values)
-        rewards = np.where(self.problem.usable, drop - mdp.leak * self.reduced_costs, -np.inf)
-        return optimise(mdp, rewards, guess=self.values)
-
-    def _policies(self, tolerance: float) -> Iterator[Array]:
-        """Yield the solver's policy without the actions that its multipliers rule out.
-
-        The second drops only as many as each state needs to, which disturbs the flow less.
-        """
-        response, problem = self._response, self.problem
-        size = largest(self.values) + problem.caution.weight
-        threshold = 0.1 * tolerance * size * problem.mdp.leak
-        occupancy = self.occupancy.clip(0) * problem.usable
-        policy = policy_of(occupancy * (response.shortfalls <= threshold), response.policy)
-        yield policy
-        for factor in (10, 1e2, 1e3, 1e4, 1e6, 1e9):
-            kept = policy_of(occupancy * (response.shortfalls <= factor * threshold), policy)
-            policy = np.where((response.regret(kept) <= 5 * threshold)[:, None], kept, policy)
-        yield policy
-
-    def _against(self, relaxed: Certificate, policy: Array) -> Certificate:
-        problem, response = self.problem, self._response
-        evaluation = evaluate_bound(problem.mdp, policy, problem.caution)
-        upper = relaxed.evaluation.objective + relaxed.gap
-        return Certificate(
-            evaluation,
-            max(upper - evaluation.objective, 0.0) + value_error(evaluation),
-            float(response.regret(policy).max()) / problem.mdp.leak + response.error,
-            relaxed.floor,
-            largest(evaluation.values) + problem.caution.weight,
-            frozen(response.values),
-            self.prices,
+def _at_the_solvers_prices(
+    problem: Problem, added: Added, answer: ConicAnswer, tolerance: float
+) -> tuple[Solution, Proposal, Array]:
+    """Bound the optimum by pricing the added part, and find a policy that comes close to it."""
+    priced, proposal, y = _priced(problem, added, answer, tolerance)
+    criterion, allowed, judged = problem.criterion, priced._residual_scale.allowance(tolerance), []
+    # Under an entropic term every action is in use, so no price rules one out.
+    prices = proposal.minorant.costs, proposal.values, 1e200 if problem.soft else allowed
+    cleaned = criterion.without_dust(answer.found, priced.policy, *prices)
+    for policy in _distinct(chain([priced.policy], cleaned)):
+        judged.append(_judged(problem, replace(proposal, policy=policy), answer, tolerance))
+        if judged[-1].meets(tolerance):
+            return judged[-1], proposal, y
+    # Such constraints govern rarely visited states in ways that no solver's prices resolve.
+    if close := [found for found in judged if found.meets(tolerance, in_every_state=False)]:
+        return min(close, key=lambda found: found.residual), proposal, y
+    best = min(judged, key=lambda found: found.error)
+    if best.gap == math.inf or not problem.criterion.mixes:
+        raise SolverError(
+            f"the solver's optimum is {answer.raw.objective:.6g}, but the policy of its variable "
+            f"earns {judged[-1].objective:.6g} or misses an added constraint; rescale the "
+            f"constraint or {problem.criterion.advice_under_limits}"
         )
+    raise unmet(best, tolerance)
+
+
+def _priced(
+    problem: Problem, added: Added, answer: ConicAnswer, tolerance: float
+) -> tuple[Solution, Proposal, Array]:
+    """Return the optimum of the rest of the problem, with the added part at its prices."""
+    criterion, failure = problem.criterion, None
+    # Rounding in the prices can tip a cycle that should earn nothing into earning.
+    for share in (1.0, 1.0 - tolerance / 16, 0.0)[: 1 if criterion.mixes else None]:
+        flat, offset, y = added.form.minorant(share * answer.y, answer.z)
+        costs = flat.reshape(criterion.shape)
+        leverage = abs(offset) + largest(costs * (answer.found[0] > 1e-9))
+        minorant = Minorant(costs, offset, np.empty(0), leverage)
+        if criterion.mixes:
+            rest = problem.caution.without(
+                t for t in problem.caution.separable if not t.is_entropic
+            )
+            inner = problem.charged(np.where(problem.usable, costs, np.inf), rest)
+            priced, proposal = certified(inner, tolerance / 8, None)
+            unusable = minorant._replace(costs=np.where(problem.usable, costs, np.inf))
+            return (
+                priced,
+                replace(proposal, minorant=proposal.minorant.plus(unusable), visits=None),
+                y,
+            )
+        try:
+            priced = criterion.best(tolerance / 8, None, costs)
+        except SolverError as error:
+            failure = error
+            continue
+        return priced, Proposal(priced.policy, priced.values, minorant), y
+    assert failure
+    raise failure
+
+
+def _judged(
+    problem: Problem, proposal: Proposal, answer: ConicAnswer, tolerance: float
+) -> Solution:
+    found = certify(problem, proposal, tolerance)
+    size, floor = found._gap_scale
+    floor += RESOLUTION * answer.unit * problem.least_reward / problem.unit
+    found = replace(found, _gap_scale=Scale(size, floor))
+    with suppress(SolverError):
+        if answer.is_met(found.occupancy, max(largest(found.occupancy), 1.0)):
+            return found
+    return replace(found, gap=math.inf)
+
+
+def _distinct(policies: Iterator[Array]) -> Iterator[Array]:
+    last = np.empty(0)
+    for policy in policies:
+        if not np.array_equal(policy, last):
+            yield (last := policy)

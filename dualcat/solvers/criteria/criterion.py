@@ -1,102 +1,116 @@
-"""What the answers under the horizon, total and average criteria share."""
+"""What the engine needs to know of a way of counting rewards."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from dataclasses import dataclass, field
-from functools import cached_property
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
-from dualcat.display import Displayable, likeliest
-from dualcat.model.mdp import MDP
-from dualcat.model.tables import choosing
+from dualcat.arrays import Array
+from dualcat.cautions.terms import OccupancyError
+from dualcat.model.mdp import MDP, check_model
+from dualcat.model.tables import policy_of
+from dualcat.solvers.solution import Solution, unmet
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from dualcat.cautions.bound import BoundCaution
+    from dualcat.cautions.terms import Separable
+
+SMALL_MODEL = 2_500
+"""Up to this many states, an exact answer costs little more than an approximate one."""
+SMALL_MODEL_AIM = 1e-6
+"""The share of the tolerance that such a model is solved to."""
+DUST = 1e-8
+"""An interior-point solver leaves less than this on the pairs that it does not use."""
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class CriterionSolution(Displayable):
-    """A policy, what it earns, and the proof of how near that is to the optimum.
+def aim(mdp: MDP, tolerance: float) -> float:
+    """Return the relative error to work to, which leaves the certificate room to spare."""
+    return tolerance * (SMALL_MODEL_AIM if mdp.n_states <= SMALL_MODEL else 0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """What is proved of the best response to some costs, and of one policy under them.
+
+    Attributes:
+        upper: No policy's objective less the costs exceeds this.
+        residual: What the policy loses under the costs, from its worst state.
+        duals: The flow constraint's multipliers.
+        noise: The part of `residual` that rounding alone may cause.
+    """
+
+    upper: float
+    residual: float
+    duals: Array
+    noise: float
+
+
+class Criterion(ABC):
+    """A model with a way of counting rewards, under which each policy has visits to pairs.
 
     Attributes:
         mdp: The model.
-        gap: A proven bound on how far the optimum and the policy's true worth lie from `objective`
-            and from each other. Under added constraints, which the policy meets only to 1e-6, it
-            bounds the optimum from above alone, and is None if they allow no proof.
-        residual: The same bound in the worst state, visited or not. Under added constraints, it
-            bounds the error in `duals`.
-        prices: For each added constraint, the objective gained per unit of its limit.
-        solver: `"structured"`, or the name of the CVXPY solver that ran.
+        mixes: Whether column generation can mix its policies.
+        advice: What to try when no answer can be certified.
+        advice_under_limits: The same when a solver's policy falls short of its variable.
     """
 
-    mdp: MDP
-    gap: float | None
-    residual: float
-    prices: Array = field(default_factory=lambda: frozen(np.empty(0)))
-    solver: str = "structured"
-    _choices: Array
-    """Action indices or, as floats with one more axis, probabilities."""
-    _size: float
-    """What the tolerance is relative to."""
-    _floor: float
-    """The part of the gap that rounding alone may cause."""
-    _priced: CriterionSolution | None = None
-    """Under added constraints, the optimum of the reward less those at their prices."""
+    mixes = False
+    advice = advice_under_limits = "try another solver"
+
+    def __init__(self, mdp: MDP) -> None:
+        check_model(mdp)
+        self.mdp = mdp
 
     @property
-    @abstractmethod
-    def objective(self) -> float:
-        """What the policy earns from the start distribution."""
-
-    @property
-    @abstractmethod
-    def occupancy(self) -> Array:
-        """The value of the program's variable under the policy."""
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a policy's visits."""
+        return self.mdp.shape
 
     @abstractmethod
-    def _multipliers(self) -> Array:
-        """Return the flow constraint's multipliers, if no constraint is added."""
+    def respond(self, relative: float, guess: Array | None, costs: Array | None) -> Solution:
+        """Maximise the objective less ⟨visits, costs⟩, to about a `relative` error."""
 
-    @cached_property
-    def policy(self) -> Array:
-        """Each action's probability in every state, visited or not."""
-        return frozen(self._probabilities(self._choices))
+    @abstractmethod
+    def evaluate(
+        self, policy: Array, caution: BoundCaution, tolerance: float, **hints: object
+    ) -> Solution:
+        """Return a policy's evaluation, whose gap bounds the error in its expected return."""
 
-    @property
-    def actions(self) -> Array:
-        """The index of the likeliest action: `policy` without its last axis, and much smaller."""
-        return frozen(self._choices.argmax(axis=-1) if self._is_random else self._choices)
+    def best(
+        self, tolerance: float, guess: Array | None = None, costs: Array | None = None
+    ) -> Solution:
+        """Return the certified best response, starting from a `guess` at its values."""
+        for relative in (aim(self.mdp, tolerance), 0.0):
+            found = self.respond(relative, guess, costs)
+            # Rounding is no excuse until the closest solve has been tried.
+            is_close = not relative or found.error <= tolerance * found._gap_scale.size
+            if is_close and found.meets(tolerance):
+                return found
+            guess = found.values
+        raise unmet(found, tolerance, self.advice)
 
-    @property
-    def duals(self) -> Array:
-        """The multipliers of the flow constraint: what a unit of mass is worth in each state."""
-        return (self._priced or self)._multipliers()
+    def bound(
+        self, costs: Array, values: Array, policy: Array, soft: Separable | None, tolerance: float
+    ) -> Bound:
+        """Bound the objective less ⟨visits, costs⟩, and less the term `soft`, from any `values`."""
+        best = self.best(tolerance, None, costs)
+        return Bound(best.upper, best.residual, best.duals, best._residual_scale.floor)
 
-    def allowance(self, tolerance: float) -> float:
-        """Return the largest gap that meets a relative tolerance."""
-        return tolerance * self._size + self._floor
+    def error_in(self, visits: Array) -> OccupancyError:
+        """Bound the error in a policy's visits; by default they are verified as they are found."""
+        return OccupancyError(0.0)
 
-    def summary(self) -> dict[str, object]:
-        """Return the objective and its certificate."""
-        gap = "not proved" if self.gap is None else self.gap
-        figures = {"objective": self.objective, "gap": gap, "residual": self.residual}
-        return {**figures, "solver": self.solver}
+    def policy_of(self, found: Sequence[Array], fallback: Array, least: float = 0.0) -> Array:
+        """Return the policy of a solver's variables, and `fallback` where none exceeds `least`."""
+        return policy_of(np.where(found[0] > least, found[0], 0.0) * self.mdp.allowed, fallback)
 
-    @property
-    def _is_random(self) -> bool:
-        return self._choices.dtype.kind == "f"
-
-    def _probabilities(self, choices: Array) -> Array:
-        return choices if self._is_random else choosing(choices, self.mdp.n_actions)
-
-    def _frame(self, columns: dict[str, Array], choices: Array, index: pd.Index) -> pd.DataFrame:
-        """Return the first rows of `columns`, with each one's likeliest action and its chance."""
-        import pandas as pd
-
-        policy = self._probabilities(choices[: len(index)])
-        shown = {name: column[: len(index)] for name, column in columns.items()}
-        return pd.DataFrame(shown | likeliest(policy, self.mdp.actions), index)
+    def without_dust(
+        self, found: Sequence[Array], fallback: Array, costs: Array, values: Array, allowed: float
+    ) -> Iterator[Array]:
+        """Yield that policy less the actions which lose more than is `allowed` under `costs`."""
+        yield self.policy_of(found, fallback, DUST)

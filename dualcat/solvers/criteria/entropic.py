@@ -2,59 +2,57 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
-from dualcat.display import Displayable, label_index
+from dualcat.display import label_index
+from dualcat.errors import ModelError
+from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.utility import UtilityBackup, fading_betas, mixed_utility
 from dualcat.kernels.bellman import first_best
-from dualcat.model.mdp import MDP
-from dualcat.model.tables import choosing, one_hot, under
+from dualcat.model.mdp import MDP, paid_on_outcomes
+from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick
-from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
+from dualcat.solvers.criteria.horizon import HorizonSolution
+from dualcat.solvers.solution import Scale
 
 if TYPE_CHECKING:
     import pandas as pd
 
+MAX_EXPONENT = 700.0
 POLICY_SWEEPS = 12
 """How often a policy is swept between two improvements, each of which costs A such sweeps."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class EntropicSolution(Displayable):
-    """A policy's entropic utilities, with the proof of how near they are to the optimum.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EntropicSolution(HorizonSolution):
+    """A policy's entropic utilities over a horizon. Its `objective` is the start's.
 
     Attributes:
-        mdp: The model.
         beta: β.
         values: `(horizon, S)`, first step first. Row t is the utility at βγᵗ of the return that
             remains, discounted to step t.
-        gap: A proven bound on the optimum less `objective`; None where an added constraint binds.
-            Where the program fixes the policy, a bound on the error of rounding.
-        residual: The same bound for the worst step and state.
-        solver: `"structured"`, or the name of the CVXPY solver that ran.
     """
 
-    mdp: MDP
     beta: float
-    values: Array
-    gap: float | None
-    residual: float
-    solver: str
-    _followed: Array = field(kw_only=True)
-    _noise: float = field(kw_only=True)
+    _headline = ("objective", "beta", "horizon", "gap", "residual", "solver")
+
+    @property
+    def horizon(self) -> int:
+        """The number of steps."""
+        return len(self.values)
 
     @cached_property
-    def policy(self) -> Array:
-        """`(horizon, S, A)` probabilities."""
-        if self._followed.ndim == 3:
-            return self._followed
-        return frozen(choosing(self._followed, self.mdp.n_actions))
+    def expected_return(self) -> float:
+        """The mean of the return from the start distribution."""
+        each_step = np.einsum("tsa,sa->t", self.occupancy, self.mdp.rewards)
+        return float(self.mdp.discount ** np.arange(self.horizon) @ each_step)
 
     @cached_property
     def q(self) -> Array:
@@ -68,28 +66,47 @@ class EntropicSolution(Displayable):
         """The utility of the return from the start, the draw of the first state included."""
         return float(mixed_utility(self.mdp.start[None], self.values[:1], self.beta)[0])
 
-    def meets(self, tolerance: float) -> bool:
-        """Return whether the residual is within `tolerance` of the largest value, or rounding."""
-        return self.residual <= tolerance * largest(self.values) + 2 * self._noise
-
-    def summary(self) -> dict[str, object]:
-        """Return the objective and its certificate."""
-        gap = "not proved" if self.gap is None else self.gap
-        figures = {"objective": self.objective, "beta": self.beta, "horizon": len(self.values)}
-        return {**figures, "gap": gap, "residual": self.residual, "solver": self.solver}
-
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return each state's utility and likeliest action at the first step."""
         import pandas as pd
 
-        first = one_hot(self._followed[0], self.mdp.n_actions)[:rows].argmax(axis=1)
+        first = one_hot(self._choices[0], self.mdp.n_actions)[:rows].argmax(axis=1)
         actions = label_index(self.mdp.actions, "action")[first]
         states = label_index(self.mdp.states[:rows], "state")
         return pd.DataFrame({"value": self.values[0, :rows], "action": actions}, index=states)
 
+    def _own_duals(self) -> Array:
+        """Return the flow `(horizon, S, A)` that each step and state's unit weight sends on."""
+        scale = 1.0 if self.beta else self.mdp.discount
+        flows, arriving = [], np.zeros(self.mdp.n_states)
+        for policy, step in zip(
+            self.policy, tilted(self.mdp, self.beta, self.horizon), strict=True
+        ):
+            flows.append((1 + scale * arriving)[:, None] * policy)
+            arriving = flows[-1].ravel() @ step
+        return frozen(np.stack(flows))
+
+
+def exponents(mdp: MDP, beta: float, horizon: int) -> Array:
+    """Return βγᵗr for each step and outcome."""
+    found = beta * mdp.discount ** np.arange(horizon)[:, None] * paid_on_outcomes(mdp)
+    if found.max() > MAX_EXPONENT:
+        raise ModelError(
+            f"the LP's coefficient exp(β·r) overflows at β·r = {found.max():g}; "
+            "solve() with the default solver does not need it"
+        )
+    return found
+
+
+def tilted(mdp: MDP, beta: float, horizon: int) -> list[sparse.csr_array]:
+    """Return each step's `(S·A, S)` matrix of p·exp(βγᵗr)."""
+    dynamics, shape = mdp.dynamics, mdp.transitions.shape
+    weights = dynamics.probabilities * np.exp(exponents(mdp, beta, horizon))
+    return [sparse.csr_array((w, (dynamics.pairs, dynamics.successors)), shape) for w in weights]
+
 
 def induct(
-    mdp: MDP, beta: float, horizon: int, followed: Array | None, optimising: bool, solver: str
+    mdp: MDP, beta: float, horizon: int, followed: Array | None, optimising: bool
 ) -> EntropicSolution:
     """Evaluate `followed`, `(horizon, S)` or `(horizon, S, A)`, or else the greedy policy.
 
@@ -106,7 +123,7 @@ def induct(
         q = frozen(back_up(values[step + 1], step_beta, taken))
         size = largest(values[step + 1])
         if followed is None:
-            chosen[step] = first_best(q, 4 * EPSILON * size)
+            chosen[step] = first_best(q)
         is_mixed = chosen.ndim == 3
         values[step] = (
             mixed_utility(chosen[step], q, step_beta) if is_mixed else under(chosen[step], q)
@@ -118,9 +135,9 @@ def induct(
         tick("utilities", residual)
     # `frozen` would spell out a stationary policy once for each step.
     kept = frozen(chosen) if chosen.flags.writeable else chosen
-    return EntropicSolution(
-        mdp, beta, frozen(values[:-1]), error, residual, solver, _followed=kept, _noise=worst_noise
-    )
+    scale = Scale(largest(values), 2 * worst_noise)
+    proof = {"gap": error, "residual": residual, "_gap_scale": scale, "_residual_scale": scale}
+    return EntropicSolution(mdp, kept, frozen(values[:-1]), beta=beta, **proof)  # type: ignore[arg-type]
 
 
 def optimise_stationary(mdp: MDP, beta: float, tolerance: float = 1e-7) -> Array:
@@ -132,7 +149,7 @@ def optimise_stationary(mdp: MDP, beta: float, tolerance: float = 1e-7) -> Array
     values = optimise(mdp, mdp.restrict(mdp.rewards), relative=tolerance).values
     while True:
         q, size = frozen(back_up(values, beta)), largest(values)
-        actions = first_best(q, 4 * EPSILON * size)
+        actions = first_best(q)
         improved = under(actions, q)
         error = float(np.ptp(improved - values)) / mdp.leak
         if error <= tolerance * size + 16 * rounding(mdp, size + largest(back_up.paid)):

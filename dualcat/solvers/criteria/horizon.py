@@ -4,29 +4,35 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from dualcat.arguments import as_count
 from dualcat.arrays import EPSILON, Array, frozen, largest
-from dualcat.display import label_index
+from dualcat.cautions.bound import BoundCaution
+from dualcat.display import label_index, likeliest
 from dualcat.errors import ModelError
+from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.evaluate import action_values
 from dualcat.kernels.bellman import inflow
 from dualcat.kernels.horizon import steps_back
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.progress import tick
-from dualcat.solvers.criteria.criterion import CriterionSolution
+from dualcat.solvers.criteria.criterion import Criterion
+from dualcat.solvers.solution import Scale, Solution
 
 if TYPE_CHECKING:
     import pandas as pd
 
 OUTCOMES_PER_TICK = 20_000_000
+MAX_VALUES = 500_000_000
+"""The most steps times states; their values and actions take 4.5 GB."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class HorizonSolution(CriterionSolution):
+class HorizonSolution(Solution):
     """The answer over a finite horizon. Its `policy` is `(horizon, S, A)`, built on first use.
 
     Attributes:
@@ -34,12 +40,19 @@ class HorizonSolution(CriterionSolution):
             that step. The `duals` are γᵗ times these.
     """
 
-    values: Array
+    _terminal: Array | float = 0.0
+    _headline: ClassVar[tuple[str, ...]] = ("objective", "gap", "residual", "solver")
 
-    @property
-    def objective(self) -> float:
+    @cached_property
+    def expected_return(self) -> float:
         """The expected return from the start distribution."""
         return float(self.mdp.start @ self.values[0])
+
+    @cached_property
+    def q(self) -> Array:
+        """The return that remains from each pair, `(horizon, S, A)`; `-inf` where forbidden."""
+        later = [*self.values[1:], np.zeros(self.mdp.n_states) + self._terminal]
+        return frozen(np.stack([action_values(self.mdp, self.mdp.rewards, v) for v in later]))
 
     @cached_property
     def occupancy(self) -> Array:
@@ -51,7 +64,7 @@ class HorizonSolution(CriterionSolution):
             mass = inflow(mdp.dynamics.rows, frozen(chances[step]))
         return frozen(chances)
 
-    def _multipliers(self) -> Array:
+    def _own_duals(self) -> Array:
         return frozen(self.mdp.discount ** np.arange(len(self.values))[:, None] * self.values)
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
@@ -63,52 +76,86 @@ class HorizonSolution(CriterionSolution):
         labels = label_index(self.mdp.states[:rows], "state")[states]
         index = pd.MultiIndex.from_arrays([steps, labels], names=["step", "state"])
         choices = self._choices.reshape(self.values.size, *self._choices.shape[2:])
-        return self._frame({"value": self.values.ravel()}, choices, index)
+        chosen = likeliest(self._probabilities(choices[:count]), self.mdp.actions)
+        return pd.DataFrame({"value": self.values.ravel()[:count], **chosen}, index)
 
 
-def induct(mdp: MDP, rewards: Array, terminal: Array, horizon: int) -> HorizonSolution:
-    """Return the optimum for `rewards`, which are `(S, A)` or `(horizon, S, A)`."""
-    values, sizes = _ending_with(terminal, horizon)
-    actions = np.empty((horizon, mdp.n_states), np.min_scalar_type(mdp.n_actions))
-    tables = np.broadcast_to(mdp.restrict(rewards), (horizon, *mdp.shape))
-    stride = 1 if rewards.ndim == 3 else 1 + OUTCOMES_PER_TICK // mdp.dynamics.n_outcomes
-    for end in range(horizon, 0, -stride):
-        steps = slice(first := max(end - stride, 0), end)
-        table, window = frozen(tables[first]), values[first : end + 1]
-        steps_back(mdp.dynamics.rows, table, mdp.discount, window, actions[steps], sizes[steps])
-        tick("values", float(sizes[first]) * first / horizon)
-    return _with_rounding(mdp, values, actions, sizes)
+class Horizon(Criterion):
+    """The return over a number of steps, plus the `terminal` value of the state entered last."""
+
+    def __init__(self, mdp: MDP, horizon: int, terminal: Array) -> None:
+        super().__init__(mdp)
+        self.horizon, self.terminal = checked_horizon(mdp, horizon, MAX_VALUES), terminal
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.horizon, *self.mdp.shape
+
+    @property
+    def discounts(self) -> Array:
+        """γᵗ, shaped to multiply the visits."""
+        return self.mdp.discount ** np.arange(self.horizon)[:, None, None]
+
+    def respond(self, relative: float, guess: Array | None, costs: Array | None) -> HorizonSolution:
+        if costs is None:
+            return self._induct(self.mdp.rewards)
+        # Costs are not discounted, so the discount moves into the rewards.
+        terminal = self.mdp.discount**self.horizon * self.terminal
+        undiscounted = Horizon(self.mdp.with_discount(1), self.horizon, terminal)
+        return undiscounted._induct(self.discounts * self.mdp.rewards - costs)
+
+    def evaluate(
+        self, policy: Array, caution: BoundCaution, tolerance: float, **hints: Any
+    ) -> HorizonSolution:
+        values, sizes = self._room()
+        for step in reversed(range(self.horizon)):
+            q = action_values(self.mdp, self.mdp.rewards, values[step + 1])
+            values[step], sizes[step] = under(policy[step], q), under(policy[step], np.abs(q)).max()
+        return self._with_rounding(values, policy, sizes)
+
+    def _induct(self, rewards: Array) -> HorizonSolution:
+        """Return the optimum for `rewards`, which are `(S, A)` or `(horizon, S, A)`."""
+        mdp, horizon, (values, sizes) = self.mdp, self.horizon, self._room()
+        actions = np.empty((horizon, mdp.n_states), np.min_scalar_type(mdp.n_actions))
+        tables = np.broadcast_to(mdp.restrict(rewards), self.shape)
+        stride = 1 if rewards.ndim == 3 else 1 + OUTCOMES_PER_TICK // mdp.dynamics.n_outcomes
+        for end in range(horizon, 0, -stride):
+            steps = slice(first := max(end - stride, 0), end)
+            table, window = frozen(tables[first]), values[first : end + 1]
+            steps_back(mdp.dynamics.rows, table, mdp.discount, window, actions[steps], sizes[steps])
+            tick("values", float(sizes[first]) * first / horizon)
+        return self._with_rounding(values, actions, sizes)
+
+    def _room(self) -> tuple[Array, Array]:
+        """Return room for each step's values and their size, with one more row for the end."""
+        values, sizes = np.empty((self.horizon + 1, self.mdp.n_states)), np.empty(self.horizon + 1)
+        values[-1], sizes[-1] = self.terminal, largest(self.terminal)
+        return values, sizes
+
+    def _with_rounding(self, values: Array, choices: Array, sizes: Array) -> HorizonSolution:
+        """Induction is exact, but each step rounds the values that it reads and writes."""
+        mdp, size = self.mdp, largest(sizes)
+        if not size < np.inf:
+            raise ModelError("the values overflow; scale the rewards down")
+        steps = min(self.horizon, 1 / (1 - mdp.discount) if mdp.discount < 1 else np.inf)
+        error = 4 * (digits(mdp) + mdp.n_actions * EPSILON) * steps * size
+        return HorizonSolution(
+            mdp,
+            frozen(choices),
+            frozen(values[:-1]),
+            gap=error,
+            residual=error,
+            _terminal=self.terminal,
+            _gap_scale=Scale(size, error),
+            _residual_scale=Scale(size, error),
+        )
 
 
-def follow(mdp: MDP, policy: Array, terminal: Array) -> HorizonSolution:
-    """Return the evaluation of a `(horizon, S, A)` policy."""
-    values, sizes = _ending_with(terminal, len(policy))
-    for step in reversed(range(len(policy))):
-        q = action_values(mdp, mdp.rewards, values[step + 1])
-        values[step], sizes[step] = under(policy[step], q), under(policy[step], np.abs(q)).max()
-    return _with_rounding(mdp, values, policy, sizes)
-
-
-def _ending_with(terminal: Array, horizon: int) -> tuple[Array, Array]:
-    """Return room for each step's values and their size, with one more row for the end."""
-    values, sizes = np.empty((horizon + 1, len(terminal))), np.empty(horizon + 1)
-    values[-1], sizes[-1] = terminal, largest(terminal)
-    return values, sizes
-
-
-def _with_rounding(mdp: MDP, values: Array, choices: Array, sizes: Array) -> HorizonSolution:
-    """Induction is exact, but each step rounds the values that it reads and writes."""
-    if not np.isfinite(sizes).all():
-        raise ModelError("the values overflow; scale the rewards down")
-    digits = (4 + mdp.dynamics.widest + mdp.n_actions) * EPSILON
-    steps = min(len(choices), 1 / (1 - mdp.discount) if mdp.discount < 1 else np.inf)
-    error = 4 * digits * steps * largest(sizes)
-    return HorizonSolution(
-        mdp=mdp,
-        values=frozen(values[:-1]),
-        gap=error,
-        residual=error,
-        _choices=frozen(choices),
-        _size=largest(sizes),
-        _floor=error,
-    )
+def checked_horizon(mdp: MDP, horizon: int, most: int) -> int:
+    """Return the horizon, unless it would take more than `most` values."""
+    if as_count(horizon, "horizon") * mdp.n_states > most:
+        raise ModelError(
+            f"{horizon:,} steps of {mdp.n_states:,} states exceed the limit of {most:,} values; "
+            "shorten the horizon"
+        )
+    return int(horizon)

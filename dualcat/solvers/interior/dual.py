@@ -1,67 +1,87 @@
-"""The occupancy that multipliers V imply under a divergence: d = d̄·exp((r + γPV − V)/τ − 1).
+"""The occupancy that multipliers V imply under KL: d = d̄·exp((r + γPV − V)/τ − 1).
 
 τ = c·h is the temperature. V is optimal when this d satisfies the flow constraint.
 """
 
-import math
 from functools import cached_property
 
 import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
+from dualcat.cautions.terms import Separable
+from dualcat.evaluation.accuracy import digits
 from dualcat.kernels.bellman import back_up, inflow, row_maxima
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
+from dualcat.solvers.criteria.discounted.policy_iteration import advantages
 
 SEEPAGE = 1e-12
 """The start mass that is spread over all states when balancing the flow.
 
 True occupancies can underflow; this gives such states a policy, at no visible cost in the gap.
 """
+MAX_EXPONENT = 100.0
+"""Far from the optimum, an implied occupancy is capped here so that it stays finite."""
 
 
-class Tilt:
+class SoftDual:
     """The occupancy at given multipliers, and what it proves.
 
     Attributes:
-        core: The states in which the reference has mass.
-        log_policy: The logarithm of its policy; -inf outside the reference's support.
+        core: The states in which the term's support lies.
+        log_policy: The logarithm of its policy; -inf outside the support.
         log_visits: The logarithm of its marginal in each core state.
     """
 
     def __init__(
-        self, mdp: MDP, rewards: Array, log_reference: Array, weight: float, values: Array
+        self,
+        mdp: MDP,
+        rewards: Array,
+        term: Separable,
+        values: Array,
+        log_reference: Array | None = None,
     ) -> None:
-        self.mdp, self.weight, self.values = mdp, weight, frozen(values)
+        self.mdp, self.rewards, self.term, self.values = mdp, rewards, term, frozen(values)
+        self.log_reference = (
+            log_of(term.reference * term.support) if log_reference is None else log_reference
+        )
         q, _ = back_up(mdp.dynamics.rows, rewards, mdp.discount, self.values)
-        logits = (q - values[:, None]) / (weight * mdp.leak) + (log_reference - 1)
-        self.core = row_maxima(frozen(log_reference)) > -np.inf
+        logits = (q - values[:, None]) / (term.weight * mdp.leak) + (self.log_reference - 1)
+        self.core = row_maxima(frozen(self.log_reference)) > -np.inf
         self.log_policy, self.log_visits = normalise(logits)
 
+    def at(self, values: Array) -> "SoftDual":
+        """Return the same dual at other multipliers."""
+        return SoftDual(self.mdp, self.rewards, self.term, values, self.log_reference)
+
     @cached_property
-    def bound(self) -> float:
-        """μ·V + c·log Σ d̄·exp(A/c), which no policy's objective exceeds, whatever V is."""
-        log_visits = self.log_visits[self.core]
-        top = log_visits[log_visits.argmax()]
-        spread = top + math.log(np.exp(log_visits - top).sum()) + 1
-        return float(self.mdp.start @ self.values + self.weight * spread)
+    def proven(self) -> float:
+        """A bound on every policy's objective, whatever V is."""
+        return conjugate_bound(self.mdp, self.rewards, self.term, self.values)
 
     @cached_property
     def error(self) -> float:
         """The soft Bellman residual over h, with each state's occupancy taken from its inflow."""
-        mdp = self.mdp
-        occupancy = np.exp(self.log_policy + np.minimum(self.log_visits, 100.0)[:, None])
-        arriving = source_of(mdp, self.core) + mdp.discount * inflow(
-            mdp.dynamics.rows, frozen(occupancy)
+        mdp, core = self.mdp, self.core
+        occupancy = np.exp(self.log_policy + np.minimum(self.log_visits, MAX_EXPONENT)[:, None])
+        arriving = mdp.discount * inflow(mdp.dynamics.rows, frozen(occupancy)) + source_of(
+            mdp, core
         )
-        return self.weight * largest(self.log_visits[self.core] - np.log(arriving[self.core]))
+        return self.term.weight * largest(self.log_visits[core] - np.log(arriving[core]))
 
     def regret(self, policy: Array) -> Array:
         """Return what one step of `policy` loses in each state: τ times its divergence."""
         table = one_hot(policy, self.mdp.n_actions)
         counted = (table > 0) & self.core[:, None]
         ratios = np.log(np.where(counted, table, 1.0)) - np.where(counted, self.log_policy, 0.0)
-        return self.weight * self.mdp.leak * np.einsum("sa,sa->s", table, ratios)
+        return self.term.weight * self.mdp.leak * np.einsum("sa,sa->s", table, ratios)
+
+
+def conjugate_bound(mdp: MDP, rewards: Array, term: Separable, values: Array) -> float:
+    """Return μ·V + ρ*(A) for A = (r + γ·P·V − V)/h, which no policy's objective exceeds."""
+    upper = term.conjugate(np.add(*advantages(mdp, rewards, values)) / mdp.leak)
+    noise = digits(mdp) * (float(mdp.start @ np.abs(values)) + abs(upper) + term.weight)
+    return float(mdp.start @ values) + upper + noise
 
 
 def source_of(mdp: MDP, core: Array) -> Array:

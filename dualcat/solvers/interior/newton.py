@@ -9,17 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
-from dualcat.cautions.divergences import Divergence
+from dualcat.cautions.terms import Separable
 from dualcat.errors import SolverError
+from dualcat.evaluation.accuracy import rounding, size_of
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.bellman import back_up
 from dualcat.kernels.sweeps import add_residual
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import one_hot
+from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick
-from dualcat.solvers.accuracy import rounding
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
-from dualcat.solvers.interior.dual import Tilt, log_of, normalise, source_of
+from dualcat.solvers.interior.dual import SoftDual, normalise, source_of
 from dualcat.solvers.interior.normal_equations import NormalEquations
 
 MAX_STEPS = 300
@@ -29,74 +29,70 @@ BOLD_STEPS = 8
 
 @dataclass(frozen=True, eq=False)
 class Soft:
-    """The optimal policy under a divergence, with its multipliers V."""
+    """The optimal policy under KL, with its multipliers V. It reads like a `Greedy`."""
 
-    tilt: Tilt
+    dual: SoftDual
     policy: Array
     values: Array
+    size: float
 
     @property
     def bound(self) -> float:
         """An upper bound on the optimum."""
-        return self.tilt.bound
+        return self.dual.proven
 
     @property
     def error(self) -> float:
         """How far the policy is from optimal in its worst state."""
-        return self.tilt.error
+        return self.dual.error
 
     def regret(self, policy: Array) -> Array:
         """Return what one step of `policy` loses in each state."""
-        return self.tilt.regret(policy)
+        return self.dual.regret(policy)
 
 
-def soften(
-    mdp: MDP, rewards: Array, divergence: Divergence, accuracy: float, guess: Array | None
-) -> Soft:
-    """Maximise the return less a divergence whose reference covers only visitable pairs."""
-    if guess is None:
-        # From the reference itself, Newton's method must do policy iteration's work as well.
-        guess = optimise(mdp, rewards, relative=1e-6).values
-    tilt = _newton(mdp, rewards, divergence, accuracy, guess)
-    policy, values = np.exp(tilt.log_policy), tilt.values
-    if not tilt.core.all():
+def soften(mdp: MDP, rewards: Array, term: Separable, accuracy: float, guess: Array | None) -> Soft:
+    """Maximise the return less an entropic term whose support holds only visitable pairs."""
+    # From the reference itself, Newton's method must do policy iteration's work as well.
+    start = optimise(mdp, rewards, relative=1e-6).values if guess is None else guess
+    dual = _newton(SoftDual(mdp, rewards, term, start), accuracy)
+    policy, values = np.exp(dual.log_policy), dual.values
+    if not dual.core.all():
         # No policy comes here, so the divergence is silent: act greedily.
-        greedy = optimise(mdp, rewards, absolute=accuracy)
-        policy = np.where(tilt.core[:, None], policy, one_hot(greedy.policy, mdp.n_actions))
-        values = np.where(tilt.core, values, greedy.values)
-    return Soft(tilt, frozen(policy), frozen(values))
+        greedy = optimise(mdp, rewards, absolute=accuracy, guess=start)
+        policy = np.where(dual.core[:, None], policy, one_hot(greedy.policy, mdp.n_actions))
+        values = np.where(dual.core, values, greedy.values)
+    size = size_of(values, under(policy, rewards), mdp.start, 1 / mdp.leak)
+    return Soft(dual, frozen(policy), frozen(values), size)
 
 
-def _newton(
-    mdp: MDP, rewards: Array, divergence: Divergence, accuracy: float, values: Array
-) -> Tilt:
-    weight, support = divergence.weight, divergence.reference > 0
-    log_reference, temperature = log_of(divergence.reference), weight * mdp.leak
-    core = np.asarray(support.any(axis=1))
+def _newton(dual: SoftDual, accuracy: float) -> SoftDual:
+    mdp, weight, support, core = dual.mdp, dual.term.weight, dual.term.support, dual.core
     source, equations = source_of(mdp, core), NormalEquations(mdp, core)
-    log_policy = Tilt(mdp, rewards, log_reference, weight, values).log_policy
-    visits, surprise, least = None, 1.0, np.inf
+    log_policy, values, visits = dual.log_policy, dual.values, None
+    # The mismatch is the largest log-ratio of the dual's occupancy to the policy's own.
+    mismatch, least = 1.0, np.inf
     for steps in range(MAX_STEPS):
         policy = np.exp(log_policy)
-        visits = _visits(mdp, policy, source, visits, 1e-3 * min(surprise, 1.0) ** 2)
+        visits = _visits(mdp, policy, source, visits, 1e-3 * min(mismatch, 1.0) ** 2)
         log_visits = np.log(visits, out=np.zeros_like(visits), where=core)
-        ratios = np.subtract(log_policy, log_reference, out=np.zeros(mdp.shape), where=support)
+        ratios = np.subtract(log_policy, dual.log_reference, out=np.zeros(mdp.shape), where=support)
         ratios += log_visits[:, None]
-        q, _ = back_up(mdp.dynamics.rows, rewards, mdp.discount, frozen(values))
-        slopes = np.where(support, q - values[:, None] - temperature * (ratios + 1), 0.0)
-        values = values + equations.fit(visits, policy, slopes, min(surprise, 1e-3))
-        tilt = Tilt(mdp, rewards, log_reference, weight, values)
-        surprise = largest(tilt.log_visits - log_visits)
-        noise = rounding(mdp, largest(values) + weight)
-        if weight * surprise <= max(accuracy + noise, 1e-3 * weight):
+        q, _ = back_up(mdp.dynamics.rows, dual.rewards, mdp.discount, frozen(values))
+        slopes = np.where(support, q - values[:, None] - weight * mdp.leak * (ratios + 1), 0.0)
+        values = values + equations.fit(visits, policy, slopes, min(mismatch, 1e-3))
+        dual = dual.at(values)
+        mismatch = largest(dual.log_visits - log_visits)
+        noise = rounding(mdp, largest(values[core]) + weight)
+        if weight * mismatch <= max(accuracy + noise, 1e-3 * weight):
             # Within a thousand roundings, a step that gains nothing is the end.
-            if tilt.error <= accuracy + noise or least / 2 < tilt.error < 1e3 * noise:
-                return tilt
-            least = min(least, tilt.error)
-        tick("KL", weight * surprise)
-        log_policy = _guarded(log_policy, tilt.log_policy, support, steps - BOLD_STEPS)
+            if dual.error <= accuracy + noise or least / 2 < dual.error < 1e3 * noise:
+                return dual
+            least = min(least, dual.error)
+        tick("KL", weight * mismatch)
+        log_policy = _guarded(log_policy, dual.log_policy, support, steps - BOLD_STEPS)
     raise SolverError(
-        f"stopped at the cap of {MAX_STEPS} Newton steps, at a gap of {weight * surprise:.2g}; "
+        f"stopped at the cap of {MAX_STEPS} Newton steps, at a gap of {weight * mismatch:.2g}; "
         "try solver='CLARABEL'"
     )
 

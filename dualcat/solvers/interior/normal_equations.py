@@ -4,13 +4,15 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from dualcat.arrays import Array
 from dualcat.errors import SolverError
 from dualcat.model.mdp import MDP
 
 DENSE_STATES = 100
+LEAST_LEAK = 5e-5
+"""Below this 1 − γ, squaring the system's condition would leave too few digits."""
 MAX_BAND_ENTRIES = 20_000_000
 
 
@@ -40,6 +42,12 @@ class NormalEquations:
     def fit(self, visits: Array, policy: Array, target: Array, factor: float) -> Array:
         """Fit an `(S, A)` target under d = visits·policy; iteration gains at least `factor`."""
         weights = (visits[:, None] * policy).ravel()
+        if self.mdp.n_states <= DENSE_STATES and self.mdp.leak < LEAST_LEAK:
+            rows = np.sqrt(weights)[:, None] * np.column_stack([self.drop, target.ravel()])
+            # Sorted from the heaviest, rows keep their own digits in a QR factorisation.
+            rows = np.vstack([rows[np.argsort(-weights)], np.eye(len(visits) + 1)[:-1][~self.core]])
+            upper = np.asarray(np.linalg.qr(rows, "r"))[: len(visits)]
+            return solve_triangular(upper[:, :-1], upper[:, -1], check_finite=False)
         if self.mdp.n_states <= DENSE_STATES:
             weighted = self.drop.T * weights
             system = weighted @ self.drop

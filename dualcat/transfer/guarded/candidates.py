@@ -1,27 +1,23 @@
-"""The best mixture of the occupancies of a few candidate policies, under any caution."""
+"""The best mixture of the occupancies of a few named policies, under any caution."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from dualcat.arrays import Array, frozen
-from dualcat.cautions.terms import BoundCaution
-from dualcat.cautions.variance import VarianceTerm
 from dualcat.evaluation.chain.discounted import EXACT
 from dualcat.evaluation.evaluate import visitable_states
 from dualcat.kernels.in_place import spread
-from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
-from dualcat.solvers.accuracy import SMALL_MODEL
 from dualcat.solvers.columns.feasibility import make_feasible
-from dualcat.solvers.columns.master import Master
-from dualcat.solvers.columns.pool import Column, column_of, policy_of, tabulate
+from dualcat.solvers.columns.generation import ColumnGeneration
+from dualcat.solvers.columns.pool import Column, Mixture, tabulate
+from dualcat.solvers.criteria.criterion import SMALL_MODEL
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.scalar_search import split_variance
-from dualcat.transfer.guarded.separable import least_divergent
+from dualcat.transfer.guarded.separable import mix_separably
 
 ACCURACY = 1e-10
 """Relative changes in the objective below this are not worth another step."""
@@ -31,31 +27,10 @@ BRIEF = 400
 RESCUE = "rescue"
 
 
-@dataclass(frozen=True, eq=False)
-class Blend:
-    """A mixture, and a linear function that lies below the caution's convex terms.
-
-    Attributes:
-        shares: Of the mixer's columns.
-        prices: λ, such that those terms are at least λ·x − `offset` for any statistics x.
-        moments: The mixture's two moments of the reward, if the caution has a variance.
-        slopes: The prices, and the variance's slope, in the order of the caution's statistics.
-    """
-
-    shares: Array
-    objective: float
-    prices: Array
-    offset: float
-    moments: Array
-    slopes: Array
-
-
-class Mixer:
+class Candidates(ColumnGeneration):
     """Collects candidates, evaluates each distinct one once, and mixes them.
 
     Attributes:
-        problem: The task with the convex part of the caution.
-        variance: The rest of the caution.
         names: Of the candidates, in the order in which they came.
         objectives: Each candidate's J.
         owners: For each column, the first candidate that had its policy.
@@ -63,33 +38,28 @@ class Mixer:
         tolerance: The ℓ₁ error allowed in a candidate's occupancy.
     """
 
-    def __init__(self, task: MDP, caution: BoundCaution) -> None:
-        weight, convex = split_variance(caution)
-        spreads = [term for term in caution.terms if isinstance(term, VarianceTerm)]
-        self.caution, self.problem = caution, Problem(task, convex)
-        self.variance = BoundCaution(
-            task.shape, tuple(replace(term, weight=weight) for term in spreads[:1])
-        )
-        self.master = Master(self.problem)
-        self.columns: list[Column] = []
-        self.moments: list[Array] = []
+    def __init__(self, problem: Problem, size: float) -> None:
+        super().__init__(problem, size)
+        mdp = problem.mdp
         self.owners: list[int] = []
         self.names: list[str] = []
         self.objectives: list[float] = []
         self.evaluations = 0
-        self.tolerance = EXACT if task.n_states <= SMALL_MODEL else 1e-8
+        self.tolerance = EXACT if mdp.n_states <= SMALL_MODEL else 1e-8
         self._may_be_local = (
-            task.n_states > max(SMALL_MODEL, 10 * int(np.count_nonzero(task.start)))
-            and task.discount**BRIEF < self.tolerance
-            and task.dynamics.bandwidth is None
+            mdp.n_states > max(SMALL_MODEL, 10 * int(np.count_nonzero(mdp.start)))
+            and mdp.discount**BRIEF < self.tolerance
+            and mdp.dynamics.bandwidth is None
         )
         self._known: dict[bytes, float] = {}
+        self._incumbent: Mixture | None = None
 
     def add(self, name: str, policy: Array, occupancy: Array | None = None) -> None:
         """Add `(S,)` actions or `(S, A)` probabilities, whose `occupancy` may be known."""
         if (key := policy.tobytes()) not in self._known:
             column = self._column(policy, occupancy)
-            self._known[key] = self._keep(column) if column else -math.inf
+            self.pool.columns += [column] if column else []
+            self._known[key] = self._owned(column) if column else -math.inf
         self.names.append(name)
         self.objectives.append(self._known[key])
 
@@ -97,140 +67,93 @@ class Mixer:
         """Add policies of least danger until a mixture is feasible; return how many it took."""
         if math.isfinite(max(self.objectives)):
             return 0
-        columns = list(self.columns)
-        make_feasible(self.master, columns)
-        found = columns[len(self.columns) :]
-        for column in found:
-            self.objectives.append(self._keep(column))
+        known = len(self.pool.columns)
+        make_feasible(self.master, self.pool)
+        for column in self.pool.columns[known:]:
+            self.objectives.append(self._owned(column))
             self.names.append(RESCUE)
-        return len(found)
+        return len(self.pool.columns) - known
 
-    def best(self, incumbent: Blend | None = None) -> Blend:
-        """Return the best mixture found, which is no worse than any column or the `incumbent`."""
-        shares = np.zeros(len(self.columns))
-        shares[np.argmax([self.objectives[k] for k in self.owners])] = 1.0
-        objective = self.objectives[self.owners[shares.argmax()]]
-        if incumbent and incumbent.objective > objective:
-            shares = np.append(incumbent.shares, np.zeros(len(shares) - len(incumbent.shares)))
-            objective = incumbent.objective
-        # The variance lies below its tangent, so mixing under the tangent can only raise J.
-        for _ in range(MAX_CENTRINGS if self.variance else 1):
-            proposed, prices, offset = self._mix(shares)
-            reached, previous = self.objective(proposed), objective
-            if reached > objective or objective == -math.inf:
-                shares, objective = proposed, reached
+    def mix(self) -> Mixture:
+        """Return the best mixture found, which is no worse than any column or the last one."""
+        columns, own = list(self.pool.columns), [self.objectives[k] for k in self.owners]
+        shares, objective = np.eye(len(own))[np.argmax(own)], max(own)
+        if (last := self._incumbent) and last.value > objective:
+            shares, objective = np.pad(last.shares, (0, len(own) - len(last.shares))), last.value
+        # A concave term lies below its tangent, so mixing under the tangent can only raise J.
+        for _ in range(MAX_CENTRINGS if self.problem.caution.envelope else 1):
+            proposed, previous = self._mixed_near(columns, shares), objective
+            if (reached := self.objective(proposed)) > objective or objective == -math.inf:
+                shares, objective = proposed.shares, reached
             if reached <= previous + ACCURACY * abs(reached):
                 break
-        moments = shares @ self.moments
-        return Blend(shares, objective, prices, offset, moments, self.slopes(prices, *moments[:1]))
+        self._incumbent = replace(proposed, shares=shares, value=objective)
+        return self._incumbent
 
-    def safest(self) -> Array:
-        """Return the shares of the mixture that lies deepest within the limits."""
-        return self.master.least_violation(tabulate(self.columns)[1]).shares
-
-    def objective(self, shares: Array) -> float:
-        """Return J of a mixture."""
-        gains, statistics = tabulate(self.columns)
-        gain, mdp = float(gains @ shares), self.problem.mdp
-        if divergence := self.problem.divergence:
-            occupancy = self.occupancy(shares)
-            gain = float(np.vdot(occupancy, mdp.rewards)) / mdp.leak - divergence.value(occupancy)
-        return self._value(gain, statistics @ shares, shares @ self.moments)
-
-    def occupancy(self, shares: Array) -> Array:
+    def occupancy(self, mixture: Mixture) -> Array:
         """Return a mixture's occupancy, `(S, A)`."""
-        total = np.zeros(self.problem.mdp.shape)
-        for share, column in zip(shares, self.columns, strict=True):
-            if share > 0:
-                total += (share * column.visits)[:, None] * one_hot(column.policy, total.shape[1])
         # A linear solve leaves dust in states that a policy cannot reach.
-        divergence = self.problem.divergence
-        return total * (divergence.reference > 0) if divergence else total
+        total = mixture.occupancy(self.problem.mdp.n_actions)
+        return total * self.problem.open_pairs if self.problem.separable else total
 
-    def policy(self, shares: Array, filler: Array) -> Array:
-        """Return a mixture's policy: `filler` where it never goes, and `(S,)` if it can be."""
-        main = self.columns[shares.argmax()]
-        if np.count_nonzero(shares) == main.policy.ndim == filler.ndim == 1:
-            return np.where(main.visits > 0, main.policy, filler)
-        return policy_of(self.occupancy(shares), filler)
+    def objective(self, mixture: Mixture) -> float:
+        """Return J of a mixture."""
+        mdp, caution = self.problem.mdp, self.problem.caution
+        if caution.scored:
+            occupancy = self.occupancy(mixture)
+            return float(np.vdot(occupancy, mdp.rewards)) / mdp.leak - caution.value(occupancy)
+        gains, statistics = tabulate(mixture.columns)
+        return float(gains @ mixture.shares - caution.of_statistics(statistics @ mixture.shares))
 
-    def slopes(self, prices: Array, mean: float = 0.0) -> Array:
-        """Return the prices, and the variance's slope at a `mean`, in the statistics' order."""
-        slopes = np.zeros(len(self.caution.statistics))
-        is_convex = np.ones(len(slopes), dtype=bool)
-        for term, span in self.caution.spans():
-            if isinstance(term, VarianceTerm):
-                slopes[span], is_convex[span] = term.slope(np.array([mean, 0.0])), False
-        slopes[is_convex] = prices
-        return slopes
+    def _alone(self, columns: list[Column], shares: Array) -> Mixture:
+        return Mixture(columns, shares, self.master.limits, np.empty(0), -math.inf)
 
-    def _mix(self, centre: Array) -> tuple[Array, Array, float]:
-        """Mix under the variance's tangent at the mixture `centre`; return shares and prices."""
-        gains, statistics = tabulate(self.columns)
-        spreads = np.zeros(len(gains))
-        for term in self.variance.terms:
-            spreads += np.array(self.moments) @ term.slope(centre @ self.moments)
-        shares, prices, offset = self._mix_linear(gains - spreads, statistics)
-        if divergence := self.problem.divergence:
-            mdp, support = self.problem.mdp, divergence.reference > 0
-            rows = np.array([self.occupancy(own)[support] for own in np.eye(len(gains))])
-            gains = rows @ mdp.rewards[support] / mdp.leak - spreads
-            shares, margins = least_divergent(self.master, gains, statistics, rows, shares)
-            # Only the prices are wanted: those of the terms, with KL linearised at the optimum.
-            _, prices, offset = self._mix_linear(margins, statistics)
-        return shares, prices, offset
+    def _mixed_near(self, columns: list[Column], centre: Array) -> Mixture:
+        """Mix under the tangent of any concave term at the mixture `centre`."""
+        problem, gains, charges = self.problem, tabulate(columns)[0], np.zeros(len(columns))
+        if envelope := problem.caution.envelope:
+            costs = envelope.gradient(self.occupancy(self._alone(columns, centre)))
+            charges = np.array([column.visits @ under(column.policy, costs) for column in columns])
+        mixture = self._mixed_linearly(columns, gains - charges)
+        if not problem.separable:
+            return mixture
+        shares, margins = mix_separably(self.master, mixture, charges)
+        # Only the prices are wanted: the summaries', with the other terms linearised there.
+        return replace(self._mixed_linearly(columns, margins), shares=shares)
 
-    def _mix_linear(self, gains: Array, statistics: Array) -> tuple[Array, Array, float]:
-        if not len(statistics):
-            return np.eye(len(gains))[gains.argmax()], np.empty(0), 0.0
-        unit = abs(gains.max()) + self.problem.caution.weight
-        mixture = self.master.best(gains, statistics, unit, 100 * ACCURACY * unit)
-        return mixture.shares, *mixture.limits.minorant(mixture.multipliers)
+    def _mixed_linearly(self, columns: list[Column], gains: Array) -> Mixture:
+        if not len(self.problem.statistics):
+            return self._alone(columns, np.eye(len(gains))[gains.argmax()])
+        unit = abs(gains.max()) + self.problem.caution.unit
+        return self.master.best(columns, unit, 100 * ACCURACY * unit, gains)
 
     def _column(self, policy: Array, occupancy: Array | None) -> Column | None:
-        """Evaluate a policy, unless it leaves the support of a KL reference."""
-        problem, mdp, divergence = self.problem, self.problem.mdp, self.problem.divergence
-        if divergence:
-            taken = one_hot(policy, mdp.n_actions) > 0
-            if (taken & (divergence.reference == 0))[visitable_states(mdp, taken)].any():
-                return None
-        if occupancy is not None:
-            visits = occupancy @ np.ones(mdp.n_actions)
-        else:
-            self.evaluations += 1
-            if (local := self._local_visits(policy)) is None:
-                return column_of(problem, policy, self.tolerance, self._nearest(policy))
-            visits = local
-        gain = float(visits @ under(policy, mdp.rewards)) / mdp.leak
-        if divergence:
-            gain -= divergence.value(visits[:, None] * one_hot(policy, mdp.n_actions))
-        statistics = [visits @ under(policy, table) for table in problem.statistics]
-        return Column(policy, visits, gain, np.array(statistics))
-
-    def _local_visits(self, policy: Array) -> Array | None:
-        """Return the occupancy of each state, if it is quick to find by following the mass."""
+        """Evaluate a policy, unless it leaves the support of a separable term."""
         mdp = self.problem.mdp
-        if policy.ndim > 1 or not self._may_be_local:
-            return None
-        visits, self._may_be_local = spread(
-            mdp.dynamics.rows, frozen(policy), mdp.discount, mdp.start, self.tolerance, 2 * BRIEF
-        )
-        return visits if self._may_be_local else None
+        if self.problem.separable:
+            taken = one_hot(policy, mdp.n_actions) > 0
+            if (taken & ~self.problem.open_pairs)[visitable_states(mdp, taken)].any():
+                return None
+        needed = self.pool.fine_enough(policy, self.tolerance)
+        if occupancy is not None and (needed >= EXACT or mdp.dynamics.bandwidth is not None):
+            return self.pool.column(policy, occupancy @ np.ones(mdp.n_actions))
+        self.evaluations += 1
+        if policy.ndim == 1 and self._may_be_local:
+            # Near one start, the occupancy is quicker to find by following the mass.
+            start = mdp.discount, mdp.start, needed, 2 * BRIEF
+            visits, self._may_be_local = spread(mdp.dynamics.rows, frozen(policy), *start)
+            if self._may_be_local:
+                return self.pool.column(policy, visits)
+        return self.pool.evaluate(policy, self.tolerance, self._nearest(policy))
 
     def _nearest(self, policy: Array) -> Column | None:
         """Return the column that spends least time where it differs from `policy`."""
-        alike = [c for c in self.columns if c.policy.ndim == 1 == policy.ndim]
+        alike = [c for c in self.pool.columns if c.policy.ndim == 1 == policy.ndim]
         if not alike or self.problem.mdp.dynamics.bandwidth is not None:
             return None
         return min(alike, key=lambda column: column.visits @ (column.policy != policy))
 
-    def _keep(self, column: Column) -> float:
-        moments = [column.visits @ under(column.policy, m) for m in self.variance.statistics]
-        self.columns.append(column)
-        self.moments.append(np.array(moments))
+    def _owned(self, column: Column) -> float:
+        """Give a new column to the next candidate, and return its objective."""
         self.owners.append(len(self.names))
-        return self._value(column.gain, column.statistics, self.moments[-1])
-
-    def _value(self, gain: float, statistics: Array, moments: Array) -> float:
-        paid = self.problem.caution.of_statistics(statistics) + self.variance.of_statistics(moments)
-        return gain - float(paid)
+        return self.objective(self._alone([column], np.ones(1)))

@@ -1,26 +1,26 @@
-"""The view from a mixture: policies that may improve it, and a bound on all policies."""
+"""Cheap pricing: a few Bellman sweeps from the sources' values, in place of a full solve."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.special import softmax
 
-from dualcat.arrays import EPSILON, Array, frozen, largest
-from dualcat.evaluation.chain.discounted import Chain
+from dualcat.arrays import EPSILON, Array, frozen
+from dualcat.cautions.terms import Envelope
+from dualcat.evaluation.accuracy import size_of
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.bellman import back_up, first_best
 from dualcat.kernels.in_place import sweep
-from dualcat.model.mdp import MDP
-from dualcat.model.tables import under
-from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.columns.pool import policy_of
+from dualcat.model.tables import policy_of, under
+from dualcat.solvers.columns.pool import Mixture
+from dualcat.solvers.criteria.discounted.bellman import BellmanBound
+from dualcat.solvers.criteria.discounted.criterion import Discounted
 from dualcat.solvers.criteria.discounted.inexact import PADDED_WIDTH
-from dualcat.solvers.interior.dual import Tilt, log_of
+from dualcat.solvers.interior.dual import conjugate_bound, log_of
+from dualcat.solvers.problem import Problem
+from dualcat.solvers.scalar_search import peak_between
 from dualcat.transfer.appraisal import Appraisal
-from dualcat.transfer.guarded.candidates import Blend, Mixer
+from dualcat.transfer.guarded.candidates import Candidates
 
 ROUGH = 1e-4
 """The accuracy of values that only propose a policy; the bound holds for any values."""
@@ -28,110 +28,112 @@ SOFT_STEPS = (1.0, 0.3)
 """Lengths of the softmax step, in units of 1/(c·h); the mixture then chooses between them."""
 
 
-@dataclass(frozen=True, eq=False)
-class Outlook:
-    """What the caution's tangent at one mixture shows.
+class Lookahead(Candidates):
+    """Column generation that improves on the sources and the mixture, for the priced reward r̃.
 
     Attributes:
-        proposals: Policies for the next mixture. The first is also the one for unvisited states.
-        ceiling: A proven bound on every policy's objective.
+        sweeps: The Bellman backups to spend on the next pricing.
+        proposals: Policies for the next mixture. The first also acts where a mixture never goes.
+        number: That of the latest round, from 1.
     """
 
-    proposals: list[Array]
-    ceiling: float
+    stage = "guarded transfer"
 
+    def __init__(self, appraisal: Appraisal) -> None:
+        mdp, caution = appraisal.task, appraisal.caution
+        best = appraisal.values.max(axis=0)
+        size = size_of(best, mdp.restrict(mdp.rewards).max(axis=1), mdp.start, 1 / mdp.leak)
+        problem = Problem(Discounted(mdp), caution)
+        super().__init__(problem, size + caution.unit or problem.unit)
+        self.appraisal, self.sweeps, self.number = appraisal, 1, 0
+        self.proposals: list[Array] = []
 
-def survey(
-    appraisal: Appraisal, mixer: Mixer, blend: Blend, filler: Array, sweeps: int, number: int
-) -> Outlook:
-    """Improve on the sources and the mixture for r̃, the reward less the caution's tangent.
+    def extend(self, mixture: Mixture) -> None:
+        for proposal in self.proposals:
+            self.add(f"round {self.number}", proposal)
 
-    `filler` is the mixture's policy in the states that it does not visit, `sweeps` the
-    Bellman backups to spend, and `number` that of the round, from 1.
-    """
-    mdp, divergence = mixer.problem.mdp, mixer.problem.divergence
-    if divergence:
-        rewards, values = _priced(appraisal, mixer, blend.slopes)
-        proposals, ceiling = _soft_steps(mixer, blend, rewards, filler, 0.1 ** min(number, 9))
-        ceiling = min(ceiling, _look_ahead(mdp, rewards, values, sweeps)[1])
-    else:
-        policy = mixer.policy(blend.shares, filler)
-        improve = partial(_greedy_step, appraisal, mixer, policy, chain_of(mdp, policy), sweeps)
-        actions, ceiling = improve(blend.slopes)
-        proposals = [actions]
-    if mixer.variance:
-        # c·variance is linear in the moments but for −c·x², with x the mean reward. Between the
-        # mixture's mean and either end of x's range, c·x² lies below its chord.
-        weight, mean = mixer.variance.weight, float(blend.moments[0])
-        ends = _range_of_means(appraisal, mixer, blend, sweeps)
-        ceiling += weight * (largest(ends - mean) ** 2 - mean**2)
-        if not divergence:
-            chords = [improve(mixer.slopes(blend.prices, (mean + end) / 2)) for end in ends]
-            tops = [top - weight * mean * end for (_, top), end in zip(chords, ends, strict=True)]
-            ceiling = min(ceiling, max(tops))
-    return Outlook(proposals, ceiling + blend.offset + 4 * EPSILON * abs(blend.offset))
+    def price(self, mixture: Mixture) -> float:
+        problem, mdp, appraisal = self.problem, self.problem.mdp, self.appraisal
+        prices, offset = mixture.limits.minorant(mixture.multipliers)
+        self.number += 1
+        rewards, policy = problem.priced(prices), self._policy(mixture)
+        values = appraisal.values - np.tensordot(mdp.leak * prices, appraisal.sums, 1)
+        if (envelope := problem.caution.envelope) is None:
+            self.proposals, upper = self._improve(policy, rewards, values.max(axis=0))
+            return upper + offset + 4 * EPSILON * abs(offset)
 
+        # The optimum's m is its mean reward. Chords bound the values of m on either side of ours.
+        middle = envelope.best(self.occupancy(mixture))
+        values = values - appraisal.sums_of(mdp.leak * envelope.costs(middle))
+        charged = rewards - mdp.leak * envelope.costs(middle)
+        self.proposals, upper = self._improve(policy, charged, values.max(axis=0))
+        peaks = []
+        for end in self._range_of(envelope, mixture, prices, offset):
+            charged = rewards - mdp.leak * envelope.costs(end)
+            ends = sorted([(middle, upper), (end, self._improve(policy, charged, None)[1])])
+            peaks.append(peak_between(*ends[0], *ends[1], envelope.weight)[0])
+        return max(peaks) + offset + 4 * EPSILON * abs(offset)
 
-def _priced(appraisal: Appraisal, mixer: Mixer, slopes: Array) -> tuple[Array, Array]:
-    """Return r̃ at these slopes, and the best of the sources' values for it."""
-    costs, problem = mixer.problem.mdp.leak * slopes, mixer.problem
-    rewards = problem.mdp.rewards - np.tensordot(costs, mixer.caution.statistics, 1)
-    values = (appraisal.values - np.tensordot(costs, appraisal.sums, 1)).max(axis=0)
-    return problem.priced(np.empty(0), rewards), values
+    def _policy(self, mixture: Mixture) -> Array:
+        """Return the mixture's policy, as `(S,)` actions if it can be."""
+        main, fallback = mixture.columns[mixture.shares.argmax()], self.proposals[0]
+        if self.problem.separable:
+            # A little of the reference keeps the tangent finite on pairs that it never takes.
+            reference = self.problem.separable[0].reference * self.problem.open_pairs
+            self._tangent_at = self.occupancy(mixture) + 0.1 ** min(self.number, 9) * reference
+            return policy_of(self._tangent_at, fallback)
+        if np.count_nonzero(mixture.shares) == main.policy.ndim == fallback.ndim == 1:
+            return np.where(main.visits > 0, main.policy, fallback)
+        return policy_of(self.occupancy(mixture), fallback)
 
+    def _improve(
+        self, policy: Array, rewards: Array, values: Array | None
+    ) -> tuple[list[Array], float]:
+        """Return better policies than this one for `rewards`, and a bound on the optimum."""
+        mdp, terms = self.problem.mdp, self.problem.separable
+        self.evaluations += 1
+        if not terms:
+            own = chain_of(mdp, policy).values(under(policy, rewards), values, ROUGH)
+            actions, upper = self._look_ahead(
+                rewards, own if values is None else np.maximum(values, own)
+            )
+            return [actions], upper
+        # Under a divergence a greedy step overshoots, so take softmax steps along its tangent.
+        slopes = sum(term.gradient(self._tangent_at) for term in terms)
+        tangent = frozen(rewards - mdp.leak * np.where(self.problem.open_pairs, slopes, 0.0))
+        own = chain_of(mdp, policy).values(under(policy, tangent), None, ROUGH)
+        q = back_up(mdp.dynamics.rows, tangent, mdp.discount, own)[0] / mdp.leak
+        weight = sum(term.weight for term in terms)
+        proposals = [softmax(log_of(policy) + step * q / weight, axis=1) for step in SOFT_STEPS]
+        least = [term.conjugate(np.zeros(mdp.shape)) for term in terms]
+        upper = conjugate_bound(mdp, rewards, terms[0], own) + sum(least[1:])
+        if values is not None:
+            upper = min(upper, self._look_ahead(rewards, values)[1] + sum(least))
+        return proposals, upper
 
-def _greedy_step(
-    appraisal: Appraisal, mixer: Mixer, policy: Array, chain: Chain, sweeps: int, slopes: Array
-) -> tuple[Array, float]:
-    """Look ahead from the best of the sources' values and the `policy`'s, for r̃ at `slopes`."""
-    rewards, values = _priced(appraisal, mixer, slopes)
-    own = chain.values(under(policy, rewards), values, ROUGH)
-    mixer.evaluations += 1
-    return _look_ahead(mixer.problem.mdp, rewards, np.maximum(values, own), sweeps)
+    def _look_ahead(self, rewards: Array, values: Array) -> tuple[Array, float]:
+        """Return the greedy actions after a few backups, and a bound on the optimal return."""
+        mdp, rewards, values = self.problem.mdp, frozen(rewards), np.array(values)
+        for k in range(1, self.sweeps):
+            # Reading long rows backward defeats the processor's prefetching.
+            backward = k % 2 == 0 and mdp.dynamics.widest <= PADDED_WIDTH
+            sweep(mdp.dynamics.rows, rewards, mdp.discount, values, backward)
+        bound = BellmanBound(mdp, rewards, values)
+        return first_best(frozen(bound.q)), bound.after_a_step
 
+    def _range_of(
+        self, envelope: Envelope, mixture: Mixture, prices: Array, offset: float
+    ) -> list[float]:
+        """Return the range of the optimum's mean reward.
 
-def _look_ahead(mdp: MDP, rewards: Array, values: Array, sweeps: int) -> tuple[Array, float]:
-    """Return the greedy actions after a few backups, and a bound on the optimal return."""
-    previous = np.array(values)
-    for k in range(1, sweeps):
-        # Reading long rows backward defeats the processor's prefetching.
-        backward = k % 2 == 0 and mdp.dynamics.widest <= PADDED_WIDTH
-        sweep(mdp.dynamics.rows, rewards, mdp.discount, previous, backward)
-    q, values = back_up(mdp.dynamics.rows, rewards, mdp.discount, frozen(previous))
-    size = largest(values) + largest(previous)
-    rise = mdp.discount * float((values - previous).max()) / mdp.leak
-    return first_best(q, EPSILON * size), float(mdp.start @ values) + rise + rounding(mdp, size)
-
-
-def _soft_steps(
-    mixer: Mixer, blend: Blend, rewards: Array, filler: Array, smoothing: float
-) -> tuple[list[Array], float]:
-    """Return softmax steps from the mixture's policy, since under KL a greedy one overshoots."""
-    mdp, divergence = mixer.problem.mdp, mixer.problem.divergence
-    assert divergence
-    support, temperature = divergence.reference > 0, divergence.weight * mdp.leak
-    # A little of the expert keeps the tangent finite on pairs that the mixture never takes.
-    occupancy = mixer.occupancy(blend.shares) + smoothing * divergence.reference
-    policy = policy_of(occupancy, filler)
-    tangent = rewards - mdp.leak * np.where(support, divergence.gradient(occupancy), 0.0)
-    values = chain_of(mdp, policy).values(under(policy, tangent), None, ROUGH)
-    mixer.evaluations += 1
-    q, _ = back_up(mdp.dynamics.rows, frozen(tangent), mdp.discount, values)
-    proposals = [softmax(log_of(policy) + step * q / temperature, axis=1) for step in SOFT_STEPS]
-    bound = Tilt(mdp, rewards, log_of(divergence.reference), divergence.weight, values).bound
-    return proposals, bound + rounding(mdp, largest(values) + divergence.weight)
-
-
-def _range_of_means(appraisal: Appraisal, mixer: Mixer, blend: Blend, sweeps: int) -> Array:
-    """Return the range of the optimum's mean reward, about the variance's own centre.
-
-    Its return is at most the risk-neutral one, and at least the mixture's J plus the least caution.
-    """
-    problem, mdp = mixer.problem, mixer.problem.mdp
-    least_caution = np.minimum(*(blend.prices * end for end in problem.ranges)).sum() - blend.offset
-    rewards = frozen(mdp.restrict(mdp.rewards))
-    _, neutral = _look_ahead(mdp, rewards, appraisal.values.max(axis=0), sweeps)
-    returns = np.array([blend.objective + least_caution, neutral])
-    means = mixer.variance.statistics[0][mdp.allowed]
-    centre = mdp.rewards[mdp.allowed][0] - means[0]
-    return np.clip(mdp.leak * returns - centre, means.min(), means.max())
+        Its return is at most the risk-neutral one, and at least the mixture's J plus the least
+        caution.
+        """
+        problem, mdp = self.problem, self.problem.mdp
+        least = np.minimum(*(prices * end for end in problem.ranges)).sum() - offset
+        least -= sum(term.conjugate(np.zeros(mdp.shape)) for term in problem.separable)
+        neutral = self._look_ahead(mdp.restrict(mdp.rewards), self.appraisal.values.max(axis=0))[1]
+        means = mdp.rewards[mdp.allowed]
+        return np.clip(
+            mdp.leak * np.array([mixture.value + least, neutral]), means.min(), means.max()
+        ).tolist()

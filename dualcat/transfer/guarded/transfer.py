@@ -12,31 +12,24 @@ import numpy as np
 
 from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen, largest
-from dualcat.cautions.barrier import BarrierTerm
 from dualcat.cautions.caution import Caution
-from dualcat.cautions.variance import VarianceTerm
 from dualcat.errors import SolverError
+from dualcat.evaluation.accuracy import occupancy_error
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import uniform_over
-from dualcat.progress import tick, watched
-from dualcat.solvers.accuracy import rounding
-from dualcat.solvers.certificate import occupancy_error
-from dualcat.solvers.columns.pool import policy_of
-from dualcat.solvers.problem import Problem
-from dualcat.transfer.appraisal import SCOPES, Appraisal, Scope
+from dualcat.model.tables import policy_of, uniform_over
+from dualcat.progress import watched
+from dualcat.solvers.columns.pool import Mixture
+from dualcat.transfer.appraisal import SCOPES, Appraisal
 from dualcat.transfer.cat import CAT_SCOPES, Transfer, cautious_choice
-from dualcat.transfer.guarded.candidates import ACCURACY, RESCUE, Blend, Mixer
-from dualcat.transfer.guarded.pricing import survey
+from dualcat.transfer.guarded.candidates import ACCURACY, RESCUE
+from dualcat.transfer.guarded.pricing import Lookahead
 from dualcat.transfer.library import Library
 
-CHEAP_DENSE = 250_000
-"""The largest S²·A at which KL's dense scopes are worth trying."""
-CHEAP_POINTS = 20_000
-"""The most points at which to evaluate a user's caution, which may take them one at a time."""
 STEADY = 1e-5
-"""The share of its weight by which an occupancy's error may move the caution."""
+"""The share of its size by which an occupancy's error may move the caution."""
 RETREATS = (0.0, 1e-9, 1e-6, 1e-3, 1.0)
+"""How far to move toward the safest mixture, in turn, if rounding puts a policy over a limit."""
 SAFEST = "safest"
 
 
@@ -116,124 +109,91 @@ def guarded_transfer(
     rounds = as_count(rounds, "rounds", least=0)
     lookahead = as_count(lookahead, "lookahead")
     appraisal = Appraisal(library, task, caution)
-    mixer = Mixer(appraisal.task, appraisal.caution)
+    search, history = Lookahead(appraisal), []
     with watched():
-        filler = _add_candidates(appraisal, mixer)
-        rescues = mixer.rescue()
-        blend, ceiling, history = None, math.inf, []
-        for number in range(1, rounds + 2):
-            blend = mixer.best(blend)
-            history.append(blend.objective)
-            # The last survey serves only the bound and the unvisited states.
-            sweeps = lookahead if number <= rounds else 1 + lookahead // 2
-            outlook = survey(appraisal, mixer, blend, filler, sweeps, number)
-            is_stuck = number > 1 and np.array_equal(filler, outlook.proposals[0])
-            ceiling, filler = min(ceiling, outlook.ceiling), outlook.proposals[0]
-            gap = ceiling - blend.objective
-            tick("guarded transfer", gap)
-            is_proved = gap <= ACCURACY * (abs(ceiling) + mixer.problem.caution.weight)
-            if number > rounds or is_proved or is_stuck:
+        _add_candidates(appraisal, search)
+        rescues, last = search.rescue(), search.proposals[0]
+        # The pricing after the last round serves only the bound and the unvisited states.
+        search.sweeps = lookahead if rounds else 1 + lookahead // 2
+        for mixture, _ in search.rounds():
+            history.append(mixture.value)
+            is_stuck = len(history) > 1 and np.array_equal(last, search.proposals[0])
+            size, last = abs(search.upper) + appraisal.caution.unit, search.proposals[0]
+            if len(history) > rounds or is_stuck or search.upper - mixture.value <= ACCURACY * size:
                 break
-            for proposal in outlook.proposals:
-                mixer.add(f"round {number}", proposal)
-    assert blend
-    shares, policy, occupancy, error = _settle(mixer, blend, filler)
+            search.sweeps = lookahead if len(history) < rounds else 1 + lookahead // 2
+    mixture, policy, occupancy, doubt = _within_limits(search, mixture)
     earned = float(np.vdot(occupancy, appraisal.rewards)) / appraisal.task.leak
     paid = appraisal.caution.value(occupancy)
-    names, source = _distinct(mixer.names), frozen(_deciders(mixer, shares))
-    safeties = [k for k, n in enumerate(mixer.names) if k >= len(library) and n in (SAFEST, RESCUE)]
+    names, source = _distinct(search.names), frozen(_deciders(search, mixture))
+    safe = [k for k, n in enumerate(search.names) if k >= len(library) and n in (SAFEST, RESCUE)]
+    shares = zip(search.owners, mixture.shares.tolist(), strict=True)
     return GuardedTransfer(
         library,
         policy,
         source,
-        frozen(np.isin(source, safeties)),
+        frozen(np.isin(source, safe)),
         earned,
         paid,
-        max(ceiling - earned + paid, 0.0) + _doubt(mixer, occupancy, error, blend.slopes),
-        dict(zip(names, mixer.objectives, strict=True)),
-        {names[k]: float(share) for k, share in zip(mixer.owners, shares, strict=True) if share},
+        max(search.upper - earned + paid, 0.0) + doubt,
+        dict(zip(names, search.objectives, strict=True)),
+        {names[k]: share for k, share in shares if share},
         tuple(history),
         rescues,
-        evaluations=appraisal.evaluations + mixer.evaluations,
+        evaluations=appraisal.evaluations + search.evaluations,
         _task=appraisal.task,
     )
 
 
-def _add_candidates(appraisal: Appraisal, mixer: Mixer) -> Array:
-    """Add what the library suggests; return a policy for the states that a mixture leaves out."""
-    library, problem = appraisal.library, mixer.problem
+def _add_candidates(appraisal: Appraisal, search: Lookahead) -> None:
+    """Add what the library suggests, and a policy for the states that a mixture leaves out."""
+    library, problem = appraisal.library, search.problem
     for source in zip(library.names, library.compact_policies, library.occupancies, strict=True):
-        mixer.add(*source)
-    scopes = _cheap_scopes(appraisal)
+        search.add(*source)
+    is_cheap = all(term.suits(len(library)) for term in problem.caution.terms)
+    scopes = SCOPES[: None if is_cheap else 1] if problem.caution else ()
     if len(scopes) > 1:
         appraisal.q  # noqa: B018 (once it is cached, every scope shares it)
     for name, scope in (("gpi", None), *CAT_SCOPES.items()):
         if scope is None or scope in scopes:
-            filler = cautious_choice(appraisal, scope)[0]
-            mixer.add(name, filler)
-    if max(mixer.objectives) == -math.inf:
-        mixer.add(SAFEST, appraisal.safest("policy")[0])
-    if problem.divergence:
-        filler = policy_of(problem.divergence.reference, uniform_over(problem.usable))
-        mixer.add("expert", filler)
-    return filler
+            search.proposals = [cautious_choice(appraisal, scope)[0]]
+            search.add(name, search.proposals[0])
+    if max(search.objectives) == -math.inf:
+        search.add(SAFEST, appraisal.safest("policy")[0])
+    if problem.separable:
+        reference = problem.separable[0].reference * problem.open_pairs
+        search.proposals = [policy_of(reference, uniform_over(problem.usable))]
+        search.add("expert", search.proposals[0])
 
 
-def _cheap_scopes(appraisal: Appraisal) -> tuple[Scope, ...]:
-    caution, count = appraisal.caution, len(appraisal.library)
-    n_states, n_actions = caution.shape
-    is_own = any(not isinstance(term, BarrierTerm | VarianceTerm) for term in caution.terms)
-    is_dear = caution.divergence is not None and n_states**2 * n_actions > CHEAP_DENSE
-    is_dear |= is_own and count * n_states * n_actions > CHEAP_POINTS
-    return SCOPES[: 1 if is_dear else None] if caution else ()
-
-
-def _settle(mixer: Mixer, blend: Blend, filler: Array) -> tuple[Array, Array, Array, float]:
-    """Return the shares, their policy, its occupancy, and a bound on that one's ℓ₁ error.
+def _within_limits(search: Lookahead, best: Mixture) -> tuple[Mixture, Array, Array, float]:
+    """Return a mixture, its policy and occupancy, and how far their error can move the objective.
 
     The mixed occupancy stands if its flow residual proves it inside the limits. Otherwise the
     policy is evaluated as `evaluate` would, and retreats from a limit that rounding put it over.
     """
-    task, caution = mixer.problem.mdp, mixer.caution
+    task, caution = search.problem.mdp, search.problem.caution
     for retreat in RETREATS:
-        shares = blend.shares + retreat * (mixer.safest() - blend.shares if retreat else 0.0)
-        occupancy = mixer.occupancy(shares)
-        policy = policy_of(occupancy, filler)
-        error = occupancy_error(task, occupancy)
-        if not caution.divergence and _is_inside(mixer.problem, occupancy, error):
-            return shares, policy, occupancy, error
-        occupancy = occupancy_of(task, policy)
-        mixer.evaluations += 1
-        if math.isfinite(caution.value(occupancy)):
-            return shares, policy, occupancy, occupancy_error(task, occupancy)
+        safest = search.master.least_violation(best.columns).shares if retreat else best.shares
+        mixture = replace(best, shares=best.shares + retreat * (safest - best.shares))
+        occupancy = search.occupancy(mixture)
+        policy, error = policy_of(occupancy, search.proposals[0]), occupancy_error(task, occupancy)
+        steady = STEADY * (caution.unit or caution.value(occupancy))
+        if caution.separable or not caution.doubt(occupancy, error) <= steady:
+            occupancy = occupancy_of(task, policy, tolerance=search.pool.fine_enough(policy, 1e-13))
+            search.evaluations, error = search.evaluations + 1, occupancy_error(task, occupancy)
+        if math.isfinite(caution.value(occupancy) + (doubt := caution.doubt(occupancy, error))):
+            paid = np.abs(task.rewards) * (occupancy > 0) / task.leak
+            doubt += error.of(float(np.vdot(occupancy, paid)), largest(paid))
+            return mixture, policy, occupancy, doubt
     raise SolverError("the caution's limits can be met only to within rounding; loosen them")
 
 
-def _is_inside(problem: Problem, occupancy: Array, error: float) -> bool:
-    """Return whether the caution is finite, and barely moves, within an ℓ₁ `error`."""
-    x = problem.measure(occupancy)[:, None]
-    # The hull of these points holds every x within the error.
-    reach = np.diag(len(x) * (error + rounding(problem.mdp, 1.0)) * problem.sizes)
-    paid = problem.caution.of_statistics(np.hstack([x, x + reach, x - reach]))
-    return bool(np.isfinite(paid).all() and np.ptp(paid) <= STEADY * problem.caution.weight)
-
-
-def _doubt(mixer: Mixer, occupancy: Array, error: float, slopes: Array) -> float:
-    """Return how far an ℓ₁ `error` in the occupancy, and rounding, can have moved the objective."""
-    task = mixer.problem.mdp
-    # A variance's weight is not in the objective's units, so it counts only through its slopes.
-    leverage = largest(task.rewards[occupancy > 0]) / task.leak + 10 * mixer.problem.caution.weight
-    for slope, table in zip(slopes, mixer.caution.statistics, strict=True):
-        leverage += abs(slope) * largest(table)
-    return leverage * (error + rounding(task, 1.0))
-
-
-def _deciders(mixer: Mixer, shares: Array) -> Array:
+def _deciders(search: Lookahead, mixture: Mixture) -> Array:
     """Return the candidate with the most occupancy in each state, or one past the last."""
-    used = np.flatnonzero(shares)
-    masses = np.array([shares[k] * mixer.columns[k].visits for k in used])
-    deciders = np.array(mixer.owners)[used][masses.argmax(axis=0)]
-    return np.where(masses.any(axis=0), deciders, len(mixer.names))
+    masses = np.array([share * column.visits for column, share in mixture.used()])
+    deciders = np.array(search.owners)[mixture.shares > 0][masses.argmax(axis=0)]
+    return np.where(masses.any(axis=0), deciders, len(search.names))
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -2,42 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen, largest
-from dualcat.display import label_index
+from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.evaluation.chain.long_run import LongRun
 from dualcat.kernels.undiscounted import REST
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
-from dualcat.solvers.criteria.criterion import CriterionSolution
 from dualcat.solvers.criteria.undiscounted.components import Components, graph
-from dualcat.solvers.criteria.undiscounted.gains import best_gains
-from dualcat.solvers.criteria.undiscounted.stopping import ROUNDING, Stopping
-
-if TYPE_CHECKING:
-    import pandas as pd
+from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
+from dualcat.solvers.criteria.undiscounted.gains import best_gains, sharpened
+from dualcat.solvers.criteria.undiscounted.stopping import Stopping
+from dualcat.solvers.solution import Solution
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class AverageSolution(CriterionSolution):
-    """The answer for the average reward. Its `policy` is `(S, A)`.
+class AverageSolution(Solution):
+    """The answer for the average reward. Its `values` and its `duals` are the gain."""
 
-    Attributes:
-        gain: The long-run reward per step from each state, `(S,)`. The `duals` are these too.
-    """
-
-    gain: Array
     _potential: Array
+    _headline = ("objective", "gap", "residual", "solver")
 
     @property
-    def objective(self) -> float:
-        """The long-run reward per step from the start distribution."""
-        return float(self.mdp.start @ self.gain)
+    def gain(self) -> Array:
+        """The long-run reward per step from each state, `(S,)`."""
+        return self.values
+
+    @cached_property
+    def q(self) -> Array:
+        """The gain after each pair, `(S, A)`; `-inf` on forbidden actions."""
+        return frozen(self.mdp.restrict((self.mdp.transitions @ self.gain).reshape(self.mdp.shape)))
 
     @cached_property
     def bias(self) -> Array:
@@ -58,41 +56,45 @@ class AverageSolution(CriterionSolution):
     def _long_run(self) -> LongRun:
         return LongRun(graph(self.mdp.dynamics, self.policy))
 
-    def _multipliers(self) -> Array:
+    def _own_duals(self) -> Array:
         return self.gain
 
-    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
-        """Return each state's gain, bias and likeliest action."""
-        index = label_index(self.mdp.states[:rows], "state")
-        return self._frame({"gain": self.gain, "bias": self.bias}, self._choices, index)
+    def _columns(self) -> dict[str, Array]:
+        return {"gain": self.gain, "bias": self.bias}
 
 
-class AverageReward:
-    """A model's average reward, reduced to a stopping problem whose payoffs are gains."""
+class AverageReward(Undiscounted):
+    """The long-run reward per step, reduced to a stopping problem whose payoffs are gains."""
 
     def __init__(self, mdp: MDP) -> None:
-        self.mdp, self.components = mdp, Components(mdp.dynamics, mdp.allowed)
+        super().__init__(mdp)
+        self.components = Components(mdp.dynamics, mdp.allowed)
 
-    def solve(self, relative: float, guess: Array | None = None) -> AverageSolution:
-        """Return the optimum to about a `relative` error, starting from `(S,)` actions."""
+    def on(self, mdp: MDP) -> AverageReward:
+        return AverageReward(mdp)
+
+    def respond(self, relative: float, guess: Array | None, costs: Array | None) -> AverageSolution:
         mdp, components = self.mdp, self.components
-        within = best_gains(mdp.dynamics, mdp.rewards, components, relative / 2, guess)
+        rewards = mdp.rewards if costs is None else mdp.rewards - costs
+        within = best_gains(mdp.dynamics, rewards, components, relative / 2)
+        if not relative:
+            within = sharpened(mdp.dynamics, rewards, components, within)
         gain, actions, widths = within.middle, within.actions, within.upper - within.lower
         if not np.array_equal(components.pairs, mdp.allowed):
             unpaid = mdp.restrict(np.zeros(mdp.shape))
-            route = Stopping(mdp.dynamics, unpaid, components, gain).solve(relative / 2, guess)
+            # An offset that all gains share would use up the digits in which they differ.
+            offset = np.clip(0, *extremes(gain[components.states]))
+            payoffs = (gain - offset) * components.states
+            route = Stopping(mdp.dynamics, unpaid, components, payoffs).solve(relative / 2)
             actions = np.where(route.actions == REST, actions, route.actions)
             # A component's doubt matters only if it is rested in, or might be worth resting in.
-            counts = (route.actions == REST) | (within.upper > route.values)
-            gain, widths = route.values, route.widths + widths[counts].max()
-        size = largest(gain)
+            counts = (route.actions == REST) | (within.upper - offset > route.values)
+            gain, widths = route.values + offset, route.widths + widths[counts].max()
+        proof = self.proof(actions, gain, widths, largest(under(actions, rewards)))
         return AverageSolution(
-            mdp=mdp,
-            gain=frozen(gain),
-            gap=float(mdp.start @ np.where(mdp.start > 0, widths, 0.0)),
-            residual=largest(widths),
-            _choices=frozen(actions),
-            _potential=within.potential,
-            _size=size,
-            _floor=ROUNDING * (size + largest(under(actions, mdp.rewards))),
+            mdp, frozen(actions), frozen(gain), _potential=within.potential, **proof
         )
+
+    def policy_of(self, found: Sequence[Array], fallback: Array, least: float = 0.0) -> Array:
+        """Follow the stationary flow where it goes, and elsewhere the flow that leads to it."""
+        return super().policy_of(found, super().policy_of(found[1:], fallback, least), least)

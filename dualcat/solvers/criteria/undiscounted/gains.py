@@ -48,7 +48,6 @@ def best_gains(
     rewards: Array,
     components: Components,
     relative: float = 0.0,
-    guess: Array | None = None,
 ) -> Gains:
     """Enclose each component's gain to a `relative` error, or to rounding.
 
@@ -70,16 +69,7 @@ def best_gains(
         gains = Gains(lower - digits * scale, upper + digits * scale, actions, potential, scale)
         return gains, best, float(excess.max())
 
-    def evaluated(potential: Array, actions: Array, shortfall: Array, leak: float) -> Array:
-        step = graph(dynamics, one_hot(actions, dynamics.n_actions) * components.pairs)
-        potential = potential + Resolvent(step, leak)(shortfall)
-        return potential - components.highest(potential)
-
     gains, rises, error = bounds(np.zeros(dynamics.n_states))
-    if guess is not None and error > 0:
-        actions = np.where(under(guess, components.pairs), guess, gains.actions)
-        paid = np.where(inside, under(actions, rewards), 0.0)
-        gains, rises, error = bounds(evaluated(gains.potential, actions, paid, 1e-6))
     leak, evaluated_last = 1e-2, np.empty(0)
     anchor, least, level = gains.potential, error, gains.upper
     # News of a better well may have to cross every state, and a round carries it only so far.
@@ -100,8 +90,23 @@ def best_gains(
                 # The first policies have many wells, and a larger leak keeps them quick to solve.
                 leak /= 10
             evaluated_last, pull = gains.actions, leak * (anchor - gains.potential)
-            potential = evaluated(gains.potential, gains.actions, rises - level + pull, leak)
-            gains, rises, error = bounds(potential)
+            step = graph(dynamics, one_hot(gains.actions, dynamics.n_actions) * components.pairs)
+            potential = gains.potential + Resolvent(step, leak)(rises - level + pull)
+            gains, rises, error = bounds(potential - components.highest(potential))
         if error < least:
             anchor, least = gains.potential, error
     return gains
+
+
+def sharpened(dynamics: Dynamics, rewards: Array, components: Components, rough: Gains) -> Gains:
+    """Solve again for what `rough` leaves, whose digits no offset or outlying reward takes up.
+
+    Adding P·h − h to the rewards changes no gain. It is rounded most where h is huge, which a good
+    policy seldom visits, so the estimate sharpens though the bounds cannot.
+    """
+    h, level = rough.potential, rough.middle
+    shaped = rewards - level[:, None] + dynamics.mean(h[dynamics.successors] - h[dynamics.origins])
+    rest = best_gains(dynamics, shaped, components)
+    doubt = (4 + dynamics.widest) * EPSILON * rough.scale
+    lower, upper = level + rest.lower - doubt, level + rest.upper + doubt
+    return Gains(lower, upper, rest.actions, h + rest.potential, rough.scale)

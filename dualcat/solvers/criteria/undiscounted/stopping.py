@@ -26,8 +26,6 @@ MAX_ITERATIONS = 200
 MAX_SWEEPS = 60
 MAX_LIFTS = 5_000
 MAX_REFINEMENTS = 6
-ROUNDING = 1e-10
-"""The share of the values that rounding may cost, over the thousands of steps to a haven."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,16 +77,12 @@ class Stopping:
         active = np.flatnonzero(self.usable.any(axis=1))
         self.orders = frozen(active), frozen(active[::-1])
 
-    def solve(self, relative: float, guess: Array | None = None, together: bool = True) -> Route:
-        """Run policy iteration to a `relative` error or to rounding, from `(S,)` actions.
+    def solve(self, relative: float, together: bool = True) -> Route:
+        """Run policy iteration to a `relative` error or to rounding.
 
         Resting means wandering a whole haven, so its states rest `together`, except in a bound.
         """
-        actions = self._nearest()
-        if guess is not None:
-            usable = self.usable[np.arange(len(guess)), guess] & ~self.may_rest
-            actions = self._mended(np.where(usable, guess, actions), actions)
-        actions, values, times = self._iterate(actions, self.payoffs, relative)
+        actions, values, times = self._iterate(self._nearest(), self.payoffs, relative)
         resting = self.havens.touching(actions == REST)
         if together and (actions[resting] != REST).any():
             actions = np.where(resting, REST, actions)

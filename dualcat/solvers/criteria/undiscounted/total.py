@@ -4,32 +4,29 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
-from dualcat.display import label_index
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.chain.long_run import Absorption
+from dualcat.evaluation.evaluate import action_values
 from dualcat.kernels.undiscounted import REST
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
-from dualcat.solvers.criteria.criterion import CriterionSolution
 from dualcat.solvers.criteria.undiscounted.average import AverageReward
 from dualcat.solvers.criteria.undiscounted.components import Components, graph, moves, sure_pairs
+from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted, from_start
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
-from dualcat.solvers.criteria.undiscounted.stopping import ROUNDING, Stopping
-
-if TYPE_CHECKING:
-    import pandas as pd
+from dualcat.solvers.criteria.undiscounted.stopping import Stopping
+from dualcat.solvers.solution import Solution
 
 BALANCED = 1e-12
 """A cycle whose mean is below this share of its rewards earns nothing, as 0.1 + 0.2 − 0.3."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TotalSolution(CriterionSolution):
+class TotalSolution(Solution):
     """The answer for the total reward. Its `policy` is `(S, A)`.
 
     Attributes:
@@ -37,13 +34,18 @@ class TotalSolution(CriterionSolution):
             ever, and there the policy loses most slowly. The `duals` are these too.
     """
 
-    values: Array
     _moving: Array
+    _headline = ("objective", "gap", "residual", "solver")
 
-    @property
-    def objective(self) -> float:
+    @cached_property
+    def expected_return(self) -> float:
         """The expected total from the start distribution."""
-        return _from_start(self.mdp, self.values)
+        return from_start(self.mdp, self.values)
+
+    @cached_property
+    def q(self) -> Array:
+        """The expected total from each pair, `(S, A)`; `-inf` on forbidden actions."""
+        return action_values(self.mdp.with_discount(1), self.mdp.rewards, self.values)
 
     @cached_property
     def occupancy(self) -> Array:
@@ -55,16 +57,14 @@ class TotalSolution(CriterionSolution):
         visits = Absorption(graph(self.mdp.dynamics, policy), self._moving).visits(self.mdp.start)
         return frozen(visits.clip(0)[:, None] * policy)
 
-    def _multipliers(self) -> Array:
+    def _own_duals(self) -> Array:
         return self.values
 
-    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
-        """Return each state's total and likeliest action."""
-        index = label_index(self.mdp.states[:rows], "state")
-        return self._frame({"value": self.values}, self._choices, index)
+    def _columns(self) -> dict[str, Array]:
+        return {"value": self.values}
 
 
-class TotalReward:
+class TotalReward(Undiscounted):
     """A model's total reward, reduced to a stopping problem.
 
     A finite total ends in a haven: an end component in which every pair pays h(s) − E h(s′), for
@@ -84,7 +84,8 @@ class TotalReward:
     """
 
     def __init__(self, mdp: MDP, terminal: Array) -> None:
-        self.mdp, dynamics = mdp, mdp.dynamics
+        super().__init__(mdp)
+        self.terminal, dynamics = terminal, mdp.dynamics
         rewards = _without_dust(mdp)
         self.havens, self._potential, shaped = _havens(mdp, rewards)
         staying = np.broadcast_to(-self._potential[:, None], mdp.shape)
@@ -94,44 +95,29 @@ class TotalReward:
         self._rewards = np.where(self.usable, np.where(self.havens.pairs, 0.0, shaped), -np.inf)
         self._rests = self._stay.middle + terminal
 
-    def solve(
-        self, relative: float, guess: Array | None = None, costs: Array | None = None
-    ) -> TotalSolution:
-        """Return the optimum to about a `relative` error, starting from `(S,)` actions.
+    def on(self, mdp: MDP) -> TotalReward:
+        return TotalReward(mdp, self.terminal)
 
-        `(S, A)` `costs` are charged until the policy rests; they price added constraints.
-        """
+    def respond(self, relative: float, guess: Array | None, costs: Array | None) -> TotalSolution:
+        """Return the optimum; `costs` are charged only until the policy rests."""
         mdp, rewards = self.mdp, self._rewards if costs is None else self._rewards - costs
         if costs is not None and (rewards[~moves(mdp.dynamics) & ~self.havens.pairs] > 0).any():
             raise SolverError("at these prices, staying put earns without bound")
         stopping = Stopping(mdp.dynamics, rewards, self.havens, self._rests)
-        route = stopping.solve(relative, guess, together=costs is None)
+        route = stopping.solve(relative, together=costs is None)
         is_finite = self.usable.any(axis=1)
         actions = np.where(route.actions == REST, self._stay.actions, route.actions)
         if not is_finite.all():
             actions = np.where(is_finite, actions, self._slowest_loss)
         values, shift = route.values + self._potential, largest(self._potential)
         doubt = largest(self._stay.upper - self._stay.lower) + 4 * BALANCED * shift
-        widths, size = is_finite * (route.widths + doubt), largest(values[is_finite])
-        return TotalSolution(
-            mdp=mdp,
-            values=frozen(np.where(is_finite, values, -np.inf)),
-            gap=_from_start(mdp, widths),
-            residual=largest(widths),
-            _choices=frozen(actions),
-            _moving=route.actions != REST,
-            _size=size,
-            _floor=ROUNDING * (size + shift),
-        )
+        proof = self.proof(actions, values * is_finite, is_finite * (route.widths + doubt), shift)
+        totals = frozen(np.where(is_finite, values, -np.inf))
+        return TotalSolution(mdp, frozen(actions), totals, _moving=route.actions != REST, **proof)
 
     @cached_property
     def _slowest_loss(self) -> Array:
-        return AverageReward(self.mdp).solve(1e-6).actions
-
-
-def _from_start(mdp: MDP, per_state: Array) -> float:
-    """Average over the start, without reading the states that it leaves out."""
-    return float(mdp.start @ np.where(mdp.start > 0, per_state, 0.0))
+        return AverageReward(self.mdp).respond(1e-6, None, None).actions
 
 
 def _without_dust(mdp: MDP) -> Array:

@@ -1,0 +1,45 @@
+"""Reading a user's CVXPY expressions without writing to them.
+
+CVXPY keeps a value inside each variable, which threads would share, and tells variables apart by
+numbers that start again in each process. So all work is done on copies with variables of our own.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cvxpy as cp
+from cvxpy.lin_ops.lin_utils import get_id
+
+from dualcat.arrays import Array
+from dualcat.errors import ModelError
+
+
+def variables_in(node: Any) -> Iterator[cp.Variable]:
+    """Yield the variables of an expression or a constraint, with repeats."""
+    if isinstance(node, cp.Variable):
+        yield node
+    for argument in node.args:
+        yield from variables_in(argument)
+
+
+def substituted(node: Any, replacements: Mapping[int, cp.Expression]) -> Any:
+    """Return a copy with variables replaced, each by its Python `id`, and parameters fixed."""
+    if isinstance(node, cp.Parameter):
+        if node.value is None:
+            raise ModelError(f"the Parameter {node.name()} has no value")
+        return cp.Constant(node.value)
+    if not node.args:
+        return replacements.get(id(node), node)
+    copy = node.copy([substituted(argument, replacements) for argument in node.args])
+    if isinstance(copy, cp.Constraint):
+        copy.id = get_id()
+    return copy
+
+
+def value_at(expression: cp.Expression, point: Array) -> Any:
+    """Return the value of an expression in one variable."""
+    if isinstance(expression, cp.Variable):
+        return point
+    if not expression.args:
+        return expression.value
+    return expression.numeric([value_at(argument, point) for argument in expression.args])

@@ -1,0 +1,47 @@
+"""Column generation: mix the policies found so far, and let the multipliers price the next."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from dualcat.progress import tick
+from dualcat.solvers.columns.feasibility import MAX_COLUMNS
+from dualcat.solvers.columns.master import Master
+from dualcat.solvers.columns.pool import Mixture, Pool
+from dualcat.solvers.problem import Problem
+
+
+class ColumnGeneration(ABC):
+    """The loop that the oracle and guarded transfer share. They differ in how they price.
+
+    Attributes:
+        upper: The least bound on the optimum so far.
+    """
+
+    stage: str
+
+    def __init__(self, problem: Problem, size: float) -> None:
+        self.problem, self.master, self.pool = problem, Master(problem), Pool(problem, size)
+        self.upper = math.inf
+
+    @abstractmethod
+    def mix(self) -> Mixture:
+        """Return the best mixture of the pool's columns."""
+
+    @abstractmethod
+    def price(self, mixture: Mixture) -> float:
+        """Look for better policies at the mixture's prices, and return a bound on the optimum."""
+
+    @abstractmethod
+    def extend(self, mixture: Mixture) -> None:
+        """Add the policies that pricing found to the pool."""
+
+    def rounds(self) -> Iterator[tuple[Mixture, float]]:
+        """Yield each round's mixture and bound, before the pool is extended for the next."""
+        for _ in range(MAX_COLUMNS):
+            mixture = self.mix()
+            bound = self.price(mixture)
+            self.upper = min(self.upper, bound)
+            tick(self.stage, self.upper - mixture.value)
+            yield mixture, bound
+            self.extend(mixture)

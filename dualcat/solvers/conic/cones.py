@@ -1,0 +1,219 @@
+"""Any convex constraints on x, as CVXPY compiles them: b − A·x − B·z lies in a cone K.
+
+For y in the dual cone with Bᵀy = c, every such point has c·z ≤ b·y − (Aᵀy)·x. That needs no
+gradient, so it covers kinks, variables z of their own, and semidefinite cones.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import lsmr
+
+from dualcat.arrays import TINY, Array, largest
+from dualcat.errors import ModelError
+
+REACH = 1e3
+"""What y misses of Bᵀy = c is charged as if z could be this many times the largest found."""
+
+
+class ConeForm:
+    """The cone form of some constraints, and of a cost that is one of their other variables.
+
+    Args:
+        x: The variable to which the form refers, flat and in NumPy's order.
+        constraints: On `x` and any others, which the form may write to.
+        cost: One of those others, to be minimised; or None.
+    """
+
+    def __init__(
+        self, x: cp.Variable, constraints: Sequence[cp.Constraint], cost: cp.Variable | None = None
+    ) -> None:
+        # The first rows only show which columns CVXPY has given to x.
+        marker = cp.vec(x, order="C") == 0
+        self._problem = cp.Problem(cp.Minimize(0 if cost is None else cost), [marker, *constraints])
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                data, self._chain, self._inverse = self._problem.get_problem_data(cp.SCS)
+        except ValueError as error:
+            raise ModelError(f"a constraint cannot be compiled: {error}") from error
+        matrix, dims, n = sparse.csr_array(data["A"]), data["dims"], x.size
+        matrix.eliminate_zeros()
+        if np.isnan(data["b"]).any() or not np.isfinite(matrix.data).all():
+            raise ModelError("a constraint holds NaN, or an infinite coefficient")
+        self._own = matrix[:n].indices
+        self._others = np.setdiff1d(np.arange(matrix.shape[1]), self._own)
+        # A bound of infinity says nothing.
+        self._kept = np.flatnonzero((np.arange(len(data["b"])) >= n) & (data["b"] != np.inf))
+        self._n_rows, matrix = len(data["b"]), matrix[self._kept]
+        self.a, self.b = matrix[:, self._own], data["b"][self._kept]
+        self.a_z, self.c_z = matrix[:, self._others], data["c"][self._others]
+        if not np.isfinite(self.b).all():
+            raise ModelError("a constraint has an infinite bound that nothing can meet")
+        self.n_equal = dims.zero - n
+        self.n_linear = int(np.searchsorted(self._kept, dims.zero + dims.nonneg))
+        self.cones = list(_cones(dims, self.n_linear))
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is only rows on x."""
+        return not self.cones and not len(self.c_z)
+
+    def minorant(self, y: Array, z: Array) -> tuple[Array, float, Array]:
+        """Return g and b such that the cost is at least g·x − b wherever the constraints hold.
+
+        Any y will do: it is first moved into the dual cone, and is returned as well.
+        """
+        y = np.array(y)
+        y[self.n_equal : self.n_linear] = y[self.n_equal : self.n_linear].clip(0)
+        for cone in self.cones:
+            y[cone.rows] = cone.into_dual(y[cone.rows])
+        y = min((y, self._rescaled(y)), key=self._miss) if len(z) else y
+        charge = self._miss(y) * REACH * (largest(z) + 1)
+        return self.a.T @ y, float(self.b @ y) + charge, y
+
+    def unpack(self, x: Array, z: Array, y: Array) -> None:
+        """Give the constraints' own variables these values, and them these multipliers."""
+        point, duals = np.empty(len(x) + len(z)), np.zeros(self._n_rows)
+        point[self._own], point[self._others], duals[self._kept] = x, z, y
+        info = {"status_val": 1, "pobj": 0.0, "iter": 0, "solve_time": 0.0, "setup_time": 0.0}
+        with np.errstate(all="ignore"):
+            found = {"x": point, "y": duals, "info": info}
+            self._problem.unpack_results(found, self._chain, self._inverse)
+
+    def _miss(self, y: Array) -> float:
+        return float(np.abs(self.c_z + self.a_z.T @ y).sum())
+
+    def _rescaled(self, y: Array) -> Array:
+        """Scale each cone's part of y, which keeps it in the dual cone, to miss less."""
+        owners = np.arange(len(y))
+        for cone in self.cones:
+            owners[cone.rows] = cone.rows[:, :1]
+        effect = self.a_z.T @ sparse.csr_array((y, (np.arange(len(y)), owners)), (len(y),) * 2)
+        rows = sparse.diags_array(1 / np.maximum(abs(effect).sum(axis=1), math.sqrt(TINY)))
+        miss = self.c_z + self.a_z.T @ y
+        change = lsmr(rows @ effect, -(rows @ miss), atol=1e-14, btol=1e-14, maxiter=200)[0]
+        return y * (1 + change).clip(0)[owners]
+
+
+class Posed:
+    """A cone form within one CVXPY problem, whose answer it then reads.
+
+    Args:
+        form: The constraints.
+        x: The flat variable, in `unit`s.
+        slack: How far to loosen them all.
+
+    Attributes:
+        constraints: To add to the problem.
+        cost: To add to what it minimises.
+    """
+
+    def __init__(self, form: ConeForm, x: cp.Expression, unit: float, slack: Any = 0.0) -> None:
+        self._z = cp.Variable(len(form.c_z)) if len(form.c_z) else None
+        self.cost = 0.0 if self._z is None else form.c_z @ self._z
+        # A solver meets each row in absolute terms, so linear ones get coefficients near 1.
+        entries = abs(sparse.hstack([unit * form.a, form.a_z], format="csr"))
+        logs = sparse.csr_array(
+            (np.log(entries.data), entries.indices, entries.indptr), entries.shape
+        )
+        self._scales = np.exp(-logs.sum(axis=1) / np.diff(entries.indptr).clip(1))
+        self._scales[form.n_linear :] = 1.0
+        scaled = sparse.diags_array(self._scales)
+        room = self._scales * form.b - (unit * scaled @ form.a) @ x
+        room = room if self._z is None else room - (scaled @ form.a_z) @ self._z
+        equal, linear, rest = np.split(np.arange(len(form.b)), [form.n_equal, form.n_linear])
+        self._links, self.constraints = [], []
+        if len(equal):
+            is_elastic = isinstance(slack, cp.Expression)
+            self._links.append(cp.abs(room[equal]) <= slack if is_elastic else -room[equal] == 0)
+        if len(linear):
+            self._links.append(-room[linear] <= slack)
+        if len(rest):
+            # The multipliers of one link are easier to read than those of each kind of cone.
+            inside, centre = cp.Variable(len(rest)), np.zeros(len(form.b))
+            for cone in form.cones:
+                self.constraints += cone.holds(inside[cone.rows - form.n_linear])
+                centre[cone.rows] = cone.centre()
+            self._links.append(inside - room[rest] - slack * centre[rest] == 0)
+        self.constraints += self._links
+
+    @property
+    def z(self) -> Array:
+        """The solver's value for the form's other variables."""
+        return np.empty(0) if self._z is None else self._z.value
+
+    @property
+    def y(self) -> Array:
+        """The solver's multipliers of the form's rows."""
+        duals = [np.ravel(link.dual_value) for link in self._links]
+        return self._scales * np.concatenate([np.empty(0), *duals])
+
+
+class _Cones:
+    """Cones of one kind and size; `rows` has one row of indices for each."""
+
+    def __init__(self, kind: str, rows: Array, powers: Any = None) -> None:
+        self.kind, self.rows, self.powers = kind, rows, np.asarray(powers)
+        self.side = math.isqrt(2 * rows.shape[1])
+        # A symmetric matrix is listed by its triangle, with √2 off the diagonal.
+        self.triangle = np.triu_indices(self.side)
+        self.stretch = np.where(np.equal(*self.triangle), 1.0, math.sqrt(2))
+
+    def holds(self, s: cp.Expression) -> list[cp.Constraint]:
+        match self.kind:
+            case "soc":
+                return [cp.SOC(s[:, 0], s[:, 1:], axis=1)]
+            case "exp":
+                return [cp.ExpCone(s[:, 0], s[:, 1], s[:, 2])]
+            case "power":
+                return [cp.PowCone3D(s[:, 0], s[:, 1], s[:, 2], self.powers)]
+        matrices = [cp.Variable((self.side, self.side), PSD=True) for _ in self.rows]
+        return [cp.multiply(self.stretch, m[self.triangle]) == s[k] for k, m in enumerate(matrices)]
+
+    def centre(self) -> Array:
+        """Return a point well inside each cone."""
+        if self.kind == "psd":
+            return 1.0 * np.equal(*self.triangle)
+        points = {"exp": [-1.0, 1.0, 1.0], "power": [1.0, 1.0, 0.0]}
+        return np.array(points.get(self.kind, np.arange(self.rows.shape[1]) == 0))
+
+    def into_dual(self, y: Array) -> Array:
+        """Return a point of each dual cone, which is near `y` if that nearly is one."""
+        if self.kind == "soc":
+            y[:, 0] = np.maximum(y[:, 0], np.linalg.norm(y[:, 1:], axis=1))
+        elif self.kind == "psd":
+            matrices = np.zeros((len(y), self.side, self.side))
+            matrices[:, *self.triangle] = y / self.stretch
+            y += self.centre() * -np.linalg.eigvalsh(matrices, "U")[:, :1].clip(max=0)
+        elif self.kind == "power":
+            y[:, :2], a = y[:, :2].clip(0), self.powers
+            most = (y[:, 0] / a) ** a * (y[:, 1] / (1 - a)) ** (1 - a)
+            y[:, 2] = y[:, 2].clip(-most, most)
+        else:
+            # The dual cone is −u·exp(v/u − 1) ≤ w with u < 0; raise whichever needs less.
+            u, v, w = y[:, 0].clip(max=-TINY), y[:, 1], y[:, 2].clip(TINY)
+            with np.errstate(over="ignore"):
+                least_v, least_w = u * (1 + np.log(w) - np.log(-u)), -u * np.exp(v / u - 1)
+            by_v = least_v - v < least_w - w
+            v, w = np.where(by_v, np.maximum(v, least_v), v), np.where(by_v, w, least_w.clip(w))
+            y = np.column_stack([u, v, w])
+        return y
+
+
+def _cones(dims: Any, first: int) -> Iterator[_Cones]:
+    """Yield the cones that follow the linear rows, in the order in which SCS takes them."""
+    sizes = {"soc": dims.soc, "psd": [n * (n + 1) // 2 for n in dims.psd]}
+    for kind, listed in (sizes | {"exp": [3] * dims.exp, "power": [3] * len(dims.p3d)}).items():
+        starts = first + np.cumsum([0, *listed])
+        for size in sorted(set(listed)):
+            rows = starts[:-1][np.equal(listed, size), None] + np.arange(size)
+            yield _Cones(kind, rows, dims.p3d)
+        first = int(starts[-1])

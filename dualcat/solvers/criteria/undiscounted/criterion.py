@@ -1,0 +1,64 @@
+"""What the total and the average reward share."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, largest
+from dualcat.cautions.bound import BoundCaution
+from dualcat.evaluation.accuracy import size_of
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import one_hot, under
+from dualcat.solvers.criteria.criterion import Criterion
+from dualcat.solvers.criteria.undiscounted.components import graph
+from dualcat.solvers.solution import Scale, Solution
+
+ROUNDING = 1e-10
+"""The share of the values that rounding may cost, over the thousands of steps to a haven."""
+
+
+class Undiscounted(Criterion):
+    """A criterion that evaluates a policy as the optimum of the model with no other."""
+
+    advice = (
+        "use a discount or a horizon: this happens when a good policy takes billions of steps to "
+        "settle, or the bias is billions of times the gain"
+    )
+    advice_under_limits = (
+        "use a finite horizon, since a policy without memory may be unable to reach it; "
+        "program.problem.solve() gives the optimal flow"
+    )
+
+    @abstractmethod
+    def on(self, mdp: MDP) -> Criterion:
+        """Return the same criterion on another model with the same states."""
+
+    def evaluate(
+        self, policy: Array, caution: BoundCaution, tolerance: float, **hints: Any
+    ) -> Solution:
+        mdp, policy = self.mdp, one_hot(policy, self.mdp.n_actions)
+        step, paid = graph(mdp.dynamics, policy), under(policy, mdp.rewards)
+        chain = MDP(step, paid, mdp.discount, mdp.start, states=mdp.states)
+        return replace(self.on(chain).respond(0.0, None, None), mdp=mdp, _choices=policy)
+
+    def proof(self, actions: Array, values: Array, widths: Array, terms: float) -> dict[str, Any]:
+        """Return a solution's certificate, from the width of each state's enclosure.
+
+        `terms` is the size of any other numbers whose rounding reaches the values.
+        """
+        mdp, top = self.mdp, largest(values)
+        size = size_of(values, under(actions, mdp.rewards), mdp.start, 1.0)
+        floor = ROUNDING * (top + terms)
+        return {
+            "gap": from_start(mdp, widths),
+            "residual": largest(widths),
+            "_gap_scale": Scale(size, floor),
+            "_residual_scale": Scale(top, floor),
+        }
+
+
+def from_start(mdp: MDP, per_state: Array) -> float:
+    """Average over the start, without reading the states that it leaves out."""
+    return float(mdp.start @ np.where(mdp.start > 0, per_state, 0.0))
