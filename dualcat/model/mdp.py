@@ -161,6 +161,12 @@ class MDP(Displayable):
         task._pay(*self._read(rewards, self.allowed))
         return task
 
+    def _charged(self, costs: Array) -> MDP:
+        """Return the task that pays finite `(S, A)` costs out of its expected rewards."""
+        task = self._sibling()
+        task._pay(Signal((self.rewards - costs).ravel(), "pair"), self.allowed)
+        return task
+
     def with_discount(self, discount: float) -> MDP:
         """Return the same model under another discount."""
         return self._sibling(discount=as_share(discount, "discount"))

@@ -47,7 +47,9 @@ class FlowProgram(Program[Answer]):
 
     @property
     def _needs_cvxpy(self) -> bool:
-        return bool(self.added or self._data.conic_terms)
+        return bool(
+            self.added or not all(term.is_entropic for term in self._data.caution.separable)
+        )
 
     def _solve(self, tolerance: float) -> Answer:
         return cast(Answer, solve_any(self._data, tolerance, solve_convex))

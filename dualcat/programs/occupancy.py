@@ -70,9 +70,7 @@ class OccupancyProgram(FlowProgram[Solution]):
         for budget in data.budgets:
             row, limit = budget.costs.ravel(), budget.limit
             if scaling.is_private:
-                constraints.append(
-                    row / budget.scale @ d <= limit / budget.scale + SOLVERS_MARGIN
-                )
+                constraints.append(row / budget.scale @ d <= limit / budget.scale + SOLVERS_MARGIN)
             else:
                 constraints.append((row + budget.offset) @ d <= limit + budget.offset)
         if len(closed := np.flatnonzero(~data.open_pairs)):

@@ -88,10 +88,12 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
     size, top = min(size, found._residual_scale.size) + own, found._residual_scale.size + own
     if error.absolute:
         doubt = caution.doubt(occupancy, OccupancyError(0.0, error.relative))
-    # Only the rounding of the values that the policy meets can reach the start.
-    noise = bound.noise * _share_met(occupancy, bound.duals)
-    noise = min(8 * (noise + doubt + pricing), MAX_FLOOR * size)
-    floor = noise + found._gap_scale.floor * _share_met(occupancy, found.values)
+    noise, floor = bound.noise, found._gap_scale.floor
+    if size < top:
+        # Only the rounding of the values that the policy meets can reach the start.
+        noise *= _share_met(occupancy, bound.duals)
+        floor *= _share_met(occupancy, found.values)
+    floor += min(8 * (noise + doubt + pricing), MAX_FLOOR * size)
     if criterion.mixes and max(gap, bound.residual + pricing) > tolerance * size + floor:
         # An answer near 0 is still owed the rounding of the smallest reward, and of the prices.
         least = problem.least_reward + minorant.leverage

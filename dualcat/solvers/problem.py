@@ -124,7 +124,12 @@ class Problem:
 
     def charged(self, costs: Array, caution: BoundCaution) -> Problem:
         """Return the discounted problem that pays ⟨d, costs⟩, under another caution."""
-        task = self.mdp.with_rewards(self.mdp.rewards - self.mdp.leak * costs)
+        mdp, costs = self.mdp, self.mdp.leak * costs
+        task = (
+            mdp._charged(costs)
+            if largest(costs) < np.inf
+            else mdp.with_rewards(mdp.rewards - costs)
+        )
         return replace(self, criterion=Discounted(task), caution=caution)
 
     @cached_property

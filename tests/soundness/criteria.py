@@ -5,6 +5,7 @@ from decimal import Decimal
 import numpy as np
 from soundness import exact
 from soundness.contract import (
+    OFFSET,
     ROUNDING,
     TOLERANCE,
     accurate,
@@ -138,7 +139,10 @@ def judge_gain(draw, model, program, field, varying, waits, floor=0):
     limit, deviation = model.long_run(policy)
     steps, size = min(settling(model, policy, deviation), SLOW), model.expect(abs(model.payments))
     each = (policy * (TOLERANCE * varying + ROUNDING * steps * size)).sum(1)
-    rewards, room = (policy * model.rewards).sum(1), limit @ each + floor
+    rewards, room = (
+        (policy * model.rewards).sum(1),
+        limit @ each + floor + OFFSET * abs(Decimal(draw.offset)),
+    )
     # Copies that break a tie differently lump to no one policy, so only the optimum is known.
     alike = draw.alike(solution.policy)
     achieved = model.start @ limit @ rewards if alike else optimum

@@ -83,7 +83,7 @@ def barrier(draw, weight=None, margin=None, points=None):
         best,
         lambda d: penalty((d * weights).sum()),
         lambda d: c,
-        lambda d: 10 * c * delta / (delta - (d * weights).sum()),
+        lambda d: 30 * c * delta / (delta - (d * weights).sum()),
         "the room under the barrier is lost in rounding" if lost else None,
     )
 

@@ -35,7 +35,7 @@ class Master:
         """Return the objective at one point, or -inf outside the limits."""
         if self.problem.budgets:
             over = self.limits.excess(x[:, None])[:, 0] > self.limits.margins
-            if (over & (self.limits.margins > 0)).any():
+            if np.count_nonzero(over & (self.limits.margins > 0)):
                 return -math.inf
         return gain - self._caution(x)
 
@@ -116,7 +116,9 @@ class Master:
     def retreat(self, columns: list[Column]) -> None:
         """Keep further inside every limit, if the columns leave room for that."""
         kept = self.limits
-        rows = [replace(row, margin=row.margin * (8 if row.margin < 0 else 0.03)) for row in kept.rows]
+        rows = [
+            replace(row, margin=row.margin * (8 if row.margin < 0 else 0.03)) for row in kept.rows
+        ]
         self.limits = Limits(rows, kept.slopes.shape[1])
         if self.least_violation(columns).value <= STRICT:
             self.limits = kept

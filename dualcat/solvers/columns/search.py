@@ -68,7 +68,8 @@ class Search(ColumnGeneration):
         self.prices, offset = mixture.limits.minorant(mixture.multipliers)
         self.response = self._respond(self.response.values, self.accuracy * (not self.is_small))
         policy = self.response.policy
-        self.twins = [old for old in self.pool.columns if np.array_equal(old.policy, policy)]
+        key = policy.tobytes()
+        self.twins = [old for old in self.pool.columns if old.policy.tobytes() == key]
         if self.twins and self.problem.mdp.dynamics.bandwidth is not None:
             self.newest = self.twins[0]
         else:
@@ -87,7 +88,8 @@ class Search(ColumnGeneration):
             alone = self.master.value(newest.gain, newest.statistics)
             lower = max(mixture.value, alone)
             previous, self.gap = self.gap, min(self.upper - lower, self.pool.size)
-            felt = min(largest(response.values), OUTLYING * (response.size + abs(response.bound)))
+            if (felt := largest(response.values)) > OUTLYING * abs(bound):
+                felt = min(felt, OUTLYING * (response.size + abs(response.bound)))
             noise = 4 * rounding(self.problem.mdp, felt)
             is_near = max(bound - lower, response.error) <= target + noise
             answer, is_stuck = None, False
@@ -127,7 +129,9 @@ class Search(ColumnGeneration):
 
     def _resize(self, objective: float) -> None:
         size = abs(objective) + self.problem.caution.unit if math.isfinite(objective) else 0.0
-        self.pool.size = max(min(size, self.most_size + self._leverage), self.least_size)
+        if size > self.most_size:
+            size = min(size, self.most_size + self._leverage)
+        self.pool.size = max(size, self.least_size)
 
     def _evaluate(self, policy: Array, near: Column, gap: float = 0.0) -> Column:
         """Evaluate a policy closely enough that its priced gain is good to the tolerance."""

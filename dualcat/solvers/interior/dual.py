@@ -3,8 +3,6 @@
 τ = c·h is the temperature. V is optimal when this d satisfies the flow constraint.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
@@ -29,44 +27,37 @@ class SoftDual:
 
     Attributes:
         core: The states in which the term's support lies.
+        source: The mass that enters each state from outside at each step.
         log_policy: The logarithm of its policy; -inf outside the support.
         log_visits: The logarithm of its marginal in each core state.
     """
 
-    def __init__(
-        self,
-        mdp: MDP,
-        rewards: Array,
-        term: Separable,
-        values: Array,
-        log_reference: Array | None = None,
-    ) -> None:
-        self.mdp, self.rewards, self.term, self.values = mdp, rewards, term, frozen(values)
-        self.log_reference = (
-            log_of(term.reference * term.support) if log_reference is None else log_reference
-        )
-        q, _ = back_up(mdp.dynamics.rows, rewards, mdp.discount, self.values)
-        logits = (q - values[:, None]) / (term.weight * mdp.leak) + (self.log_reference - 1)
+    def __init__(self, mdp: MDP, rewards: Array, term: Separable, values: Array) -> None:
+        self.mdp, self.rewards, self.term = mdp, rewards, term
+        self.log_reference = log_of(term.reference * term.support)
         self.core = row_maxima(frozen(self.log_reference)) > -np.inf
+        self.source = mdp.leak * (mdp.start + SEEPAGE / mdp.n_states * self.core)
+        self.move_to(values)
+
+    def move_to(self, values: Array) -> None:
+        """Take other multipliers."""
+        mdp, self.values = self.mdp, frozen(values)
+        q, _ = back_up(mdp.dynamics.rows, self.rewards, mdp.discount, self.values)
+        self.advantages = q - values[:, None]
+        logits = self.advantages / (self.term.weight * mdp.leak) + (self.log_reference - 1)
         self.log_policy, self.log_visits = normalise(logits)
 
-    def at(self, values: Array) -> "SoftDual":
-        """Return the same dual at other multipliers."""
-        return SoftDual(self.mdp, self.rewards, self.term, values, self.log_reference)
-
-    @cached_property
+    @property
     def proven(self) -> float:
         """A bound on every policy's objective, whatever V is."""
         return conjugate_bound(self.mdp, self.rewards, self.term, self.values)
 
-    @cached_property
+    @property
     def error(self) -> float:
         """The soft Bellman residual over h, with each state's occupancy taken from its inflow."""
         mdp, core = self.mdp, self.core
         occupancy = np.exp(self.log_policy + np.minimum(self.log_visits, MAX_EXPONENT)[:, None])
-        arriving = mdp.discount * inflow(mdp.dynamics.rows, frozen(occupancy)) + source_of(
-            mdp, core
-        )
+        arriving = mdp.discount * inflow(mdp.dynamics.rows, frozen(occupancy)) + self.source
         return self.term.weight * largest(self.log_visits[core] - np.log(arriving[core]))
 
     def regret(self, policy: Array) -> Array:
@@ -82,11 +73,6 @@ def conjugate_bound(mdp: MDP, rewards: Array, term: Separable, values: Array) ->
     upper = term.conjugate(np.add(*advantages(mdp, rewards, values)) / mdp.leak)
     noise = digits(mdp) * (float(mdp.start @ np.abs(values)) + abs(upper) + term.weight)
     return float(mdp.start @ values) + upper + noise
-
-
-def source_of(mdp: MDP, core: Array) -> Array:
-    """Return the mass that enters each state from outside at each step."""
-    return mdp.leak * (mdp.start + SEEPAGE / mdp.n_states * core)
 
 
 def log_of(reference: Array) -> Array:

@@ -5,6 +5,7 @@ policy. Staying feasible in this way needs far fewer steps than Newton's method 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,13 +14,12 @@ from dualcat.cautions.terms import Separable
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import rounding, size_of
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.kernels.bellman import back_up
 from dualcat.kernels.sweeps import add_residual
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
-from dualcat.solvers.interior.dual import SoftDual, normalise, source_of
+from dualcat.solvers.interior.dual import SoftDual, normalise
 from dualcat.solvers.interior.normal_equations import NormalEquations
 
 MAX_STEPS = 300
@@ -34,14 +34,19 @@ class Soft:
     dual: SoftDual
     policy: Array
     values: Array
-    size: float
 
-    @property
+    @cached_property
+    def size(self) -> float:
+        """What the error is judged against."""
+        mdp = self.dual.mdp
+        return size_of(self.values, under(self.policy, self.dual.rewards), mdp.start, 1 / mdp.leak)
+
+    @cached_property
     def bound(self) -> float:
         """An upper bound on the optimum."""
         return self.dual.proven
 
-    @property
+    @cached_property
     def error(self) -> float:
         """How far the policy is from optimal in its worst state."""
         return self.dual.error
@@ -62,13 +67,12 @@ def soften(mdp: MDP, rewards: Array, term: Separable, accuracy: float, guess: Ar
         greedy = optimise(mdp, rewards, absolute=accuracy, guess=start)
         policy = np.where(dual.core[:, None], policy, one_hot(greedy.policy, mdp.n_actions))
         values = np.where(dual.core, values, greedy.values)
-    size = size_of(values, under(policy, rewards), mdp.start, 1 / mdp.leak)
-    return Soft(dual, frozen(policy), frozen(values), size)
+    return Soft(dual, frozen(policy), frozen(values))
 
 
 def _newton(dual: SoftDual, accuracy: float) -> SoftDual:
     mdp, weight, support, core = dual.mdp, dual.term.weight, dual.term.support, dual.core
-    source, equations = source_of(mdp, core), NormalEquations(mdp, core)
+    source, equations = dual.source, NormalEquations(mdp, core)
     log_policy, values, visits = dual.log_policy, dual.values, None
     # The mismatch is the largest log-ratio of the dual's occupancy to the policy's own.
     mismatch, least = 1.0, np.inf
@@ -78,17 +82,16 @@ def _newton(dual: SoftDual, accuracy: float) -> SoftDual:
         log_visits = np.log(visits, out=np.zeros_like(visits), where=core)
         ratios = np.subtract(log_policy, dual.log_reference, out=np.zeros(mdp.shape), where=support)
         ratios += log_visits[:, None]
-        q, _ = back_up(mdp.dynamics.rows, dual.rewards, mdp.discount, frozen(values))
-        slopes = np.where(support, q - values[:, None] - weight * mdp.leak * (ratios + 1), 0.0)
+        slopes = np.where(support, dual.advantages - weight * mdp.leak * (ratios + 1), 0.0)
         values = values + equations.fit(visits, policy, slopes, min(mismatch, 1e-3))
-        dual = dual.at(values)
+        dual.move_to(values)
         mismatch = largest(dual.log_visits - log_visits)
         noise = rounding(mdp, largest(values[core]) + weight)
         if weight * mismatch <= max(accuracy + noise, 1e-3 * weight):
             # Within a thousand roundings, a step that gains nothing is the end.
-            if dual.error <= accuracy + noise or least / 2 < dual.error < 1e3 * noise:
+            if (error := dual.error) <= accuracy + noise or least / 2 < error < 1e3 * noise:
                 return dual
-            least = min(least, dual.error)
+            least = min(least, error)
         tick("KL", weight * mismatch)
         log_policy = _guarded(log_policy, dual.log_policy, support, steps - BOLD_STEPS)
     raise SolverError(

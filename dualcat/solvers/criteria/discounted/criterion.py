@@ -8,7 +8,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.terms import OccupancyError, Separable
-from dualcat.evaluation.accuracy import occupancy_error, rounding, size_of
+from dualcat.evaluation.accuracy import OUTLYING, occupancy_error, rounding, size_of
 from dualcat.evaluation.evaluate import evaluate_bound
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.tables import one_hot, policy_of, under
@@ -63,12 +63,14 @@ class Discounted(Criterion):
     def evaluate(
         self, policy: Array, caution: BoundCaution, tolerance: float, **hints: Any
     ) -> Solution:
-        mdp, policy = self.mdp, one_hot(policy, self.mdp.n_actions)
-        found = evaluate_bound(mdp, policy, caution, tolerance=aim(mdp, tolerance) / 5, **hints)
-        bound, paid = BellmanBound(mdp, self.priced(None), found.values), under(policy, mdp.rewards)
-        size = size_of(found.values, paid, mdp.start, 1 / mdp.leak)
-        # Rewards of both signs may cancel within a state, and leave their rounding behind.
-        noise = bound.noise + rounding(mdp, largest(under(policy, np.abs(mdp.rewards))))
+        mdp, table = self.mdp, one_hot(policy, self.mdp.n_actions)
+        found = evaluate_bound(mdp, table, caution, tolerance=aim(mdp, tolerance) / 5, **hints)
+        bound = BellmanBound(mdp, self.priced(None), found.values)
+        size = size_of(found.values, under(policy, mdp.rewards), mdp.start, 1 / mdp.leak)
+        noise = bound.noise
+        if policy.ndim == 2:
+            # Rewards of both signs may cancel within a state, and leave their rounding behind.
+            noise += rounding(mdp, largest(under(policy, np.abs(mdp.rewards))))
         error = largest(under(policy, bound.q) - found.values) / mdp.leak + noise
         return Solution(
             mdp,
@@ -92,7 +94,8 @@ class Discounted(Criterion):
             loss = dual.error + float(dual.regret(policy).max()) / mdp.leak
             return Bound(dual.proven, loss + noise, dual.values, noise)
         bound = BellmanBound(mdp, rewards, values)
-        size = size_of(values, under(policy, rewards), mdp.start, 1 / mdp.leak)
+        if (size := bound.top) > OUTLYING * abs(bound.at_start):
+            size = size_of(values, under(policy, rewards), mdp.start, 1 / mdp.leak)
         upper = bound.at_start + bound.above_at_start(size)
         return Bound(upper, bound.above + bound.below(policy), bound.values, bound.noise)
 

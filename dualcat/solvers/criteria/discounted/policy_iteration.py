@@ -1,6 +1,6 @@
 """Optimal values and a policy for a reward, by policy iteration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,9 @@ MAX_STALLS = 4
 MAX_SETBACKS = 12
 """Values that fall this often are being led by their own rounding, and need a fresh origin."""
 ROUGH = 1e-3
+"""Values must be at least this good to serve as that origin."""
+CORRECTION = 1e-9
+"""The relative accuracy of each correction to them."""
 ROUNDS_BETWEEN_TICKS = 10
 
 
@@ -31,7 +34,6 @@ class Greedy:
         rewards: The `(S, A)` reward solved for, with `-inf` on what it may not take.
         policy: `(S,)` actions.
         values: Within `error` of both the optimal values and the policy's own, but for rounding.
-        size: What that error is judged against.
     """
 
     mdp: MDP
@@ -39,7 +41,12 @@ class Greedy:
     policy: Array
     values: Array
     error: float
-    size: float
+
+    @cached_property
+    def size(self) -> float:
+        """What the error is judged against."""
+        paid = under(self.policy, self.rewards)
+        return size_of(self.values, paid, self.mdp.start, 1 / self.mdp.leak)
 
     @property
     def bound(self) -> float:
@@ -70,22 +77,28 @@ def optimise(
     `rewards` is `(S, A)`, with `-inf` on the actions that may not be taken.
     """
     rewards = frozen(rewards)
-    actions, values, error = _iterate(mdp, rewards, relative, absolute, guess)
-    size = size_of(values, under(actions, rewards), mdp.start, 1 / mdp.leak)
-    noise = rounding(mdp, 1.0)
-    if size < largest(values) or error > absolute + (relative + 1e3 * noise) * size:
-        # The optimum for the advantages is what the values still lack. It is a problem without
-        # their offset or their outliers, and so without the rounding that those spread.
-        for _ in range(MAX_REFINEMENTS):
-            gains, doubts = advantages(mdp, rewards, values)
-            gains[np.abs(gains) <= doubts] = 0.0
-            error = largest(row_maxima(frozen(gains))) + largest(under(actions, gains))
-            if (error := error / mdp.leak) <= absolute + (relative + noise) * size:
-                break
-            actions, lacking, _ = _iterate(mdp, frozen(gains), 1e-9, absolute / 4, None)
-            values = values + lacking
-            size = size_of(values, under(actions, rewards), mdp.start, 1 / mdp.leak)
-    return Greedy(mdp, rewards, frozen(actions), frozen(values), error, size)
+    found, noise = _iterate(mdp, rewards, relative, absolute, guess), rounding(mdp, 1.0)
+    if mdp.dynamics.bandwidth is not None and found.error <= noise * abs(found.bound):
+        # The banded elimination gives each value digits of its own.
+        return found
+    if (
+        found.size == largest(found.values)
+        and found.error <= absolute + (relative + 1e3 * noise) * found.size
+    ):
+        return found
+    # The optimum for the advantages is what the values still lack. It is a problem without their
+    # offset or their outliers, and so without the rounding that those spread.
+    for _ in range(MAX_REFINEMENTS):
+        gains, doubts = advantages(mdp, rewards, found.values)
+        gains[np.abs(gains) <= doubts] = 0.0
+        error = (
+            largest(row_maxima(frozen(gains))) + largest(under(found.policy, gains))
+        ) / mdp.leak
+        if error <= absolute + (relative + noise) * found.size:
+            break
+        lacking = _iterate(mdp, frozen(gains), CORRECTION, absolute / 4, None)
+        found = Greedy(mdp, rewards, lacking.policy, frozen(found.values + lacking.values), error)
+    return replace(found, error=error)
 
 
 def advantages(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
@@ -98,10 +111,12 @@ def advantages(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
 
 def _iterate(
     mdp: MDP, rewards: Array, relative: float, absolute: float, guess: Array | None
-) -> tuple[Array, Array, float]:
+) -> Greedy:
     if mdp.dynamics.bandwidth is None:
-        return _approximately(mdp, rewards, relative, absolute, guess)
-    return _exactly(mdp, rewards, mdp.dynamics.bandwidth, guess)
+        actions, values, error = _approximately(mdp, rewards, relative, absolute, guess)
+    else:
+        actions, values, error = _exactly(mdp, rewards, mdp.dynamics.bandwidth, guess)
+    return Greedy(mdp, rewards, frozen(actions), frozen(values), error)
 
 
 def _exactly(
