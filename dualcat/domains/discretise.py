@@ -15,7 +15,7 @@ from dualcat.arguments import as_count, as_floats
 from dualcat.arrays import Array, Immutable, frozen
 from dualcat.domains.axis import Axis, combinations
 from dualcat.errors import ModelError
-from dualcat.kernels.greedy import OWN_TIE
+from dualcat.kernels.transfer.greedy import OWN_TIE
 from dualcat.model.alignment import along, axes_of, is_default
 from dualcat.model.dynamics import check_size
 from dualcat.model.labels import TERMINAL

@@ -16,7 +16,7 @@ from dualcat.display import Displayable
 from dualcat.domains.environment import TabularEnv
 from dualcat.domains.grid import GOAL, GRAY, MOVES, Grid
 from dualcat.errors import ModelError
-from dualcat.kernels.layers import solve_layers
+from dualcat.kernels.transfer.layers import solve_layers
 from dualcat.model.alignment import along
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP

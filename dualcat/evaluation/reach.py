@@ -7,8 +7,8 @@ import numpy as np
 from dualcat.arguments import as_count
 from dualcat.arrays import frozen
 from dualcat.errors import ModelError
-from dualcat.kernels.chain import blend
-from dualcat.kernels.reach import carry
+from dualcat.kernels.chain.matrix import blend
+from dualcat.kernels.chain.reach import carry
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, as_weights, on_model, on_pairs, policy_steps
 

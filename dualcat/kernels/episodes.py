@@ -5,7 +5,7 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.kernels.bellman import Rows
 from dualcat.kernels.compile import kernel
-from dualcat.kernels.temporal import Memory, Rates, act, update
+from dualcat.kernels.transfer.temporal import Memory, Rates, act, update
 
 
 @kernel

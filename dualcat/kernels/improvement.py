@@ -3,9 +3,9 @@
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array
-from dualcat.kernels.banded import factorise, solve_banded
 from dualcat.kernels.bellman import Rows
-from dualcat.kernels.chain import ONE, Matrix
+from dualcat.kernels.chain.banded import factorise, solve_banded
+from dualcat.kernels.chain.matrix import ONE, Matrix
 from dualcat.kernels.compile import kernel
 
 TIE = 8 * EPSILON

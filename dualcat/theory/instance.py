@@ -15,7 +15,7 @@ from dualcat.cautions.terms import UNBOUNDED, Constants
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import occupancy_error, rounding
 from dualcat.evaluation.evaluate import value_error
-from dualcat.kernels.greedy import OWN_TIE, SHARED_TIE
+from dualcat.kernels.transfer.greedy import OWN_TIE, SHARED_TIE
 from dualcat.theory.constants import box_around, is_covered, reachable_box
 from dualcat.theory.oracles import allowance, certified_error, stationary_error
 from dualcat.theory.policies import NotApplicable, Policies

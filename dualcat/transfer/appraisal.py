@@ -12,7 +12,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.terms import Summary
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.kernels.greedy import choose, pool, pool_backups
+from dualcat.kernels.transfer.greedy import choose, pool, pool_backups
 from dualcat.model.mdp import MDP
 from dualcat.transfer.library import Library, check_library
 from dualcat.transfer.source import backed_up

@@ -12,7 +12,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index, likeliest
 from dualcat.errors import ModelError
-from dualcat.kernels.greedy import choose, pool
+from dualcat.kernels.transfer.greedy import choose, pool
 from dualcat.model.alignment import aligned
 from dualcat.model.tables import one_hot
 from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties

@@ -4,7 +4,14 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
-from dualcat.kernels.temporal import BLOCK, BLOCKS_PER_STEP, STATUS, Memory, Rates, read_sources
+from dualcat.kernels.transfer.temporal import (
+    BLOCK,
+    BLOCKS_PER_STEP,
+    STATUS,
+    Memory,
+    Rates,
+    read_sources,
+)
 from dualcat.transfer.library import Library
 
 MAX_BYTES = 2 * 1024**3

@@ -16,7 +16,7 @@ from dualcat.arguments import as_count, as_floats, as_number
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.kernels.episodes import run_model
-from dualcat.kernels.temporal import act, update
+from dualcat.kernels.transfer.temporal import act, update
 from dualcat.model.endings import ended_states
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal, as_features

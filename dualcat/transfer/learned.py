@@ -11,7 +11,7 @@ from dualcat.arguments import as_finite, as_floats, as_share
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
-from dualcat.kernels.greedy import choose, pool
+from dualcat.kernels.transfer.greedy import choose, pool
 from dualcat.model.alignment import aligned_actions, axes_of
 from dualcat.model.labels import Axes, Labels, as_labels
 from dualcat.model.mdp import MDP

@@ -14,7 +14,7 @@ from dualcat.arguments import as_count, as_number, as_share, listed
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
-from dualcat.kernels.temporal import Rates
+from dualcat.kernels.transfer.temporal import Rates
 from dualcat.model.alignment import aligned
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import uniform_over

@@ -14,7 +14,7 @@ from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import action_values, chain_of, occupancy_of
-from dualcat.kernels.greedy import back_up_each
+from dualcat.kernels.transfer.greedy import back_up_each
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, under
 from dualcat.programs.successor import state_successors

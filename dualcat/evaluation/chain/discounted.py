@@ -8,9 +8,9 @@ import numpy as np
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.evaluation.accuracy import digits, refine, size_of
 from dualcat.evaluation.chain.sweeper import Sweeper
-from dualcat.kernels.banded import factorise, solve_banded
-from dualcat.kernels.chain import Matrix, blend
-from dualcat.kernels.sweeps import add_residual, step
+from dualcat.kernels.chain.banded import factorise, solve_banded
+from dualcat.kernels.chain.matrix import Matrix, blend
+from dualcat.kernels.chain.sweeps import add_residual, step
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
 from dualcat.progress import tick

@@ -9,8 +9,8 @@ from scipy.sparse import csgraph, linalg
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.evaluation.chain.sweeper import Sweeper
-from dualcat.kernels.chain import blend
-from dualcat.kernels.sweeps import correct
+from dualcat.kernels.chain.matrix import blend
+from dualcat.kernels.chain.sweeps import correct
 
 ALWAYS_FACTORED = 600
 FINEST = 1e-10

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array
-from dualcat.kernels.chain import Matrix, arrange, downstream_first
-from dualcat.kernels.sweeps import correct
+from dualcat.kernels.chain.matrix import Matrix, arrange, downstream_first
+from dualcat.kernels.chain.sweeps import correct
 
 REORDER_SHARE = 0.05
 """Once this share of the rows has changed, a new order is worth its cost."""

@@ -14,7 +14,7 @@ from dualcat.cautions.terms import Separable
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import rounding, size_of
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.kernels.sweeps import add_residual
+from dualcat.kernels.chain.sweeps import add_residual
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick

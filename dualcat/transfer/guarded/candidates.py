@@ -10,7 +10,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen
 from dualcat.evaluation.chain.discounted import EXACT
 from dualcat.evaluation.evaluate import visitable_states
-from dualcat.kernels.in_place import spread
+from dualcat.kernels.transfer.in_place import spread
 from dualcat.model.tables import one_hot, under
 from dualcat.solvers.columns.feasibility import make_feasible
 from dualcat.solvers.columns.generation import ColumnGeneration

@@ -10,7 +10,7 @@ from dualcat.cautions.terms import Envelope
 from dualcat.evaluation.accuracy import size_of
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.bellman import back_up, first_best
-from dualcat.kernels.in_place import sweep
+from dualcat.kernels.transfer.in_place import sweep
 from dualcat.model.tables import policy_of, under
 from dualcat.solvers.columns.pool import Mixture
 from dualcat.solvers.criteria.discounted.bellman import BellmanBound

@@ -9,7 +9,7 @@ its digits at any discount (the method of Grassmann, Taksar and Heyman).
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.kernels.chain import Matrix
+from dualcat.kernels.chain.matrix import Matrix
 from dualcat.kernels.compile import kernel
 
 

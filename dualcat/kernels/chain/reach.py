@@ -3,7 +3,7 @@
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.kernels.chain import Matrix
+from dualcat.kernels.chain.matrix import Matrix
 from dualcat.kernels.compile import kernel
 
 NEGLIGIBLE = 1e-13

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.kernels.chain import Matrix
+from dualcat.kernels.chain.matrix import Matrix
 from dualcat.kernels.compile import kernel, reduction
 from dualcat.kernels.threads import in_parts
 

@@ -1,0 +1,1 @@
+"""Loops over one policy's Markov chain."""

@@ -1,0 +1,1 @@
+"""Loops for transfer and for learning."""
