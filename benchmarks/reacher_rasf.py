@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import dualcat as dc
-from dualcat.domains.arm_zones import DangerZones
-from dualcat.report.reacher_rasf import beta_bands, sweep_beta
+from dualcat.domains.reacher.zones import DangerZones
+from dualcat.report.experiments.reacher_rasf import beta_bands, sweep_beta
 
 BETAS = [0, -0.5, -1, -2, -4]
 LAYOUTS = 10

@@ -8,8 +8,8 @@ import pandas as pd
 from tqdm import tqdm
 
 import dualcat as dc
-from dualcat.domains.arm import DELTA, ROUNDS, TEST_TARGETS, WEIGHT
-from dualcat.domains.arm_geometry import Rectangle, distance
+from dualcat.domains.reacher.arm import DELTA, ROUNDS, TEST_TARGETS, WEIGHT
+from dualcat.domains.reacher.geometry import Rectangle, distance
 
 METHODS = ["gpi", "cat", "cat_state", "cat_action", "guarded", "oracle"]
 SIDES = 0.04, 0.12

@@ -50,11 +50,11 @@ def run(options: argparse.Namespace) -> int:
 def _report(document: dict[str, Any], path: Path) -> Report:
     if "reacher" in document:
         from dualcat.io.problem_limits import check_sizes
-        from dualcat.report.reacher_report import run_study
+        from dualcat.report.experiments.reacher_report import run_study
 
         check_sizes(document)
         return run_study(document)
     from dualcat.io.problem_file import read_problem
-    from dualcat.report.problem_report import compare_problem
+    from dualcat.report.experiments.problem import compare_problem
 
     return compare_problem(read_problem(document, path))

@@ -110,7 +110,7 @@ def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> int:
     result = sweep(seed=args.seed, claims=claims, out=args.out, **options)
     print(strict_json(result.document()) if args.json else _table(result, args.out), flush=True)
     if args.out:
-        from dualcat.report.ratio_plots import save_ratio_plots
+        from dualcat.report.plots.ratios import save_ratio_plots
 
         save_ratio_plots(result, args.out)
         print(f"Wrote the summary and figures to {args.out}", file=sys.stderr)

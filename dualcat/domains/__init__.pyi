@@ -1,7 +1,3 @@
-from .arm import Reacher as Reacher
-from .arm_control import Controller as Controller
-from .arm_episodes import Episodes as Episodes
-from .arm_zones import DangerZones as DangerZones
 from .axis import Axis as Axis
 from .discretise import Discretiser as Discretiser
 from .environment import GridEnv as GridEnv
@@ -10,4 +6,8 @@ from .grid import Grid as Grid
 from .grid import gridworld as gridworld
 from .layout import Layout as Layout
 from .random import garnet as garnet
+from .reacher.arm import Reacher as Reacher
+from .reacher.control import Controller as Controller
+from .reacher.episodes import Episodes as Episodes
+from .reacher.zones import DangerZones as DangerZones
 from .rooms import FourRoom as FourRoom

@@ -7,7 +7,7 @@ import pytest
 
 import dualcat as dc
 from dualcat.cli import main
-from dualcat.report.ratio_plots import plot_ratios, plot_tightness
+from dualcat.report.plots.ratios import plot_ratios, plot_tightness
 from dualcat.theory import CLAIMS, Scenario, draw, records, sweep
 from dualcat.theory.families import FAMILIES
 

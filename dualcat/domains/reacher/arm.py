@@ -13,13 +13,14 @@ from dualcat.arrays import Array, frozen
 from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable
-from dualcat.domains import arm_control, arm_episodes
-from dualcat.domains.arm_control import METHODS, Controller
-from dualcat.domains.arm_episodes import Episodes
-from dualcat.domains.arm_geometry import as_rectangle, as_target, closeness, distance, fingertip
-from dualcat.domains.arm_model import arm_grid, arm_mdp, cell_means
-from dualcat.domains.arm_simulator import Simulator
 from dualcat.domains.discretise import Discretiser
+from dualcat.domains.reacher import control as arm_control
+from dualcat.domains.reacher import episodes as arm_episodes
+from dualcat.domains.reacher.control import METHODS, Controller
+from dualcat.domains.reacher.episodes import Episodes
+from dualcat.domains.reacher.geometry import as_rectangle, as_target, closeness, distance, fingertip
+from dualcat.domains.reacher.model import arm_grid, arm_mdp, cell_means
+from dualcat.domains.reacher.simulator import Simulator
 from dualcat.errors import ModelError
 from dualcat.model.alignment import aligned
 from dualcat.model.mdp import MDP

@@ -48,8 +48,8 @@ def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         sweep: The result of `sweep_weight`.
         ax: Where to draw.
     """
-    from dualcat.report.comparison_plots import AXIS_LABELS
-    from dualcat.report.style import axes_or_new, colour_of, literal
+    from dualcat.report.plots.comparison import AXIS_LABELS
+    from dualcat.report.plots.style import axes_or_new, colour_of, literal
 
     ax = axes_or_new(ax)
     spare, lines = itertools.cycle(SPARE_MARKERS), []

@@ -8,10 +8,10 @@ from matplotlib.figure import FigureBase
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate
 from dualcat.io.problem_file import TransferProblem
-from dualcat.report.comparison_plots import draw_row, policy_panels
-from dualcat.report.policy_plots import add_key, plot_policy
-from dualcat.report.problem_report import ProblemReport
-from dualcat.report.style import literal
+from dualcat.report.experiments.problem import ProblemReport
+from dualcat.report.plots.comparison import draw_row, policy_panels
+from dualcat.report.plots.policy import add_key, plot_policy
+from dualcat.report.plots.style import literal
 
 
 def plot_sources(problem: TransferProblem, *, figure: FigureBase | None = None) -> list[Axes]:

@@ -14,8 +14,8 @@ from matplotlib.ticker import PercentFormatter
 from dualcat.arguments import as_choice, as_count
 from dualcat.domains.layout import Layout
 from dualcat.report.comparison import Comparison
-from dualcat.report.policy_plots import add_key, plot_policy
-from dualcat.report.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
+from dualcat.report.plots.policy import add_key, plot_policy
+from dualcat.report.plots.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
 from dualcat.report.tables import duration, percentage, reward_speller, share
 from dualcat.theory.claim import NOT_APPLICABLE, VIOLATED
 

@@ -6,8 +6,9 @@ from reference import optimal_values
 
 import dualcat as dc
 from dualcat.domains.environment import TabularEnv
-from dualcat.transfer import estimates, learning
-from dualcat.transfer.learning import Learner
+from dualcat.transfer.learning import estimates
+from dualcat.transfer.learning import learner as learning
+from dualcat.transfer.learning.learner import Learner
 
 TASKS = np.array([[1.0, -0.5], [-1.0, 0.7], [0.3, 1.0], [0.8, -1.0]])
 

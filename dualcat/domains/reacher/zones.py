@@ -10,10 +10,10 @@ import numpy as np
 
 from dualcat.arguments import as_floats, as_number, as_positive, as_share
 from dualcat.arrays import Array, Immutable, frozen
-from dualcat.domains.arm import Reacher
-from dualcat.domains.arm_episodes import STEPS, Episodes
-from dualcat.domains.arm_geometry import as_target, closeness, distance
-from dualcat.domains.arm_model import cell_means
+from dualcat.domains.reacher.arm import Reacher
+from dualcat.domains.reacher.episodes import STEPS, Episodes
+from dualcat.domains.reacher.geometry import as_target, closeness, distance
+from dualcat.domains.reacher.model import cell_means
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP

@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dualcat.arrays import Array
-from dualcat.domains.arm_episodes import Episodes
-from dualcat.domains.arm_geometry import FOREARM, UPPER_ARM
-from dualcat.domains.arm_zones import DangerZones
-from dualcat.report.style import (
+from dualcat.domains.reacher.episodes import Episodes
+from dualcat.domains.reacher.geometry import FOREARM, UPPER_ARM
+from dualcat.domains.reacher.zones import DangerZones
+from dualcat.report.plots.style import (
     BLACK,
     DANGER,
     GRAY,

@@ -19,8 +19,8 @@ from dualcat.model.alignment import aligned
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import uniform_over
 from dualcat.transfer.basis import each_task
-from dualcat.transfer.estimates import Estimates
-from dualcat.transfer.experience import GymnasiumWorld, ModelWorld, World
+from dualcat.transfer.learning.estimates import Estimates
+from dualcat.transfer.learning.experience import GymnasiumWorld, ModelWorld, World
 from dualcat.transfer.library import Library
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from dualcat.display import Displayable
 from dualcat.domains.rooms import EPISODE_STEPS, FEATURES, FourRoom
 from dualcat.errors import ModelError
 from dualcat.report.intervals import mean_and_margin
-from dualcat.transfer.learning import Learner, Learning
+from dualcat.transfer.learning.learner import Learner, Learning
 
 MEASURES = {
     "return": "discounted return per episode",

@@ -10,9 +10,9 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution
-from dualcat.domains.arm_model import TORQUES
-from dualcat.domains.arm_simulator import observed_state
 from dualcat.domains.discretise import Discretiser, floored, lowest_best
+from dualcat.domains.reacher.model import TORQUES
+from dualcat.domains.reacher.simulator import observed_state
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve

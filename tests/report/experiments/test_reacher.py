@@ -8,11 +8,11 @@ from scipy import stats
 
 import dualcat as dc
 from dualcat.cli import main
-from dualcat.domains.arm_zones import DangerZones
+from dualcat.domains.reacher.zones import DangerZones
 from dualcat.io.problem_keys import find_problem, read_document
-from dualcat.report.reacher_plots import plot_beta_bands
-from dualcat.report.reacher_rasf import beta_bands, sweep_beta
-from dualcat.report.reacher_report import run_study
+from dualcat.report.experiments.reacher_rasf import beta_bands, sweep_beta
+from dualcat.report.experiments.reacher_report import run_study
+from dualcat.report.plots.reacher import plot_beta_bands
 
 SMALL = [24, 19, 5, 5]
 

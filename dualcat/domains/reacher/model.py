@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array, frozen
-from dualcat.domains.arm_geometry import START_ANGLE, fingertip, midpoints
-from dualcat.domains.arm_simulator import Simulator
 from dualcat.domains.axis import Axis, combinations
 from dualcat.domains.discretise import Discretiser
+from dualcat.domains.reacher.geometry import START_ANGLE, fingertip, midpoints
+from dualcat.domains.reacher.simulator import Simulator
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import check_size
 from dualcat.model.mdp import MDP

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import dualcat as dc
-from dualcat.domains.arm_episodes import Episodes, torque_noise
-from dualcat.domains.arm_geometry import Rectangle, fingertip
-from dualcat.domains.arm_model import SUBSTEP, TORQUES
-from dualcat.domains.arm_zones import DangerZones
+from dualcat.domains.reacher.episodes import Episodes, torque_noise
+from dualcat.domains.reacher.geometry import Rectangle, fingertip
+from dualcat.domains.reacher.model import SUBSTEP, TORQUES
+from dualcat.domains.reacher.zones import DangerZones
 
 UP, BOX = (0, 0.22), (0.14, 0.22, 0.07, 0.13)
 

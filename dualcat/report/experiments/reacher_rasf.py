@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from dualcat.arguments import as_number
-from dualcat.domains.arm import TEST_TARGETS
-from dualcat.domains.arm_episodes import checked_episodes
-from dualcat.domains.arm_geometry import as_target
-from dualcat.domains.arm_zones import DangerZones
+from dualcat.domains.reacher.arm import TEST_TARGETS
+from dualcat.domains.reacher.episodes import checked_episodes
+from dualcat.domains.reacher.geometry import as_target
+from dualcat.domains.reacher.zones import DangerZones
 from dualcat.errors import ModelError
 from dualcat.report.intervals import errors_in_margin
 from dualcat.transfer.library import Library

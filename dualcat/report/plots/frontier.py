@@ -9,7 +9,7 @@ from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.programs.frontiers.frontier import Frontier
-from dualcat.report.style import BLACK, GRAY, axes_or_new, literal
+from dualcat.report.plots.style import BLACK, GRAY, axes_or_new, literal
 
 MAX_MARKED = 50
 """With more vertices than this, full-size markers would hide the faces."""

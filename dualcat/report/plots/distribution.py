@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dualcat.evaluation.distribution import ReturnDistribution
-from dualcat.report.style import METHOD_COLOURS, axes_or_new, literal
+from dualcat.report.plots.style import METHOD_COLOURS, axes_or_new, literal
 
 UNSEEN = 1e-4
 """The probability left out at each end, where possible but remote returns would fill the axis."""

@@ -14,8 +14,8 @@ from dualcat.domains.layout import Layout
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.endings import ended_states
 from dualcat.model.tables import as_weights, on_model
+from dualcat.report.plots.style import BLACK, DANGER, GREEN, SKY, axes_or_new, literal
 from dualcat.report.routes import by_state
-from dualcat.report.style import BLACK, DANGER, GREEN, SKY, axes_or_new, literal
 
 SHADES = LinearSegmentedColormap.from_list("occupancy", ["white", SKY, "#2B7FB8"]).with_extremes(
     bad="#444444"

@@ -21,7 +21,7 @@ from dualcat.model.endings import ended_states
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal, as_features
 from dualcat.transfer.basis import as_task_weights
-from dualcat.transfer.estimates import Estimates
+from dualcat.transfer.learning.estimates import Estimates
 
 MAX_PAIRS = 400_000_000
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from dualcat.arguments import as_choice, as_number
 from dualcat.display import Displayable
-from dualcat.domains.arm import BETA, DELTA, ROUNDS, WEIGHT, Reacher
-from dualcat.domains.arm_control import METHODS
-from dualcat.domains.arm_episodes import Episodes, checked_episodes
+from dualcat.domains.reacher.arm import BETA, DELTA, ROUNDS, WEIGHT, Reacher
+from dualcat.domains.reacher.control import METHODS
+from dualcat.domains.reacher.episodes import Episodes, checked_episodes
 from dualcat.evaluation.evaluate import evaluate
 from dualcat.solvers.solution import Solution
 from dualcat.theory.check import check_theorem1

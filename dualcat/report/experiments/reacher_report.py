@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dualcat.arguments import as_choice
-from dualcat.domains.arm import Reacher
-from dualcat.domains.arm_geometry import as_rectangle, as_target
+from dualcat.domains.reacher.arm import Reacher
+from dualcat.domains.reacher.geometry import as_rectangle, as_target
 from dualcat.io.problem_keys import TomlTable, as_list, check_keys, located, named_tests, typed
+from dualcat.report.experiments.reacher import ReacherComparison, compare_reacher, source_table
 from dualcat.report.publishing import Report
-from dualcat.report.reacher_compare import ReacherComparison, compare_reacher, source_table
 from dualcat.report.tables import latex_table, one_line, paragraphs, text_table
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class ReacherStudy(Report):
         )
 
     def _figures(self) -> Iterator[tuple[str, Figure]]:
-        from dualcat.report.reacher_plots import comparison_figure
+        from dualcat.report.plots.reacher import comparison_figure
 
         for number, (name, task) in enumerate(self.tasks.items(), 1):
             yield f"test-{number}", comparison_figure(task.episodes, name)

@@ -14,8 +14,8 @@ from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from dualcat.arguments import as_choice
 from dualcat.arrays import Array
+from dualcat.report.plots.style import BLACK, DANGER, GRAY, axes_or_new
 from dualcat.report.publishing import save_figures
-from dualcat.report.style import BLACK, DANGER, GRAY, axes_or_new
 from dualcat.theory.sweeps import Sweep
 
 LEAST_RATIO, MOST_RATIO = 1e-4, 100.0

@@ -110,7 +110,7 @@ class ProblemReport(Report):
     def _figures(self) -> Iterator[tuple[str, Figure]]:
         from matplotlib.figure import Figure
 
-        from dualcat.report.comparison_plots import (
+        from dualcat.report.plots.comparison import (
             bounds_size,
             plot_bounds,
             plot_methods,

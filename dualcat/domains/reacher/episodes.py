@@ -12,9 +12,9 @@ import numpy as np
 from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
-from dualcat.domains.arm_geometry import Rectangle, closeness, distance, fingertip
-from dualcat.domains.arm_model import TORQUES
-from dualcat.domains.arm_simulator import Simulator
+from dualcat.domains.reacher.geometry import Rectangle, closeness, distance, fingertip
+from dualcat.domains.reacher.model import TORQUES
+from dualcat.domains.reacher.simulator import Simulator
 from dualcat.errors import ModelError
 from dualcat.evaluation.reach import reach_probability
 from dualcat.kernels.bellman import inflow

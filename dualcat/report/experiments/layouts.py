@@ -16,7 +16,7 @@ from dualcat.io.problem_file import TransferProblem, read_problem
 from dualcat.io.problem_keys import as_list, find_problem, read_document
 from dualcat.io.problem_model import read_model
 from dualcat.report.comparison import method_names
-from dualcat.report.problem_report import compare_problem
+from dualcat.report.experiments.problem import compare_problem
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 
 from dualcat.arguments import as_choice
 from dualcat.arrays import Array
+from dualcat.report.experiments.rooms import MEASURES, RoomsStudy
 from dualcat.report.intervals import mean_and_margin
-from dualcat.report.rooms_study import MEASURES, RoomsStudy
-from dualcat.report.style import axes_or_new, colour_of, draw_band, literal
-from dualcat.transfer.learning import Learner
+from dualcat.report.plots.style import axes_or_new, colour_of, draw_band, literal
+from dualcat.transfer.learning.learner import Learner
 
 Measure = Literal["return", "reward", "failures", "goals"]
 

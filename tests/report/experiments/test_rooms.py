@@ -4,7 +4,7 @@ from scipy import stats
 
 import dualcat as dc
 from dualcat.report import plot_learning, plot_tradeoff, study_rooms
-from dualcat.report.distribution_plots import plot_distribution
+from dualcat.report.plots.distribution import plot_distribution
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""Ready-made studies: problem files, random layouts, weights, Reacher and Four-Room."""

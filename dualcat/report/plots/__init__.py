@@ -1,0 +1,1 @@
+"""Figures of policies, comparisons, frontiers and sweeps."""

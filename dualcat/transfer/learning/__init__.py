@@ -1,0 +1,1 @@
+"""Learning a library from experience, without a model."""
