@@ -44,7 +44,9 @@ def read_caution(
             for key in set(table) - {"kind", "weight", *KEYS_BY_KIND[kind]}:
                 raise ModelError(f"{key} does not go with the kind {kind!r}")
             if kind == "barrier":
-                own = model.weights(table["danger"], grid) if "danger" in table else danger
+                own = (
+                    model.weights(table["danger"], grid, "danger") if "danger" in table else danger
+                )
                 if own is None:
                     raise ModelError("a barrier needs danger, here or in [model]")
                 single: Caution = Barrier(own, table.get("delta", 0.5))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcat.arguments import as_choice, as_number
-from dualcat.arrays import Array
+from dualcat.arrays import Array, Immutable
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.domains.grid import Grid
@@ -33,10 +33,9 @@ from dualcat.io.problem_keys import (
 from dualcat.io.problem_limits import check_rasf, check_sizes, check_tasks
 from dualcat.io.problem_model import REWARD_KEYS, FileModel, read_model
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import one_hot
 from dualcat.programs.occupancy import solve
-from dualcat.solvers.criteria.entropic import optimise_stationary
 from dualcat.transfer.library import Library
+from dualcat.transfer.ties import neutral_optimum, risk_aware_optimum
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +48,7 @@ COMPARE_KEYS = ("horizon", "methods", "beta", "baseline", "rounds")
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class Task(Immutable):
     """A task as a problem file describes it.
 
     Attributes:
@@ -191,7 +190,7 @@ class _Reader:
         if given is None:
             return getattr(grid, key, None)
         with located(key):
-            return self.model.weights(given, grid)
+            return self.model.weights(given, grid, key)
 
     def _policy(self, source: Task, table: TomlTable) -> Array:
         match at_most_one(table, POLICY_KEYS):
@@ -199,8 +198,9 @@ class _Reader:
                 with located("policy"):
                     return self.model.labelled.policy(table["policy"], source.mdp)
             case "beta":
-                actions = optimise_stationary(source.mdp, as_number(table["beta"], "beta"))
-                return one_hot(actions, source.mdp.n_actions)
+                return risk_aware_optimum(source.mdp, as_number(table["beta"], "beta"))
+        if not source.caution:
+            return neutral_optimum(source.mdp)[0]
         return solve(source.mdp, source.caution).policy
 
     def _expert(self, inherited: TomlTable, given: Any) -> Array:

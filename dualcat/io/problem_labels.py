@@ -10,7 +10,7 @@ from dualcat.arguments import as_number
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.problem_keys import TomlTable, as_list
-from dualcat.model.endings import check_visitable, ended_states, entered_states, never_entered
+from dualcat.model.endings import ended_states, entered_states, never_entered
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy
@@ -27,12 +27,6 @@ class Labelled:
         """Return the `(S,)` mask of these states."""
         mask = np.zeros(self.mdp.n_states, dtype=bool)
         mask[[self._state[label] for label in as_list(labels)]] = True
-        return mask
-
-    def visitable_states(self, labels: Any) -> Array:
-        """Return the mask of these states, unless it is a set that nothing can be in."""
-        mask = self.states(labels)
-        check_visitable(self.mdp, mask)
         return mask
 
     def pairs(self, pairs: list[Any]) -> Array:

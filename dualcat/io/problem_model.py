@@ -18,7 +18,7 @@ from dualcat.errors import ModelError
 from dualcat.io.problem_keys import TomlTable, as_list, at_most_one, check_keys, located, typed
 from dualcat.io.problem_labels import Labelled
 from dualcat.model.dynamics import Dynamics
-from dualcat.model.endings import absorbing_states
+from dualcat.model.endings import absorbing_states, check_danger, check_visitable
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.signal import Signal, as_features
 from dualcat.model.tables import as_weights, on_pairs
@@ -82,14 +82,19 @@ class FileModel:
             task = task.with_rewards(Signal(np.where(is_allowed, paid, -np.inf), "outcome"))
         return task, grid
 
-    def weights(self, given: Any, grid: Grid | None) -> Array:
-        """Return a set of states `(S,)` or of pairs `(S, A)`, as a mask or as weights."""
+    def weights(self, given: Any, grid: Grid | None, role: str) -> Array:
+        """Return a set of states `(S,)` or of pairs `(S, A)`, as a mask or as weights.
+
+        Its `role` is "danger", which may be out of reach, or "goal", which may not.
+        """
         if grid and isinstance(given, str):
             return grid.mask(given)
-        if not isinstance(given, Mapping):
-            return self.labelled.visitable_states(given)
-        check_keys(given, SET_KEYS)
-        parts = [self.labelled.visitable_states(given.get("states", []))]
+        is_table = isinstance(given, Mapping)
+        labels = check_keys(given, SET_KEYS).get("states", []) if is_table else given
+        parts = [self.labelled.states(labels)]
+        (check_danger if role == "danger" else check_visitable)(self.mdp, parts[0])
+        if not is_table:
+            return parts[0]
         if "pairs" in given:
             parts.append(self.labelled.pairs(typed(given, "pairs", list)))
         if "weights" in given:
@@ -156,7 +161,6 @@ def read_model(table: Any, directory: Path) -> FileModel:
 
 
 def _open(kind: str, table: TomlTable, directory: Path) -> FileModel:
-    discount = table.get("discount")
     if kind == "grid":
         slip, ends = table.get("slip", 0.1), typed(table, "ends", str, GOAL)
         grid = Grid(table["grid"], table["discount"], slip, rewards=table.get("cells"), ends=ends)
@@ -180,23 +184,27 @@ def _open(kind: str, table: TomlTable, directory: Path) -> FileModel:
         if clashes := sorted({"env", "discount", "start"} & set(options)):
             raise ModelError(f"{clashes[0]} does not belong in options")
         return FileModel(from_gymnasium(name, table["discount"], **options))
-    return _open_file(kind, directory / name, discount, options)
+    return _open_file(kind, directory / name, table, options)
 
 
-def _open_file(kind: str, path: Path, discount: Any, options: TomlTable) -> FileModel:
+def _open_file(kind: str, path: Path, table: TomlTable, options: TomlTable) -> FileModel:
     from dualcat.io.files import is_archive, load, load_table
     from dualcat.io.logs import from_log
 
     if not path.is_file():
         raise ModelError(f"there is no file {str(path)!r}; paths are relative to the problem file")
     with located("options"):
-        check_keys(options, ("encoding", "decimal", *["renormalise"] * (kind == "file")))
+        check_keys(
+            options, ("encoding", "decimal", "autoreset" if kind == "log" else "renormalise")
+        )
+    discount: Any = table.get("discount")
     if kind == "log":
-        log = from_log(path, discount, **options)
+        # The file's own start replaces this one, so the log need not show where episodes begin.
+        log = from_log(path, discount, start="uniform" if "start" in table else None, **options)
         return FileModel(log.mdp, logged=log.policy)
     if not is_archive(path):
-        table = load_table(path, discount, **options)
-        return FileModel(table.mdp, columns=table.column)
+        rows = load_table(path, discount, **options)
+        return FileModel(rows.mdp, columns=rows.column)
     saved = load(path, discount, **options)
     return FileModel(saved.model, library=saved) if isinstance(saved, Library) else FileModel(saved)
 

@@ -16,6 +16,7 @@ bridge,walk,home,1,4,3,0
 CSV = '[model]\nfile = "data/river.csv"\ndiscount = 0.5\nstart = "bank"\n'
 GRID = '[model]\ngrid = """\nS.G\n.x.\n"""\ndiscount = 0.9\nslip = 0\n'
 SOURCE = "[[source]]\n"
+LOG_HEADER = "state,action,reward,next_state,terminated"
 
 
 @pytest.fixture
@@ -133,7 +134,7 @@ def test_an_archive_holds_a_model_or_a_library(read, tmp_path):
 
 
 def test_a_log_is_its_own_expert(read, tmp_path):
-    rows = ["state,action,reward,next_state,terminated", *["a,x,1,end,1"] * 3, "a,y,2,end,1"]
+    rows = [LOG_HEADER, *["a,x,1,end,1"] * 3, "a,y,2,end,1"]
     (tmp_path / "log.csv").write_text("\n".join(rows))
     text = '[model]\nlog = "log.csv"\ndiscount = 0.5\n[caution]\nkind = "kl"\nexpert = "log"\n'
     test = read(f"{text}weight = 2\n{SOURCE}").tests[0]
@@ -143,7 +144,7 @@ def test_a_log_is_its_own_expert(read, tmp_path):
 
 
 def test_a_logs_expert_begins_at_the_problems_start(read, tmp_path):
-    rows = ["state,action,reward,next_state,terminated", "a,x,1,b,0", "b,x,1,end,1"]
+    rows = [LOG_HEADER, "a,x,1,b,0", "b,x,1,end,1"]
     (tmp_path / "log.csv").write_text("\n".join(rows))
     text = '[model]\nlog = "log.csv"\ndiscount = 0.5\nstart = { a = 0.25, b = 0.75 }\n'
     test = read(f'{text}[caution]\nkind = "kl"\nexpert = "log"\n{SOURCE}').tests[0]
@@ -238,3 +239,37 @@ def test_a_size_past_its_limit_is_refused(tmp_path, capsys, what):
     error = capsys.readouterr().err
     assert what in error
     assert "the limit is" in error
+
+
+def test_a_shuffled_log_needs_only_a_start(read, tmp_path):
+    rows = ["b,x,0,c,0", "a,x,0,b,0", "c,x,1,end,1", "a,x,0,b,0", "c,x,1,end,1", "b,x,0,c,0"]
+    (tmp_path / "log.csv").write_text("\n".join([LOG_HEADER, *rows]))
+    text = '[model]\nlog = "log.csv"\ndiscount = 0.5\n'
+    with pytest.raises(dc.ModelError, match="shuffled"):
+        read(text + SOURCE)
+    assert dc.solve(read(f'{text}start = "a"\n{SOURCE}').tests[0].mdp).expected_return == 0.25
+
+
+@pytest.mark.parametrize(("autoreset", "states"), [("true", 2), ("false", 3)])
+def test_a_log_may_say_whether_it_holds_resets(read, tmp_path, autoreset, states):
+    (tmp_path / "log.csv").write_text(f"{LOG_HEADER}\na,x,1,b,1\nb,x,0,a,0\na,x,1,b,1")
+    text = f'[model]\nlog = "log.csv"\ndiscount = 0.5\noptions.autoreset = {autoreset}\n'
+    assert read(text + SOURCE).tests[0].mdp.n_states == states
+
+
+def test_a_danger_may_be_out_of_reach_but_a_goal_may_not(read):
+    text = "[model]\ntransitions = [[[1, 0]], [[1, 0]]]\ndiscount = 0.5\nstart = 0\n"
+    barrier = "[caution]\nkind = 'barrier'\ndanger = { states = [1] }\n"
+    assert read(f"{text}danger = [1]\n{SOURCE}{barrier}").tests[0].danger.tolist() == [0, 1]
+    with pytest.raises(dc.ModelError, match="goal: no episode enters state 1"):
+        read(f"{text}goal = [1]\n{SOURCE}")
+
+
+def test_every_source_takes_the_lowest_of_tied_actions(read):
+    # Up and right are equally good on the diagonal, though the solver's errors tell them apart.
+    drawing = "\n".join(["......G", *["......."] * 5, "S......"])
+    text = f'[model]\ngrid = """\n{drawing}\n"""\ndiscount = 0.99\n'
+    library = read(f"{text}{SOURCE}{SOURCE}beta = -0.5\n").library
+    up, right = map(list(library.mdp.actions).index, ("up", "right"))
+    diagonal = library.mdp.mask([(6 - k, k) for k in range(6)])
+    assert (library.policies[:, diagonal].argmax(axis=2) == min(up, right)).all()
