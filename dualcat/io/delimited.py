@@ -4,24 +4,25 @@ import csv
 import io
 import re
 import warnings
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.io.common import get_handle
 
 from dualcat.errors import ModelError
-from dualcat.io.header import EPISODE, IDS, Header, find_header, key_of
+from dualcat.io.compression import Opener, unpacked
+from dualcat.io.header import EPISODE, IDS, find_header, key_of
 from dualcat.io.numerals import evident_mark
 from dualcat.io.sheet import Sheet, TypedSheet, is_empty
 
 SAMPLE_CHARACTERS = 100_000
 LARGE_BYTES = 2_000_000
-"""In a larger file, pandas finds the type of a column of ids whose first cells are plain."""
+"""In a larger file, ids are read as integers where that changes none, since text is far slower."""
 
-BYTES_ALWAYS_ALLOWED, MOST_EXPANSION = 500_000_000, 100
-PLAIN_ID = re.compile(r"0|-?[1-9][0-9]{0,14}|(?!true|false|inf)[^\d+.,-].*", re.IGNORECASE)
+INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 SURPLUS = "the row has more cells than the header; put a cell that holds the separator in quotes"
 
 # Before version 3.1, pandas misses the nearest double unless asked; since then, asking warns.
@@ -38,59 +39,77 @@ class CsvSheet(TypedSheet):
         return f"line {self.frame.index[row] + breaks}"
 
 
-def read_csv(path: Path, encoding: str, mark: str | None) -> Sheet:
-    """Return the rows of a CSV file, which may be compressed."""
-    content = _unpacked(path)
-    is_large = content.getbuffer().nbytes > LARGE_BYTES
+def read_csv(path: Path, encoding: str, mark: str | None, opener: Opener | None = None) -> Sheet:
+    """Return the rows of a CSV file, which `opener` decompresses."""
+    content = unpacked(path, opener) if opener else path.read_bytes()
     try:
-        with io.TextIOWrapper(content, encoding) as text:
-            return _parsed(text, str(path), mark, is_large)
+        # Empty lines at the end would turn every column of integers into floats.
+        text = content.decode(encoding).rstrip("\r\n")
     except UnicodeError:
         raise ModelError(
             f"{path} is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or name "
             "its encoding with encoding= (--encoding)"
         ) from None
+    if not text or text.isspace():
+        raise ModelError(f"{path} is empty")
+    del content
+    return _sheet(text.replace("\r\n", "\n").replace("\r", "\n"), str(path), mark)
 
 
-def _unpacked(path: Path) -> io.BytesIO:
-    """Return a file's bytes, unless it unpacks to far more than any table would."""
-    limit = max(BYTES_ALWAYS_ALLOWED, MOST_EXPANSION * path.stat().st_size)
-    content = io.BytesIO()
-    with get_handle(path, "rb", compression="infer", is_text=False) as file:
-        while content.write(file.handle.read(LARGE_BYTES)):
-            if content.tell() > limit:
-                raise ModelError(f"{path} unpacks to over {limit:,} bytes; unpack it yourself")
-    content.seek(0)
-    return content
-
-
-def _parsed(text: TextIO, source: str, mark: str | None, is_large: bool) -> Sheet:
+def _sheet(text: str, source: str, mark: str | None) -> Sheet:
     """Learn the file's layout from its first lines, and let pandas parse the rest."""
-    lines = text.readlines(SAMPLE_CHARACTERS)
-    if not any(map(str.strip, lines)):
-        raise ModelError(f"{source} is empty")
-    names, separator, skipped = header = find_header(lines)
+    lines = io.StringIO(text[: text.find("\n", SAMPLE_CHARACTERS) + 1 or None]).readlines()
+    names, separator, skipped = find_header(lines)
     sample = list(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
-    numeric = [p for p, name in enumerate(names) if key_of(name) in ("probability", "reward")]
-    mark = mark or evident_mark(row[p] for row in sample for p in numeric if p < len(row))
+
+    def cells(*places: int) -> Iterator[str]:
+        return (row[p] if p < len(row) else "" for row in sample for p in places)
+
+    keys = dict(enumerate(map(key_of, names)))
+    mark = mark or evident_mark(cells(*(p for p in keys if keys[p] in ("probability", "reward"))))
+    ids = {p for p, key in keys.items() if key in map(key_of, IDS) or EPISODE.fullmatch(key)}
+    integers = {p for p in ids if len(text) > LARGE_BYTES and all(map(INTEGER.fullmatch, cells(p)))}
+    body = text[sum(map(len, lines[:skipped])) :].encode()
+    if integers and _has_padded_integer(body, "," if mark == "," != separator else "."):
+        integers = set()
+    # Where commas do not separate the cells, 1.234 may be a thousand and more.
+    texts = set(keys) if mark is None and separator != "," else ids
     # pandas can drop a row's surplus cells in silence, so a spare column catches them.
     width = max(map(len, [names, *sample])) + 1
-    text.seek(0)
-    for _ in range(skipped):
-        text.readline()
+    parse = partial(
+        _parse, body, source, skipped, sep=separator, decimal=mark or ".", names=range(width)
+    )
+    frame = parse(dtype=dict.fromkeys(texts - integers, object))
+    # An id further down, such as 1.50 or a word, must stay as it was typed.
+    if mixed := sorted(p for p in integers if frame[p].dtype.kind != "i"):
+        frame[mixed] = parse(dtype=dict.fromkeys(mixed, object))[mixed]
+    frame.index += skipped + 1
+    sheet = CsvSheet(frame, names, source, mark)
+    for place in range(max((p + 1 for p, name in enumerate(names) if name), default=0), width):
+        if not (empty := is_empty(sheet.frame[place])).all():
+            raise sheet.error(empty.argmin(), SURPLUS)
+    return sheet
+
+
+def _has_padded_integer(body: bytes, mark: str) -> bool:
+    """Say whether any cell may be like 007, +7 or -0, which an integer would not give back."""
+    # Each pattern begins with a plain character, which makes the search several times faster.
+    zero = rf"0(?<![\w:/{mark}]0)(?<!\w[-+]0)(?:\d|(?<=-0)(?![{mark}]))"
+    return any(re.search(pattern.encode(), body) for pattern in (zero, r"\+(?<!\w\+)\d"))
+
+
+def _parse(body: bytes, source: str, skipped: int, **options: Any) -> pd.DataFrame:
+    """Return a row for each line, and name the line of any fault."""
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(
-                text,
-                sep=separator,
-                decimal=mark or ".",
-                names=range(width),
+            return pd.read_csv(
+                io.BytesIO(body),
                 index_col=False,
-                dtype=_text_columns(header, sample, mark, is_large),
                 keep_default_na=False,
                 na_values=[""],
                 skipinitialspace=True,
                 skip_blank_lines=False,
+                **options,
                 **EXACT,
             )
     except pd.errors.ParserError as error:
@@ -100,26 +119,3 @@ def _parsed(text: TextIO, source: str, mark: str | None, is_large: bool) -> Shee
             line = skipped + int(found[1]) + 1
             raise ModelError(f"{source}, line {line}: a quotation mark is never closed") from None
         raise
-    frame.index += skipped + 1
-    sheet = CsvSheet(frame, names, source, mark)
-    for place in range(max((p + 1 for p, name in enumerate(names) if name), default=0), width):
-        if not (empty := is_empty(sheet.frame[place])).all():
-            raise sheet.error(empty.argmin(), SURPLUS)
-    return sheet
-
-
-def _text_columns(
-    header: Header, sample: list[list[str]], mark: str | None, is_large: bool
-) -> dict[int, Any]:
-    """Return the types of the columns that must stay as they were typed."""
-    dtypes: dict[int, Any] = {}
-    for place, key in enumerate(map(key_of, header.names)):
-        if key in map(key_of, IDS) or EPISODE.fullmatch(key):
-            # As a number 007 would be 7, but asking for text makes pandas several times slower.
-            cells = (row[place] for row in sample if place < len(row) and row[place])
-            if not (is_large and all(map(PLAIN_ID.fullmatch, cells))):
-                dtypes[place] = str
-        elif mark is None and header.separator != ",":
-            # Where commas do not separate the cells, 1.234 may be a thousand and more.
-            dtypes[place] = str
-    return dtypes

@@ -1,13 +1,18 @@
 """The kinds of file that hold a table. A new kind needs a reader, and a line in `FORMATS`."""
 
+import bz2
+import gzip
+import lzma
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from dualcat.errors import ModelError
+from dualcat.io.compression import open_tar, open_zip, open_zstandard
 from dualcat.io.delimited import read_csv
 from dualcat.io.header import IDS, MAX_TITLE_LINES, known_names
 from dualcat.io.numerals import MARKS
@@ -21,17 +26,6 @@ class Format(NamedTuple):
 
     read: Callable[[Path, str, str | None], Sheet]
     package: str = "pandas"
-
-
-def read_zstandard(path: Path, encoding: str, mark: str | None) -> Sheet:
-    """Return the rows of a .zst file, which pandas would read in part if it were cut short."""
-    import zstandard
-
-    sheet, unpacker = read_csv(path, encoding, mark), zstandard.ZstdDecompressor().decompressobj()
-    unpacker.decompress(path.read_bytes())
-    if not unpacker.eof:
-        raise EOFError("the file is cut short")
-    return sheet
 
 
 def read_workbook(path: Path, encoding: str, mark: str | None) -> Sheet:
@@ -63,7 +57,14 @@ def read_parquet(path: Path, encoding: str, mark: str | None) -> Sheet:
 
 CSV, PARQUET = Format(read_csv), Format(read_parquet, "pyarrow")
 FORMATS = {
-    ".zst": Format(read_zstandard, "zstandard"),
+    **dict.fromkeys(
+        [".tar", ".tar.gz", ".tar.bz2", ".tar.xz"], Format(partial(read_csv, opener=open_tar))
+    ),
+    ".gz": Format(partial(read_csv, opener=gzip.open)),
+    ".bz2": Format(partial(read_csv, opener=bz2.open)),
+    ".xz": Format(partial(read_csv, opener=lzma.open)),
+    ".zip": Format(partial(read_csv, opener=open_zip)),
+    ".zst": Format(partial(read_csv, opener=open_zstandard), "zstandard"),
     ".xlsx": Format(read_workbook, "openpyxl"),
     ".xlsm": Format(read_workbook, "openpyxl"),
     ".xls": Format(read_workbook, "xlrd"),
@@ -72,7 +73,7 @@ FORMATS = {
     ".parquet.gzip": PARQUET,
     ".pq": PARQUET,
 }
-"""Any other file is CSV, which pandas unpacks if it ends in .gz, .zip, .bz2 or .xz."""
+"""Any other file is plain CSV."""
 
 
 def read_sheet(source: Any, encoding: str, decimal: str | None) -> Sheet:

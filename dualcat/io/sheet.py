@@ -171,20 +171,7 @@ class TypedSheet(Sheet):
     def _labels(self, spellings: Array) -> Array:
         if spellings.dtype.kind in "iu":
             return spellings
-        # An empty row turns a column of whole numbers into floats.
-        cells = spellings.tolist()
-        if any(isinstance(cell, float) and abs(cell) >= 2**53 for cell in cells):
-            raise ModelError(
-                f"{self.source}: ids of 16 digits or more may have lost digits; remove any empty "
-                "rows, or begin such ids with a letter"
-            )
-        if spellings.dtype.kind == "f" and not (spellings % 1).any():
-            return spellings.astype(np.int64)
-        labels = (
-            int(cell) if isinstance(cell, float) and cell.is_integer() else from_cell(str(cell))
-            for cell in cells
-        )
-        return np.fromiter(labels, object, len(cells))
+        return np.fromiter((from_cell(str(cell)) for cell in spellings), object, len(spellings))
 
 
 def is_empty(column: Any) -> Array:

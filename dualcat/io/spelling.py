@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from dualcat.model.labels import Labels
 
 FEWEST_LETTERS, MOST_LETTERS = 4, 60
 """One letter tells short names apart, as in "low" and "row", and nobody types very long ones."""
+
+HASH_BASE = 1_000_003
 
 _SPACE = re.compile(r"(?<!\d) | (?!\d)")
 _WORD_BREAK = re.compile(r"[\s_]+|(?<=\w)-(?=[^\W\d])|(?<=[a-z])(?=[A-Z])")
@@ -34,51 +37,83 @@ def near_misses(labels: Labels, is_suspect: Array) -> Iterator[tuple[int, int]]:
     A slip changes capitals or spaces, adds, drops or replaces a letter, or swaps two neighbours.
     Names that are numbered differently are never near misses.
     """
-    suspects: dict[str, tuple[int, ...]] = {}
-    clues: set[tuple[str, str]] = set()
-    for suspect in np.flatnonzero(is_suspect).tolist():
-        if isinstance(label := labels[suspect], str):
-            clues.update(_clues(label))
-            for pattern in _patterns(label):
-                suspects[pattern] = (*suspects.get(pattern, ()), suspect)
-    for other, label in enumerate(labels if suspects else ()):
-        if not clues.isdisjoint(_clues(str(label))):
-            found = {
-                each for pattern in _patterns(str(label)) for each in suspects.get(pattern, ())
-            }
-            yield from ((suspect, other) for suspect in sorted(found - {other}))
+    suspects = [s for s in np.flatnonzero(is_suspect).tolist() if isinstance(labels[s], str)]
+    if not suspects:
+        return
+    # Near misses have the same digits, which rules out most numbered names at little cost.
+    digits = {_digits(str(labels[suspect])) for suspect in suspects}
+    rivals = [index for index, label in enumerate(labels) if _digits(str(label)) in digits]
+    names = [_Name.of(str(labels[index])) for index in rivals]
+    owners, hashes = _deletion_hashes(names)
+    order = np.argsort(hashes)
+    owners, hashes = owners[order], hashes[order]
+    # Only the names that share a hash with another name need to be compared.
+    shared = np.unique(hashes[1:][(hashes[1:] == hashes[:-1]) & (owners[1:] != owners[:-1])])
+    groups: dict[int, list[set[int]]] = {}
+    for first, last in zip(
+        hashes.searchsorted(shared), hashes.searchsorted(shared, "right"), strict=True
+    ):
+        for member in (group := set(owners[first:last].tolist())):
+            groups.setdefault(member, []).append(group)
+    doubted = set(np.searchsorted(rivals, suspects).tolist())
+    for other in sorted(groups):
+        for one in sorted(set().union(*groups[other]) & doubted - {other}):
+            if names[one].is_near(names[other]):
+                yield rivals[one], rivals[other]
+
+
+class _Name(NamedTuple):
+    """A name in its `_plain` form, and split into its numbering and its other letters."""
+
+    plain: str
+    numbering: tuple[str, ...]
+    letters: str
+
+    @classmethod
+    def of(cls, name: str) -> "_Name":
+        parts = _NUMBERING.split(_WORD_BREAK.sub(" ", visible(name)).casefold())
+        return cls(_plain(name), tuple(parts[1::2]), "".join(parts[::2]).replace(" ", ""))
+
+    def is_near(self, other: "_Name") -> bool:
+        if self.plain == other.plain or self[1:] == other[1:]:
+            return True
+        short, long = sorted((self.letters, other.letters), key=len)
+        if (
+            self.numbering != other.numbering
+            or not FEWEST_LETTERS - 1 <= len(short) <= MOST_LETTERS
+        ):
+            return False
+        same = next((k for k, letter in enumerate(short) if letter != long[k]), len(short))
+        one, two = short[same:], long[same:]
+        is_replaced = one[1:] == two[1:] and len(short) >= FEWEST_LETTERS
+        return one == two[1:] or is_replaced or one == two[1::-1] + two[2:]
+
+
+def _deletion_hashes(names: list[_Name]) -> tuple[Array, Array]:
+    """Hash each name whole and less each one of its letters; return the owners and the hashes.
+
+    Near misses always share a hash. It is a polynomial in the letters, modulo 2⁶⁴, so running
+    sums give every deletion at once.
+    """
+    # Deleting the added space leaves the whole name.
+    words = [name.letters[: MOST_LETTERS + 1] + " " for name in names]
+    lengths = np.array([len(word) for word in words])
+    owners, firsts = np.arange(len(names)).repeat(lengths), lengths.cumsum() - lengths
+    codes = np.frombuffer("".join(words).encode("utf-32-le"), np.uint32).astype(np.int64) - ord(" ")
+    powers = np.full(MOST_LETTERS + 3, HASH_BASE).cumprod()
+    places = np.arange(len(codes)) - firsts[owners]
+    # A letter before the deleted one keeps its place, and one after it moves down by one.
+    kept, moved = (np.append(0, (codes * powers[places + k]).cumsum()) for k in (1, 0))
+    hashes = kept[:-1] - moved[1:] + (moved[firsts + lengths] - kept[firsts])[owners]
+    hashes += np.array([hash(name.numbering) for name in names])[owners]
+    plain = [hash(name.plain) for name in names]
+    return np.append(owners, range(len(names))), np.append(hashes, plain)
+
+
+def _digits(name: str) -> str:
+    return re.sub(r"[^1-9]+", "", unicodedata.normalize("NFKC", name))
 
 
 def _plain(name: str) -> str:
     """Return a name without capitals, a final full stop, or spaces that part no two numbers."""
     return _SPACE.sub("", unicodedata.normalize("NFKC", visible(name)).casefold()).rstrip(".")
-
-
-def _clues(name: str) -> Iterator[tuple[str, str]]:
-    """Yield a few clues that are quick to compare, of which near misses always share one."""
-    text = unicodedata.normalize("NFKC", name).casefold()
-    digits, letters = re.sub(r"[^1-9]+", "", text), "".join(filter(str.isalpha, text))
-    # A slip touches two letters at most, so of nine it spares the first four or the last four.
-    if len(letters) >= 9:
-        yield from ((digits, letters[:4]), (digits, letters[-4:]))
-    if len(letters) <= 9:
-        yield digits, ""
-
-
-def _patterns(name: str) -> Iterator[str]:
-    """Yield patterns, of which two names share one just if they are near misses."""
-    yield _plain(name)
-    words = _WORD_BREAK.sub(" ", visible(name)).casefold()
-    numbering = str(_NUMBERING.findall(words))
-    letters = _NUMBERING.sub("", words).replace(" ", "")
-    yield numbering + letters
-    if not FEWEST_LETTERS - 1 <= len(letters) <= MOST_LETTERS:
-        return
-    # A space stands for any one letter, and a tab for the next two in either order.
-    for place in range(len(letters) + 1):
-        before, after = numbering + letters[:place], letters[place:]
-        yield f"{before} {after}"
-        if after and len(letters) >= FEWEST_LETTERS:
-            yield f"{before} {after[1:]}"
-        if len(after) >= 2:
-            yield f"{before}\t{min(after[:2], after[1::-1])}{after[2:]}"

@@ -5,11 +5,12 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+import zstandard
 from hypothesis import given
 from reference import optimal_values, seeds
 
 import dualcat as dc
-from dualcat.io import delimited
+from dualcat.io import compression, delimited
 from dualcat.io.delimited import SAMPLE_CHARACTERS
 
 HEADER = "state,action,next_state,probability,reward\n"
@@ -143,11 +144,17 @@ def test_a_large_file_keeps_an_id_unlike_those_at_the_top(load, label):
     assert mdp.rewards.sum() == 21.5
 
 
-def test_a_large_file_never_rounds_an_id(load):
-    text = HEADER + "0,0,0,0,0\n" * (delimited.LARGE_BYTES // 10) + f"0,0,{2**53 + 1},1,0\n"
-    assert load(text).states == (0, 2**53 + 1)
-    with pytest.raises(dc.ModelError, match="lost digits; remove any empty rows"):
-        load(text + "\n")
+@pytest.mark.parametrize("gap", ["", "\n"])
+@pytest.mark.parametrize("label", [2**53 + 1, 2**63, "007", "-07", "+7", "-0", "1e3", "7.50", 7.0])
+def test_a_large_file_reads_a_late_id_as_a_small_one_does(load, label, gap):
+    rows = "1,0,1,0,0\n" * (delimited.LARGE_BYTES // 10)
+    assert repr(load(f"{HEADER}{rows}{gap}1,0,{label},1,0\n").states) == repr((1, label))
+
+
+def test_a_large_file_refuses_two_spellings_of_an_id(load):
+    rows = "7,0,7,0,0\n" * (delimited.LARGE_BYTES // 10)
+    with pytest.raises(dc.ModelError, match="'007' may or may not be 7 "):
+        load(f'{HEADER}{rows}7,0,"007",1,0\n', saved_as="utf-16", encoding="utf-16")
 
 
 def test_a_large_file_keeps_its_leading_zeros(load):
@@ -161,19 +168,13 @@ def river_frame():
     return frame.astype({"probability": float, "reward": float})
 
 
-STORED = {
-    **dict.fromkeys(["csv.gz", "CSV.GZ", "zip", "csv.bz2", "csv.xz"], ("to_csv", "pandas")),
-    "csv.zst": ("to_csv", "zstandard"),
-    "xlsx": ("to_excel", "openpyxl"),
-    "ods": ("to_excel", "odf"),
-    "parquet": ("to_parquet", "pyarrow"),
-}
+PACKED = ["csv.gz", "CSV.GZ", "zip", "csv.bz2", "csv.xz", "csv.zst", "tar", "tar.gz"]
+WRITERS = dict.fromkeys(PACKED, "to_csv") | dict.fromkeys(["xlsx", "ods"], "to_excel")
 
 
-@pytest.mark.parametrize("suffix", STORED)
+@pytest.mark.parametrize("suffix", [*WRITERS, "parquet"])
 def test_a_table_in_any_format_and_a_damaged_one(tmp_path, suffix):
-    (write, package), path = STORED[suffix], tmp_path / f"river.{suffix}"
-    pytest.importorskip(package)
+    write, path = WRITERS.get(suffix, "to_parquet"), tmp_path / f"river.{suffix}"
     getattr(river_frame(), write)(path)
     assert_is_river(dc.load(path, 0.5))
     path.write_bytes(path.read_bytes()[:60])
@@ -181,8 +182,18 @@ def test_a_table_in_any_format_and_a_damaged_one(tmp_path, suffix):
         dc.load(path, 0.5)
 
 
+def test_a_zip_file_must_hold_one_table(tmp_path):
+    with zipfile.ZipFile(tmp_path / "river.zip", "w") as packed:
+        for name in ("data/", "data/river.csv", "__MACOSX/data/._river.csv"):
+            packed.writestr(name, RIVER * name.endswith("/river.csv"))
+    assert_is_river(dc.load(tmp_path / "river.zip", 0.5))
+    with zipfile.ZipFile(tmp_path / "river.zip", "a") as packed:
+        packed.writestr("other.csv", RIVER)
+    with pytest.raises(dc.ModelError, match="holds 2 files"):
+        dc.load(tmp_path / "river.zip", 0.5)
+
+
 def test_a_zst_file_without_its_end_is_refused(tmp_path):
-    zstandard = pytest.importorskip("zstandard")
     packer = zstandard.ZstdCompressor().compressobj()
     block = packer.compress(RIVER.encode()) + packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
     (tmp_path / "river.zst").write_bytes(block)
@@ -205,7 +216,7 @@ def test_a_missing_package_is_named(tmp_path, monkeypatch, suffix, package):
 
 
 def test_a_file_that_unpacks_without_end_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BYTES_ALWAYS_ALLOWED", 10_000)
+    monkeypatch.setattr(compression, "BYTES_ALWAYS_ALLOWED", 10_000)
     (tmp_path / "river.gz").write_bytes(gzip.compress(RIVER.encode() + b"\n" * 10**6))
     with pytest.raises(dc.ModelError, match="unpacks to over"):
         dc.load(tmp_path / "river.gz", 0.5)
