@@ -22,7 +22,7 @@ from .io.files import save as save
 from .io.gymnasium import from_gymnasium as from_gymnasium
 from .io.interop import from_mdptoolbox as from_mdptoolbox
 from .io.interop import from_quantecon as from_quantecon
-from .io.logs import from_log as from_log
+from .io.tables.logs import from_log as from_log
 from .model.mdp import MDP as MDP
 from .model.signal import Signal as Signal
 from .programs.average_reward import average_reward_program as average_reward_program
@@ -40,8 +40,8 @@ from .programs.total_reward import total_reward_program as total_reward_program
 from .programs.value import value_program as value_program
 from .report.compare import compare as compare
 from .solvers.solution import Solution as Solution
-from .theory.check import check_theorem1 as check_theorem1
-from .theory.claim import Claim as Claim
+from .theory.claims.check import check_theorem1 as check_theorem1
+from .theory.claims.claim import Claim as Claim
 from .transfer.cat import cat as cat
 from .transfer.cat import gpi as gpi
 from .transfer.cat import variance_baseline as variance_baseline

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Print the report, and write its files."""
-    from dualcat.io.problem_keys import find_problem, read_document, shipped_problems
+    from dualcat.io.problems.document import find_problem, read_document, shipped_problems
     from dualcat.io.writing import strict_json
 
     if options.list:
@@ -49,12 +49,12 @@ def run(options: argparse.Namespace) -> int:
 
 def _report(document: dict[str, Any], path: Path) -> Report:
     if "reacher" in document:
-        from dualcat.io.problem_limits import check_sizes
+        from dualcat.io.problems.limits import check_sizes
         from dualcat.report.experiments.reacher_report import run_study
 
         check_sizes(document)
         return run_study(document)
-    from dualcat.io.problem_file import read_problem
+    from dualcat.io.problems.transfer import read_problem
     from dualcat.report.experiments.problem import compare_problem
 
     return compare_problem(read_problem(document, path))

@@ -133,7 +133,7 @@ def _keyword(text: str) -> tuple[str, Any]:
 
 def _discount(args: argparse.Namespace) -> float | None:
     """Return the discount to read the model with, or None for an archive's own."""
-    from dualcat.io.npz import is_archive
+    from dualcat.io.archive.container import is_archive
 
     if args.criterion in ("total", "average"):
         if args.discount not in (None, 1):
@@ -151,8 +151,8 @@ def _discount(args: argparse.Namespace) -> float | None:
 
 def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, object]]:
     """Return the model, and the figures that show how it was understood."""
-    from dualcat.io.cells import from_cell
-    from dualcat.io.npz import is_archive
+    from dualcat.io.archive.container import is_archive
+    from dualcat.io.tables.cells import from_cell
 
     starts = Counter(map(from_cell, args.start or ()))
     start = {state: count / starts.total() for state, count in starts.items()} or None
@@ -178,8 +178,8 @@ def _read_table(
     args: argparse.Namespace, discount: float, start: Any
 ) -> tuple[MDP, dict[str, object]]:
     from dualcat.io.formats import ENCODING, read_sheet
-    from dualcat.io.logs import read_log
-    from dualcat.io.transitions import is_log, read_table
+    from dualcat.io.tables.logs import read_log
+    from dualcat.io.tables.transitions import is_log, read_table
 
     sheet = read_sheet(args.model, args.encoding or ENCODING, args.decimal)
     if args.log or is_log(sheet):
@@ -199,7 +199,7 @@ def _line(figures: dict[str, object]) -> str:
 
 def _table(mdp: MDP, values: Any, actions: list[Any], criterion: str) -> str:
     """Return each state's value and action, or for a large model the first few and the range."""
-    from dualcat.io.cells import inert
+    from dualcat.io.tables.cells import inert
 
     name = "gain" if criterion == "average" else "value"
     shown = mdp.n_states if mdp.n_states <= SHOWN_ROWS else SHOWN_ROWS // 4

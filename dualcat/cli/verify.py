@@ -13,9 +13,9 @@ from dualcat.cli import REFUTED, UNSOLVED
 from dualcat.errors import ModelError
 
 if TYPE_CHECKING:
-    from dualcat.theory.claim import Claim
-    from dualcat.theory.searches import Find
-    from dualcat.theory.sweeps import Sweep
+    from dualcat.theory.claims.claim import Claim
+    from dualcat.theory.counterexamples.search import Find
+    from dualcat.theory.sweeps.sweep import Sweep
 
 SWEEP_OPTIONS = ("instances", "jobs", "scheduler")
 SEARCH_OPTIONS = ("evaluations", "time_limit")
@@ -64,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Sweep or search, and print the verdicts."""
-    from dualcat.theory.check import CLAIMS, as_claims
+    from dualcat.theory.claims.check import CLAIMS, as_claims
 
     if args.search and (misplaced := _given(args, (*SWEEP_OPTIONS, "claim"))):
         raise ModelError(f"--{min(misplaced)} is for a sweep, not for --search")
@@ -86,7 +86,7 @@ def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _defined_in(path: Path) -> list[Claim]:
-    from dualcat.theory.claim import Claim
+    from dualcat.theory.claims.claim import Claim
 
     spec = importlib.util.spec_from_file_location("your_claims", path)
     if spec is None or spec.loader is None or not path.is_file():
@@ -104,7 +104,7 @@ def _defined_in(path: Path) -> list[Claim]:
 
 def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> int:
     from dualcat.io.writing import strict_json
-    from dualcat.theory.sweeps import sweep
+    from dualcat.theory.sweeps.sweep import sweep
 
     options = _given(args, (*SWEEP_OPTIONS, *READING_OPTIONS))
     result = sweep(seed=args.seed, claims=claims, out=args.out, **options)
@@ -149,7 +149,7 @@ def _table(result: Sweep, out: Path | None) -> str:
 
 def _search(args: argparse.Namespace, claim: Claim) -> int:
     from dualcat.io.writing import strict_json
-    from dualcat.theory.searches import search
+    from dualcat.theory.counterexamples.search import search
 
     find = search(claim, args.seed, **_given(args, (*SEARCH_OPTIONS, *READING_OPTIONS)))
     if args.json:

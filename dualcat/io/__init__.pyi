@@ -1,3 +1,3 @@
 from .files import load_table as load_table
-from .logs import Log as Log
-from .transitions import Table as Table
+from .tables.logs import Log as Log
+from .tables.transitions import Table as Table

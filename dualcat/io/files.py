@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 
 from dualcat.errors import ModelError
-from dualcat.io.archive import read_archive, write_archive
-from dualcat.io.assembly import start_over
+from dualcat.io.archive.container import is_archive
+from dualcat.io.archive.records import read_archive, write_archive
 from dualcat.io.formats import ENCODING, read_sheet
-from dualcat.io.npz import is_archive
-from dualcat.io.transitions import Table, read_table, table_of
+from dualcat.io.tables.assembly import start_over
+from dualcat.io.tables.transitions import Table, read_table, table_of
 from dualcat.io.writing import whole_file
 from dualcat.model.mdp import MDP
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dualcat.errors import ModelError
-from dualcat.io.compression import open_tar, open_zip, open_zstandard
-from dualcat.io.delimited import read_csv
-from dualcat.io.header import IDS, MAX_TITLE_LINES, known_names
-from dualcat.io.numerals import MARKS
-from dualcat.io.sheet import Sheet, TypedSheet
+from dualcat.io.tables.compression import open_tar, open_zip, open_zstandard
+from dualcat.io.tables.delimited import read_csv
+from dualcat.io.tables.header import IDS, MAX_TITLE_LINES, known_names
+from dualcat.io.tables.numerals import MARKS
+from dualcat.io.tables.sheet import Sheet, TypedSheet
 
 ENCODING = "utf-8-sig"
 

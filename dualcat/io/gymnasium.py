@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from dualcat.errors import ModelError
-from dualcat.io.assembly import start_over
+from dualcat.io.tables.assembly import start_over
 from dualcat.model.mdp import MDP
 
 OutcomeLists = dict[Hashable, dict[Hashable, Any]]

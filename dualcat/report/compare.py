@@ -19,8 +19,8 @@ from dualcat.report.comparison import COLUMNS, METHODS, Comparison
 from dualcat.report.measures import Yardstick
 from dualcat.report.methods import chosen_methods, timed
 from dualcat.solvers.solution import Solution
-from dualcat.theory.check import check_all
-from dualcat.theory.reading import Reading
+from dualcat.theory.claims.check import check_all
+from dualcat.theory.claims.reading import Reading
 from dualcat.transfer.cat import Transfer
 from dualcat.transfer.guarded.transfer import GuardedTransfer
 from dualcat.transfer.library import Library, check_library

@@ -14,8 +14,8 @@ from dualcat.display import Displayable
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.report.tables import formatted, latex_table, paragraphs, text_table
 from dualcat.solvers.solution import Solution
-from dualcat.theory.check import Checks
-from dualcat.theory.claim import HOLDS, NOT_APPLICABLE, VIOLATED, Check
+from dualcat.theory.claims.check import Checks
+from dualcat.theory.claims.claim import HOLDS, NOT_APPLICABLE, VIOLATED, Check
 from dualcat.transfer.cat import CAT_SCOPES
 
 if TYPE_CHECKING:

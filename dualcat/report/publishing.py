@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dualcat.display import Displayable
-from dualcat.io.cells import write_csv
+from dualcat.io.tables.cells import write_csv
 from dualcat.io.writing import strict_json, whole_file, write_text
 
 if TYPE_CHECKING:

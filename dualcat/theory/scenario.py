@@ -20,9 +20,9 @@ from dualcat.cautions.variance import Variance
 from dualcat.errors import DualcatError, ModelError, SolverError
 from dualcat.io.writing import write_text
 from dualcat.model.mdp import MDP
-from dualcat.theory.claim import Check, Claim
-from dualcat.theory.instance import Instance
-from dualcat.theory.reading import Reading
+from dualcat.theory.claims.claim import Check, Claim
+from dualcat.theory.claims.instance import Instance
+from dualcat.theory.claims.reading import Reading
 from dualcat.transfer.library import Library
 
 

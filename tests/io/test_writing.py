@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import dualcat as dc
-from dualcat.io.cells import write_csv
+from dualcat.io.tables.cells import write_csv
 from dualcat.io.writing import whole_file, write_text
 from dualcat.report.publishing import save_figures
 

@@ -12,9 +12,9 @@ from dualcat.arguments import as_count
 from dualcat.arrays import Array
 from dualcat.domains.grid import GRAY, WHITE
 from dualcat.errors import ModelError
-from dualcat.io.problem_file import TransferProblem, read_problem
-from dualcat.io.problem_keys import as_list, find_problem, read_document
-from dualcat.io.problem_model import read_model
+from dualcat.io.problems.document import as_list, find_problem, read_document
+from dualcat.io.problems.model import read_model
+from dualcat.io.problems.transfer import TransferProblem, read_problem
 from dualcat.report.comparison import method_names
 from dualcat.report.experiments.problem import compare_problem
 

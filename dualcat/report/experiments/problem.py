@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from dualcat.io.problem_file import TransferProblem, load_problem
-from dualcat.io.problem_keys import located
+from dualcat.io.problems.document import located
+from dualcat.io.problems.transfer import TransferProblem, load_problem
 from dualcat.progress import QUIET_SECONDS
 from dualcat.report import routes
 from dualcat.report.compare import compare
 from dualcat.report.comparison import Comparison
 from dualcat.report.publishing import Report
 from dualcat.report.tables import formatted, latex_table, one_line, paragraphs, text_table
-from dualcat.theory.reading import Reading
+from dualcat.theory.claims.reading import Reading
 
 if TYPE_CHECKING:
     import pandas as pd

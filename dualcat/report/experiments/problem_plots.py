@@ -7,7 +7,7 @@ from matplotlib.figure import FigureBase
 
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate
-from dualcat.io.problem_file import TransferProblem
+from dualcat.io.problems.transfer import TransferProblem
 from dualcat.report.experiments.problem import ProblemReport
 from dualcat.report.plots.comparison import draw_row, policy_panels
 from dualcat.report.plots.policy import add_key, plot_policy

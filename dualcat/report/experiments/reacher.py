@@ -13,7 +13,7 @@ from dualcat.domains.reacher.control import METHODS
 from dualcat.domains.reacher.episodes import Episodes, checked_episodes
 from dualcat.evaluation.evaluate import evaluate
 from dualcat.solvers.solution import Solution
-from dualcat.theory.check import check_theorem1
+from dualcat.theory.claims.check import check_theorem1
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dualcat.arguments import as_choice
 from dualcat.domains.reacher.arm import Reacher
 from dualcat.domains.reacher.geometry import as_rectangle, as_target
-from dualcat.io.problem_keys import TomlTable, as_list, check_keys, located, named_tests, typed
+from dualcat.io.problems.document import TomlTable, as_list, check_keys, located, named_tests, typed
 from dualcat.report.experiments.reacher import ReacherComparison, compare_reacher, source_table
 from dualcat.report.publishing import Report
 from dualcat.report.tables import latex_table, one_line, paragraphs, text_table

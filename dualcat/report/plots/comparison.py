@@ -17,7 +17,7 @@ from dualcat.report.comparison import Comparison
 from dualcat.report.plots.policy import add_key, plot_policy
 from dualcat.report.plots.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
 from dualcat.report.tables import duration, percentage, reward_speller, share
-from dualcat.theory.claim import NOT_APPLICABLE, VIOLATED
+from dualcat.theory.claims.claim import NOT_APPLICABLE, VIOLATED
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,7 +16,7 @@ from dualcat.arguments import as_choice
 from dualcat.arrays import Array
 from dualcat.report.plots.style import BLACK, DANGER, GRAY, axes_or_new
 from dualcat.report.publishing import save_figures
-from dualcat.theory.sweeps import Sweep
+from dualcat.theory.sweeps.sweep import Sweep
 
 LEAST_RATIO, MOST_RATIO = 1e-4, 100.0
 """A ratio beyond these is drawn at the edge, so that zeros and infinities are seen."""

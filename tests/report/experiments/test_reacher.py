@@ -9,7 +9,7 @@ from scipy import stats
 import dualcat as dc
 from dualcat.cli import main
 from dualcat.domains.reacher.zones import DangerZones
-from dualcat.io.problem_keys import find_problem, read_document
+from dualcat.io.problems.document import find_problem, read_document
 from dualcat.report.experiments.reacher_rasf import beta_bands, sweep_beta
 from dualcat.report.experiments.reacher_report import run_study
 from dualcat.report.plots.reacher import plot_beta_bands

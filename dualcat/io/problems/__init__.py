@@ -1,0 +1,1 @@
+"""Problem files: a model, tasks and cautions, written in TOML."""

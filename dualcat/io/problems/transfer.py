@@ -1,0 +1,210 @@
+"""Problem files: a model, source tasks, test tasks and a caution, written in TOML."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcat.arguments import as_choice, as_number
+from dualcat.arrays import Array, Immutable
+from dualcat.cautions.caution import Caution
+from dualcat.display import Displayable, label_index
+from dualcat.domains.grid import Grid
+from dualcat.domains.layout import Layout
+from dualcat.errors import ModelError
+from dualcat.io.problems.cautions import read_caution
+from dualcat.io.problems.document import (
+    TomlTable,
+    at_most_one,
+    check_keys,
+    find_problem,
+    located,
+    named_tables,
+    named_tests,
+    read_document,
+    typed,
+)
+from dualcat.io.problems.limits import check_rasf, check_sizes, check_tasks
+from dualcat.io.problems.model import REWARD_KEYS, FileModel, read_model
+from dualcat.model.mdp import MDP
+from dualcat.programs.occupancy import solve
+from dualcat.transfer.library import Library
+from dualcat.transfer.ties import neutral_optimum, risk_aware_optimum
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLES = ("title", "model", "caution", "source", "test", "compare", "check")
+POLICY_KEYS = ("policy", "caution", "beta")
+SOURCE_KEYS = ("name", *REWARD_KEYS, "danger", *POLICY_KEYS)
+TEST_KEYS = ("name", *REWARD_KEYS, "danger", "goal", "caution")
+COMPARE_KEYS = ("horizon", "methods", "beta", "baseline", "rounds")
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Immutable):
+    """A task as a problem file describes it.
+
+    Attributes:
+        name: What reports call it.
+        mdp: The model with this task's rewards.
+        caution: Its caution.
+        danger: What counts as failure, `(S,)` or `(S, A)`.
+        goal: What counts as success.
+    """
+
+    name: str
+    mdp: MDP
+    caution: Caution | None = None
+    danger: Array | None = None
+    goal: Array | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransferProblem(Displayable):
+    """A problem file, read, and with its sources solved.
+
+    Attributes:
+        name: The file's name without its suffix.
+        title: The file's own description.
+        library: The sources' policies.
+        sources: The source tasks; none if the library is a saved one.
+        tests: The test tasks.
+        options: `[compare]`, as keywords for `compare`.
+        reading: `[check]`, as keywords for the checks of the bounds.
+        layout: How to draw the model, if it is a grid.
+    """
+
+    name: str
+    title: str
+    library: Library
+    sources: tuple[Task, ...]
+    tests: tuple[Task, ...]
+    options: TomlTable
+    reading: TomlTable
+    layout: Layout | None
+
+    def summary(self) -> dict[str, object]:
+        """Return the problem's name and sizes."""
+        sizes = {"sources": len(self.library), "tests": len(self.tests)}
+        return {"name": self.name, "states": self.tests[0].mdp.n_states, **sizes}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each test task's caution."""
+        import pandas as pd
+
+        tests = self.tests[:rows]
+        index = label_index([test.name for test in tests], "test")
+        return pd.DataFrame({"caution": [repr(test.caution) for test in tests]}, index)
+
+
+def load_problem(problem: str | os.PathLike[str]) -> TransferProblem:
+    """Read a problem file, or the shipped problem with this name, and solve its sources."""
+    path = find_problem(problem)
+    return read_problem(read_document(path), path)
+
+
+def read_problem(document: TomlTable, path: Path) -> TransferProblem:
+    """Return the problem in the tables of the file at `path`."""
+    with located(path.name):
+        check_keys(document, TABLES, ["model"])
+        check_sizes(document)
+        with located("[compare]"):
+            options = check_keys(document.get("compare", {}), COMPARE_KEYS)
+        # Keys first: a misspelling must not wait for the sources' solves.
+        sources = named_tables(document.get("source", []), "source", SOURCE_KEYS)
+        tests = named_tests(document.get("test", {}), TEST_KEYS)
+        with located("[model]"):
+            model = read_model(document["model"], path.parent)
+        reading, pairs = typed(document, "check", dict, {}), model.mdp.allowed.size
+        n_sources = len(sources) if model.library is None else len(model.library)
+        check_tasks(n_sources + len(tests), pairs)
+        if "beta" in reading:
+            check_rasf(reading.get("horizon"), n_sources, pairs)
+        reader = _Reader(model, document["model"])
+        library = reader.library(sources)
+        shared = {"caution": document.get("caution", [])}
+        return TransferProblem(
+            path.stem,
+            typed(document, "title", str, ""),
+            library,
+            tuple(reader.sources),
+            tuple(reader.task(name, shared | table, "test") for name, table in tests.items()),
+            options,
+            reading,
+            model.layout or Layout.of(model.mdp),
+        )
+
+
+class _Reader:
+    """Reads tasks, and keeps the sources so that a test's expert can be one of them."""
+
+    def __init__(self, model: FileModel, defaults: TomlTable) -> None:
+        self.model, self.defaults = model, defaults
+        self.sources: list[Task] = []
+        self.policies: dict[str, Array] = {}
+
+    def task(self, name: str, table: TomlTable, kind: str) -> Task:
+        with located(f"{kind} {name!r}"):
+            mdp, grid = self.model.task(table)
+            danger, goal = (self._set(key, table, grid) for key in ("danger", "goal"))
+            expert = partial(self._expert, {"grid": table["grid"]} if "grid" in table else {})
+            caution = read_caution(table.get("caution", []), self.model, grid, danger, expert)
+        return Task(name, mdp, caution, danger, goal)
+
+    def library(self, tables: Mapping[str, TomlTable]) -> Library:
+        model, saved = self.model, self.model.library
+        if saved is not None:
+            if tables:
+                raise ModelError("the model's file is a library already, so leave out [[source]]")
+            self.policies.update(zip(saved.names, saved.policies, strict=True))
+            return saved
+        if not tables:
+            raise ModelError("there is no [[source]] to transfer from")
+        self.sources = [self.task(name, table, "source") for name, table in tables.items()]
+        tasks = [source.mdp for source in self.sources]
+        if not any(key in table for table in tables.values() for key in POLICY_KEYS):
+            library = Library.from_tasks(tasks, model.features, names=list(tables))
+            self.policies.update(zip(tables, library.policies, strict=True))
+            return library
+        for source in self.sources:
+            with located(f"source {source.name!r}"):
+                self.policies[source.name] = self._policy(source, tables[source.name])
+        is_known = all("policy" not in t or set(t) & set(REWARD_KEYS) for t in tables.values())
+        return Library(
+            model.mdp,
+            np.stack(list(self.policies.values())),
+            model.features,
+            tasks=tasks if is_known else None,
+            names=list(tables),
+        )
+
+    def _set(self, key: str, table: TomlTable, grid: Grid | None) -> Array | None:
+        given = table.get(key, self.defaults.get(key))
+        if given is None:
+            return getattr(grid, key, None)
+        with located(key):
+            return self.model.weights(given, grid, key)
+
+    def _policy(self, source: Task, table: TomlTable) -> Array:
+        match at_most_one(table, POLICY_KEYS):
+            case "policy":
+                with located("policy"):
+                    return self.model.labelled.policy(table["policy"], source.mdp)
+            case "beta":
+                return risk_aware_optimum(source.mdp, as_number(table["beta"], "beta"))
+        if not source.caution:
+            return neutral_optimum(source.mdp)[0]
+        return solve(source.mdp, source.caution).policy
+
+    def _expert(self, inherited: TomlTable, given: Any) -> Array:
+        if isinstance(given, str):
+            return self.policies[as_choice(given, self.policies, "source")]
+        table = {**inherited, **check_keys(given, SOURCE_KEYS)}
+        return self._policy(self.task("expert", table, "task"), table)

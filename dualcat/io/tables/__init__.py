@@ -1,0 +1,1 @@
+"""Transition tables and logs: from cells to a model."""

@@ -1,0 +1,1 @@
+"""Checking claims on many random scenarios, in parallel and resumably."""
