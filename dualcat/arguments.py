@@ -21,7 +21,7 @@ def as_floats(values: Any, name: str) -> Array:
         if values is None or array.dtype.kind in "cUS":
             raise TypeError(f"found {type(values).__name__} of {array.dtype}")
         return array.astype(float, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ModelError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
 
@@ -80,9 +80,12 @@ def as_finite(values: Any, name: str) -> Array:
 
 def as_number(value: Any, name: str) -> float:
     """Return `value` as a finite float."""
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise ModelError(f"{name} must be a finite number, not {value!r}")
-    return float(value)
+    try:
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            return float(value)
+    except OverflowError:
+        raise ModelError(f"{name} must be a finite number, but is too large for a float") from None
+    raise ModelError(f"{name} must be a finite number, not {value!r}")
 
 
 def as_positive(value: Any, name: str) -> float:

@@ -42,23 +42,37 @@ def check_visitable(mdp: MDP, states: Array) -> None:
         raise never_entered(mdp, int(states.argmax()))
 
 
+def check_goal(mdp: MDP, states: Array) -> None:
+    """Refuse an `(S,)` mask of goals that no episode enters, or that would be undercounted."""
+    check_visitable(mdp, states)
+    check_danger(mdp, states)
+
+
 def check_danger(mdp: MDP, states: Array) -> None:
-    """Refuse an `(S,)` mask that counts nothing because the moves meant for it go elsewhere.
+    """Refuse an `(S,)` mask that would be undercounted, because moves meant for it go elsewhere.
 
     A danger that is merely walled off is a fair result. But a move that ends the episode may have
     been sent to `"terminal"`, and a cliff sends the agent back without ever being entered.
     """
-    if not has_terminal(mdp) or (states & (visitable := _visitable_states(mdp))).any():
+    if not has_terminal(mdp) or states[-1]:
         return
+    visitable = _visitable_states(mdp)
     going_on = visitable & ~ended_states(mdp)
-    if mdp.diverted is None:
-        # Nothing was recorded, so any move to "terminal" from the midst of an episode is suspect.
+    if (diverted := mdp.diverted) is None:
+        # Nothing was recorded, so if a move leads to "terminal" from the midst of an episode, it
+        # may have been meant for any state that is never entered.
         ending = mdp.dynamics.mean(mdp.dynamics.successors == mdp.n_states - 1) * mdp.allowed
-        suspects = ~absorbing_states(mdp) & ending[going_on].any()
-    else:
-        suspects = mdp.diverted
-    leads_back = (reachable_states(mdp.dynamics, mdp.allowed, states) & going_on).any()
-    if (states & suspects).any() or (leads_back and suspects.any()):
+        diverted = ~visitable & ~absorbing_states(mdp) & ending[going_on].any()
+    if (missed := states & diverted & ~visitable).any():
+        raise never_entered(mdp, int(missed.argmax()))
+    if (missed := states & diverted).any():
+        raise ModelError(
+            f"moves that end the episode in state {mdp.states[int(missed.argmax())]!r} go to "
+            f"{TERMINAL!r}, so they would not be counted; name the pairs that should count or, if "
+            f"every ending should, add the state {TERMINAL!r}"
+        )
+    is_unseen = diverted.any() and not (states & visitable).any()
+    if is_unseen and (reachable_states(mdp.dynamics, mdp.allowed, states) & going_on).any():
         raise never_entered(mdp, int(states.argmax()))
 
 

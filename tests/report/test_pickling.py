@@ -60,7 +60,7 @@ def arrays(value, path, seen):
     elif type(value).__module__.startswith("dualcat") and id(value) not in seen:
         seen.add(id(value))
         for name, part in vars(value).items():
-            if not name.startswith("_") and name not in ("choose", "caution"):
+            if not name.startswith("_") and name != "choose":
                 yield from arrays(part, f"{path}.{name}", seen)
 
 
