@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 import dualcat as dc
 from dualcat.domains.reacher.arm import DELTA, ROUNDS, TEST_TARGETS, WEIGHT
 from dualcat.domains.reacher.geometry import Rectangle, distance
+from dualcat.progress import progress_bar
 
 METHODS = ["gpi", "cat", "cat_state", "cat_action", "guarded", "oracle"]
 SIDES = 0.04, 0.12
@@ -36,7 +36,7 @@ def measure(count, seed, methods, **settings):
     arm, generator = dc.domains.Reacher(), np.random.default_rng(seed)
     # The first test target lies at the start, so no rectangle fits across its path.
     plain = [arm.simulate(arm.controller(target), target) for target in TEST_TARGETS[1:]]
-    for number in tqdm(range(count), disable=None):
+    for number in progress_bar(range(count), "rectangles"):
         gpi = plain[number % len(plain)]
         box = rectangle_across(gpi, generator)
         for method in methods:

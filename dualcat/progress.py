@@ -6,7 +6,7 @@ Solvers call `tick` between compiled steps, which is also where Ctrl-C takes eff
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -66,29 +66,28 @@ def tick(stage: str, error: float) -> None:
     if elapsed > QUIET_SECONDS:
         text = f"{stage}: gap {error:.1e}"
         if watch.bar is None:
-            from tqdm import tqdm
-
-            # disable=None hides the bar unless it goes to a terminal, which a notebook is not.
-            watch.bar = tqdm(
-                desc=text,
-                bar_format="{desc} [{elapsed}]",
-                leave=False,
-                disable=False if "ipykernel" in sys.modules else None,
-            )
+            watch.bar = progress_bar(None, desc=text, bar_format="{desc} [{elapsed}]", delay=0)
         watch.bar.set_description_str(text, refresh=False)
         watch.bar.update()
 
 
-def progress_bar(total: int, unit: str, is_wanted: bool, done: int = 0) -> Any:
-    """Return a bar on standard error, which shows after a moment in a terminal or a notebook."""
+def progress_bar(
+    steps: int | Iterable[Any] | None,
+    unit: str = "steps",
+    is_wanted: bool = True,
+    done: int = 0,
+    **style: Any,
+) -> Any:
+    """Return a bar on standard error, which shows after a moment in a terminal or a notebook.
+
+    `steps` is their number, None if that is unknown, or the steps themselves to iterate over.
+    `style` holds further options for tqdm.
+    """
     from tqdm import tqdm
 
     is_seen = is_wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    return tqdm(
-        total=total,
-        initial=done,
-        unit=f" {unit}",
-        delay=QUIET_SECONDS / 4,
-        leave=False,
-        disable=not is_seen,
-    )
+    style = {
+        "delay": QUIET_SECONDS / 4,
+        "total" if isinstance(steps, int) else "iterable": steps,
+    } | style
+    return tqdm(initial=done, unit=f" {unit}", leave=False, disable=not is_seen, **style)

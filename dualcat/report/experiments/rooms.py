@@ -1,19 +1,17 @@
 """The Four-Room study: Q-learning, successor features and RaSF on a sequence of random tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.domains.rooms import EPISODE_STEPS, FEATURES, FourRoom
 from dualcat.errors import ModelError
+from dualcat.progress import progress_bar
 from dualcat.report.intervals import mean_and_margin
 from dualcat.transfer.learning.learner import Learner, Learning
 
@@ -46,16 +44,10 @@ class RoomsStudy(Displayable):
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return each measure's mean over tasks and seeds, and half its 95% interval over seeds."""
-        records = {
-            name: {
-                column: figure
-                for measure, table in measures.items()
-                for column, figure in zip(
-                    (measure, f"{measure} ±"), mean_and_margin(table.mean(axis=1)), strict=True
-                )
-            }
-            for name, measures in self.results.items()
-        }
+        records: dict[str, dict[str, Array]] = {name: {} for name in self.results}
+        for name, row in records.items():
+            for measure, table in self.results[name].items():
+                row[measure], row[f"{measure} ±"] = mean_and_margin(table.mean(axis=1))
         return pd.DataFrame.from_dict(records, orient="index").rename_axis("learner")[:rows]
 
 
@@ -82,7 +74,7 @@ def study_rooms(
         raise ModelError('learners must name each Learner, as in {"RaSF": Learner(beta=-2)}')
     runs: dict[str, list[Array]] = {name: [] for name in learners}
     optimum = []
-    for seed in tqdm(range(count), "seeds", leave=False, disable=None):
+    for seed in progress_bar(range(count), "seeds"):
         # The tasks take a stream of their own, apart from the learners' exploration.
         weights = rooms.draw_tasks(tasks, np.random.default_rng([seed, 2]))
         for name, learner in learners.items():
