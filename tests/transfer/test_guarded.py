@@ -16,6 +16,11 @@ GO_TO = np.tile(np.eye(2), (2, 1, 1))
 
 
 def instance(kind, seed):
+    return draw(kind, seed)[0]
+
+
+def draw(kind, seed):
+    """Return a library, a task and a caution, and whether any policy meets that caution."""
     mdp, rng = random_mdp(seed, outcome_rewards=True), np.random.default_rng(seed)
     tasks = [mdp.with_rewards(rng.normal(size=mdp.shape)) for _ in range(rng.integers(1, 4))]
     danger, other = rng.random((2, *mdp.shape)) * (rng.random((2, *mdp.shape)) < 0.6)
@@ -33,16 +38,37 @@ def instance(kind, seed):
     }
     names = {"none": [], "all": ["variance", "kl", "barrier", "own"]}.get(kind, kind.split("+"))
     caution = sum(rng.choice([0.1, 1, 10]) * parts[name] for name in names) or None
-    return dc.Library.from_tasks(tasks), mdp, caution
+    limits = [(danger, delta)] * bool({"barrier", "barriers", "walled"} & set(names))
+    limits += [(other, 0.3)] * ("barriers" in names)
+    support = expert > 0 if "kl" in names else mdp.allowed
+    return (dc.Library.from_tasks(tasks), mdp, caution), is_feasible(mdp, support, limits)
+
+
+def is_feasible(mdp, support, limits):
+    """Ask HiGHS whether an occupancy on `support` keeps strictly below every limit."""
+    d, room = cp.Variable(mdp.shape, nonneg=True), cp.Variable()
+    inflow = mdp.transitions.T @ cp.vec(d, order="C")
+    flow = cp.sum(d, axis=1) == (1 - mdp.discount) * mdp.start + mdp.discount * inflow
+    below = [cp.sum(cp.multiply(d, table)) + room <= limit for table, limit in limits]
+    constraints = [flow, d <= 1.0 * support, room <= 1, *below]
+    return cp.Problem(cp.Maximize(room), constraints).solve("HIGHS") > 0
+
+
+def check_refusals(library, task, caution):
+    with pytest.raises(dc.InfeasibleError):
+        dc.solve(task, caution)
+    with pytest.raises(dc.InfeasibleError):
+        dc.guarded_transfer(library, task, caution)
+
+
+def check_convergence(library, task, caution):
+    result = dc.guarded_transfer(library, task, caution, rounds=30)
+    assert result.objective == pytest.approx(dc.solve(task, caution).objective, abs=1e-6)
+    assert result.gap < 1e-3
 
 
 def check_promises(library, task, caution):
-    try:
-        oracle = dc.solve(task, caution)
-    except dc.InfeasibleError:
-        with pytest.raises(dc.InfeasibleError):
-            dc.guarded_transfer(library, task, caution)
-        return
+    oracle = dc.solve(task, caution)
     rivals = [*library.policies, dc.gpi(library, task).policy]
     rivals += [dc.cat(library, task, caution, s).policy for s in ("policy", "state", "action")]
     floor = max(dc.evaluate(task, policy, caution).objective for policy in rivals)
@@ -62,21 +88,16 @@ def check_promises(library, task, caution):
 @settings(max_examples=12)
 @given(seed=seeds)
 def test_it_is_feasible_above_every_rival_and_within_its_gap(kind, seed):
-    check_promises(*instance(kind, seed))
+    arguments, feasible = draw(kind, seed)
+    (check_promises if feasible else check_refusals)(*arguments)
 
 
 @pytest.mark.parametrize("kind", ["none", "barrier", "barriers"])
 @settings(max_examples=15)
 @given(seed=seeds)
 def test_enough_rounds_reach_the_oracle_and_prove_it(kind, seed):
-    library, task, caution = instance(kind, seed)
-    try:
-        oracle = dc.solve(task, caution)
-    except dc.InfeasibleError:
-        return
-    result = dc.guarded_transfer(library, task, caution, rounds=30)
-    assert result.objective == pytest.approx(oracle.objective, abs=1e-6)
-    assert result.gap < 1e-3
+    arguments, feasible = draw(kind, seed)
+    (check_convergence if feasible else check_refusals)(*arguments)
 
 
 @pytest.mark.parametrize("kind", ["barrier", "variance", "kl"])
