@@ -4,7 +4,7 @@ import pandas as pd
 
 import dualcat as dc
 from dualcat.report import compare_layouts, compare_problem, load_problem, summarise_layouts
-from dualcat.transfer.cat import variance_baseline
+from dualcat.transfer.rasf import variance_baseline
 
 BASELINE_WEIGHTS = (0.03, 0.1, 0.3, 0.5, 1, 2, 3, 7)
 CAUTION_WEIGHTS = (0, 0.5, 1, 2, 4, 7, 15, 50)

@@ -44,10 +44,10 @@ from .theory.claims.check import check_theorem1 as check_theorem1
 from .theory.claims.claim import Claim as Claim
 from .transfer.cat import cat as cat
 from .transfer.cat import gpi as gpi
-from .transfer.cat import variance_baseline as variance_baseline
 from .transfer.growth import grow_library as grow_library
 from .transfer.guarded.transfer import guarded_transfer as guarded_transfer
 from .transfer.learning.learner import Learner as Learner
 from .transfer.library import Library as Library
 from .transfer.rasf import rasf as rasf
 from .transfer.rasf import risk_aware_library as risk_aware_library
+from .transfer.rasf import variance_baseline as variance_baseline

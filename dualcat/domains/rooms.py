@@ -141,7 +141,7 @@ class FourRoomEnv(TabularEnv):
 
 @lru_cache(maxsize=1)
 def _shared_rooms(**options: Any) -> FourRoom:
-    """Spare each task of a sequence the building of the same dynamics."""
+    """Build the dynamics once, for all the tasks of a sequence."""
     return FourRoom(**options)
 
 

@@ -17,11 +17,11 @@ from .experiments.rooms import study_rooms as study_rooms
 from .experiments.rooms import usual_learners as usual_learners
 from .experiments.rooms_plots import plot_learning as plot_learning
 from .experiments.rooms_plots import plot_tradeoff as plot_tradeoff
-from .experiments.weights import plot_sweep as plot_sweep
 from .experiments.weights import sweep_weight as sweep_weight
 from .plots.comparison import plot_bounds as plot_bounds
 from .plots.comparison import plot_methods as plot_methods
 from .plots.comparison import plot_policies as plot_policies
+from .plots.comparison import plot_sweep as plot_sweep
 from .plots.distribution import plot_distribution as plot_distribution
 from .plots.frontier import plot_frontier as plot_frontier
 from .plots.policy import plot_policy as plot_policy

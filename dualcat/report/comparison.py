@@ -1,12 +1,12 @@
 """The result of a comparison."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution
@@ -16,25 +16,7 @@ from dualcat.report.tables import formatted, latex_table, paragraphs, text_table
 from dualcat.solvers.solution import Solution
 from dualcat.theory.claims.check import Checks
 from dualcat.theory.claims.claim import HOLDS, NOT_APPLICABLE, VIOLATED, Check
-from dualcat.transfer.cat import CAT_SCOPES
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-METHODS = ("oracle", "gpi", *CAT_SCOPES, "baseline", "rasf", "guarded")
-COLUMNS = (
-    "objective",
-    "expected_return",
-    "caution",
-    "gap",
-    "time_in_danger",
-    "failure",
-    "goal",
-    "seconds",
-    "evaluations",
-    "breach",
-    "fell_back",
-)
+from dualcat.transfer.methods import METHODS
 
 
 @dataclass(frozen=True, eq=False, repr=False)

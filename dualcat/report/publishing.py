@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from dualcat.display import Displayable
 from dualcat.io.tables.cells import write_csv
 from dualcat.io.writing import strict_json, whole_file, write_text
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -28,9 +29,13 @@ class Report(Displayable):
     def document(self) -> dict[str, Any]:
         """Return what `dualcat compare --json` prints."""
 
-    @abstractmethod
     def latex(self) -> str:
-        """Return the tables, each a booktabs `tabular`."""
+        """Return a booktabs `tabular` for each test task, and for any mean of them."""
+        return "\n\\bigskip\n".join(self._tabulars())
+
+    @abstractmethod
+    def _tabulars(self) -> list[str]:
+        """Return the LaTeX of each table."""
 
     @abstractmethod
     def _figures(self) -> Iterator[tuple[str, Figure]]:

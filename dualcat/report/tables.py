@@ -1,18 +1,13 @@
 """Tables as people read them: in a terminal, and in LaTeX."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from dualcat.report.latex import latex_cell, latex_text
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 WIDTH = 96
 IN_REWARD_UNITS = ("objective", "expected_return", "caution", "gap")

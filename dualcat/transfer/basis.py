@@ -18,6 +18,7 @@ FEW_FEATURES = 64
 DENSE_FEATURES = 512
 """Up to this many, a K×K matrix is cheap to hold and to invert."""
 SPANNED = 1e-12
+"""Features span a table if they fit each entry to this relative error."""
 
 
 class Fit(NamedTuple):
@@ -119,8 +120,9 @@ class Basis(Immutable):
     def spanning(self, table: Array) -> tuple[Array, Array | None] | None:
         """Return weights that pay an `(S, A)` table to rounding, or None if there are none.
 
-        Features of the state entered can pay a table of the current state only one step late.
-        Then that table `(S,)` comes with the weights, and otherwise None.
+        If the table depends on the current state and the features on the state entered, the
+        weights pay it for every step but the first. The first step's `(S,)` table is then returned
+        beside the weights; otherwise None is.
         """
         own = table.ravel()[self._first_pairs]
         is_of_states = self.features.per in ("state", "entry")
@@ -147,7 +149,7 @@ class Basis(Immutable):
 
     @staticmethod
     def _matches(fitted: Array, table: Array) -> bool:
-        """Compare each entry at its own size, so that a huge penalty hides no other's error."""
+        """Compare each entry relative to its own size, lest a huge one hide the others' errors."""
         sizes = np.abs(table).ravel()
         sample = sizes[sizes > 0]
         sample = np.sort(sample[:: len(sample) // 1000 + 1])

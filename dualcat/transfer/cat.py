@@ -1,4 +1,4 @@
-"""The paper's transfers: GPI (Algorithm 3), CAT (Algorithms 1 and 2), and its baseline."""
+"""The paper's transfers: GPI (Algorithm 3) and CAT (Algorithms 1 and 2)."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_floats, as_non_negative
+from dualcat.arguments import as_floats
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index, likeliest
@@ -16,8 +16,8 @@ from dualcat.kernels.transfer.greedy import choose, pool
 from dualcat.model.alignment import aligned
 from dualcat.model.tables import one_hot
 from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
-from dualcat.transfer.learned import LearnedAppraisal, LearnedLibrary
-from dualcat.transfer.library import Library, check_library
+from dualcat.transfer.learned import LearnedAppraisal
+from dualcat.transfer.library import LearnedLibrary, Library, check_library
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,23 +132,6 @@ def cat(library: Library, task: Any, caution: Caution | None, scope: Scope = "po
     appraisal = appraise(library, task, caution)
     transfer = _transfer(library, *cautious_choice(appraisal, scope))
     return replace(transfer, evaluations=appraisal.evaluations)
-
-
-def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
-    """Return the paper's baseline: CAT with the variance of the return σⱼ²(s, a) in place of ρ.
-
-    Args:
-        library: The sources.
-        task: An MDP that differs from the library's only in reward, or weights on its features.
-        weight: c ≥ 0.
-    """
-    weight = as_non_negative(weight, "weight")
-    if isinstance(library, LearnedLibrary):
-        scores = library.action_values(task) - weight * library.return_variances(task)
-        return greedy_over(library, scores)
-    appraisal = Appraisal(library, task)
-    scores = appraisal.q - weight * library.return_variances(task, appraisal.values)
-    return replace(greedy_over(library, scores), evaluations=appraisal.evaluations + len(library))
 
 
 def appraise(library: Library, task: Any, caution: Caution | None = None) -> Appraisal:

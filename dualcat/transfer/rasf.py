@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from dualcat.arguments import as_choice, as_number, listed
+from dualcat.arguments import as_choice, as_non_negative, as_number, listed
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.evaluation.distribution import return_distribution
@@ -43,6 +43,18 @@ def rasf(
     """
     (table,), evaluations = _score(library, task, [beta], scores, atoms)
     return replace(greedy_over(library, table), evaluations=evaluations)
+
+
+def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
+    """Return the paper's baseline: CAT with the variance of the return σⱼ²(s, a) in place of ρ.
+
+    Args:
+        library: The sources.
+        task: An MDP that differs from the library's only in reward, or weights on its features.
+        weight: c ≥ 0.
+    """
+    # Q − c·σ² is RaSF's mean-variance score at β = −2c.
+    return rasf(library, task, -2 * as_non_negative(weight, "weight"))
 
 
 def risk_scores(

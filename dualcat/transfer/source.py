@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from dualcat.arrays import Array, Immutable, frozen, largest
-from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import action_values, chain_of, occupancy_of
 from dualcat.kernels.transfer.greedy import back_up_each
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_policy, under
+from dualcat.model.tables import under
 from dualcat.programs.successor import state_successors
 from dualcat.transfer.basis import Basis
 from dualcat.transfer.ties import neutral_optimum
@@ -38,24 +36,13 @@ class Source(Immutable):
     proved: float | None = None
 
     @classmethod
-    def given(
-        cls, mdp: MDP, basis: Basis | None, policy: Any, task: MDP | None, name: str
-    ) -> Source:
-        """Return the source of a user's policy, which errors call `name`."""
-        try:
-            return cls(mdp, basis, as_policy(mdp, policy), task)
-        except ModelError as error:
-            hint = "; policies is a list, so put a single one in brackets" * np.isscalar(policy)
-            raise ModelError(f"{name}: {error}{hint}") from None
-
-    @classmethod
     def solved(cls, mdp: MDP, basis: Basis | None, task: MDP) -> Source:
         """Return the source that is optimal for a task."""
         policy, residual = neutral_optimum(task)
         return cls(mdp, basis, policy, task, residual)
 
     def prepare(self) -> None:
-        """Work out now what features spare each later task."""
+        """Work out the successor features and the occupancy now, so that no task pays for them."""
         if self.basis and self.basis.is_narrow:
             self.successors, self.occupancy  # noqa: B018 (both are cached)
 
@@ -67,7 +54,7 @@ class Source(Immutable):
 
     @cached_property
     def chain(self) -> Chain:
-        """The policy's linear system, which stands in for successor features too wide to hold."""
+        """The policy's linear system, which evaluates the tasks that successor features cannot."""
         return chain_of(self.mdp, self.policy)
 
     @cached_property
@@ -106,20 +93,6 @@ class Source(Immutable):
     def __getstate__(self) -> dict[str, Any]:
         # A sparse factorisation cannot be pickled.
         return {name: value for name, value in self.__dict__.items() if name != "chain"}
-
-
-def discounted_sums(
-    sources: Sequence[Source], table: Array, weights: Array | None
-) -> tuple[Array, int]:
-    """Return the sums `(n, S)` of an `(S, A)` table, which `weights` may pay, and their cost."""
-    mdp, basis = sources[0].mdp, sources[0].basis
-    if basis and basis.is_narrow:
-        found = basis.spanning(table) if weights is None else (weights, None)
-        if found:
-            weights, first = found
-            sums = np.array([source.successors @ weights for source in sources])
-            return sums if first is None else first + mdp.discount * sums, 0
-    return np.array([source.values(table) for source in sources]), len(sources)
 
 
 def backed_up(mdp: MDP, table: Array, sums: Array) -> Array:

@@ -18,7 +18,7 @@ from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 from dualcat.solvers.criteria.entropic import optimise_stationary
 
 TIE = 1e-11
-"""Values tie if they are this close, as a share of the sizes of the rewards that they add up."""
+"""Two values tie if they differ by this share of the discounted sum of |reward| behind them."""
 MAX_LOSS = 1e-7
 """The share of the largest value that breaking ties may cost: a tenth of a solve's tolerance."""
 

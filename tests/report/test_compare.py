@@ -155,6 +155,8 @@ def test_arrows_point_the_way_of_the_policy():
         ({"beta": np.nan}, "beta"),
         ({"baseline": -1}, "baseline"),
         ({"policies": {"cat": [0, 0]}}, "two rows would be named 'cat'"),
+        ({"beta": 10**400}, "beta must be a finite number, but is too large"),
+        ({"danger": [10**400, 0]}, "danger must be"),
         ({"reading": {"scop": "state"}}, "did you mean 'scope'"),
     ],
 )
@@ -200,6 +202,38 @@ def test_a_danger_whose_moves_were_diverted_is_refused(paid, tmp_path):
     assert failure(mdp, mdp.mask("island")) == 0
     with pytest.raises(dc.ModelError, match="no episode enters state 'pit'"):
         failure(mdp, mdp.mask("pit"))
+
+
+def ledge(terminated):
+    """From the start, half of the moves reach the mud and half the pit; both go on paying."""
+    columns = [0, 0, 1, 2], [1, 2, 1, 2], [0.5, 0.5, 1, 1], [0, 0, -1, -1]
+    options = {"start": [1, 0, 0], "terminated": terminated, "states": ["start", "mud", "pit"]}
+    return dc.MDP.from_outcomes(*columns, shape=(3, 1), discount=0.9, **options)
+
+
+@pytest.mark.parametrize("role", ["goal", "danger"])
+def test_a_set_that_is_partly_diverted_is_refused(role, tmp_path):
+    dc.save(tmp_path / "model.npz", fresh := ledge([0, 1, 0, 0]))
+    for mdp in (fresh, dc.load(tmp_path / "model.npz")):
+
+        def chance(*labels, mdp=mdp):
+            options = {"methods": [], role: mdp.mask(list(labels))}
+            table = dc.compare(dc.Library.from_tasks([mdp]), mdp, None, **options).table
+            return table.loc["oracle", ["goal", "failure"]].max()
+
+        with pytest.raises(dc.ModelError, match="no episode enters state 'pit'"):
+            chance("mud", "pit")
+        assert chance("mud") == pytest.approx(0.5)
+        assert chance("mud", "pit", "terminal") == pytest.approx(1)
+
+
+def test_a_state_that_only_some_of_its_moves_enter_is_refused():
+    columns = [0, 0, 1], [1, 1, 1], [0.5, 0.5, 1], [0, 0, -1]
+    mdp = dc.MDP.from_outcomes(
+        *columns, shape=(2, 1), discount=0.9, start=[1, 0], terminated=[0, 1, 0]
+    )
+    with pytest.raises(dc.ModelError, match="end the episode in state 1 go to 'terminal'"):
+        failure(mdp, mdp.mask(1))
 
 
 @pytest.mark.parametrize(("name", "danger"), [("Taxi-v4", [0, 85]), ("CliffWalking-v1", [38, 39])])

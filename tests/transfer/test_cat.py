@@ -7,7 +7,8 @@ from reference import dense, occupancy_of, q_of, random_mdp, random_policy, seed
 from scipy.special import rel_entr
 
 import dualcat as dc
-from dualcat.transfer.cat import greedy_over, variance_baseline
+from dualcat.transfer.cat import greedy_over
+from dualcat.transfer.rasf import variance_baseline
 
 SCOPES = ["policy", "state", "action"]
 

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import dualcat as dc
 from dualcat.evaluation.chain.discounted import Chain
-from dualcat.transfer.cat import variance_baseline
+from dualcat.transfer.rasf import variance_baseline
 
 SCOPES = ["policy", "state", "action"]
 FORMS = ["state", "sparse", "pair", "entry", "one-hot", "transition"]

@@ -14,10 +14,13 @@ from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable
 from dualcat.domains.discretise import Discretiser
-from dualcat.domains.reacher import control as arm_control
-from dualcat.domains.reacher import episodes as arm_episodes
-from dualcat.domains.reacher.control import METHODS, Controller
-from dualcat.domains.reacher.episodes import Episodes
+from dualcat.domains.reacher.control import Controller, policy_controller, transfer_controller
+from dualcat.domains.reacher.episodes import (
+    Episodes,
+    checked_episodes,
+    predicted_means,
+    simulate_paths,
+)
 from dualcat.domains.reacher.geometry import as_rectangle, as_target, closeness, distance, fingertip
 from dualcat.domains.reacher.model import arm_grid, arm_mdp, cell_means
 from dualcat.domains.reacher.simulator import Simulator
@@ -26,7 +29,9 @@ from dualcat.model.alignment import aligned
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
 from dualcat.model.tables import as_policy
+from dualcat.programs.occupancy import solve
 from dualcat.transfer.library import Library
+from dualcat.transfer.methods import METHODS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -123,9 +128,9 @@ class Reacher(Displayable):
         Args:
             target: (x, y). The target in the observation is ignored.
             danger: A rectangle `(x0, x1, y0, y1)` to keep the fingertip out of.
-            method: `"gpi"`, `"cat"`, `"cat_state"`, `"cat_action"`, `"guarded"`, `"rasf"` or
-                `"oracle"`. The default is `"guarded"` where there is danger, and else `"gpi"`.
-            weight: The barrier's c.
+            method: `"oracle"`, or any of the methods of `compare`. The default is `"guarded"`
+                where there is danger, and else `"gpi"`.
+            weight: The barrier's c, which is also the baseline's weight on the variance.
             delta: The barrier's δ.
             rounds: Those of guarded transfer.
             beta: RaSF's β. Like GPI, it does not see the rectangle.
@@ -137,10 +142,9 @@ class Reacher(Displayable):
         if danger is not None:
             caution = self.caution(as_rectangle(danger, target), weight, delta)
         if method == "oracle":
-            return arm_control.oracle_controller(self.grid, task, caution)
-        return arm_control.transfer_controller(
-            self.grid, self.library, task, caution, method, rounds, beta
-        )
+            return policy_controller(self.grid, task, method, solve(task, caution))
+        settings = {"beta": beta, "baseline": weight, "rounds": rounds}
+        return transfer_controller(self.grid, self.library, task, caution, method, settings)
 
     def simulate(
         self, controller: Any, target: Any, danger: Any = None, episodes: int = 100, seed: int = 0
@@ -155,7 +159,7 @@ class Reacher(Displayable):
                 its noise is the same for every controller.
             seed: The first episode's seed.
         """
-        point, seeds = as_target(target), arm_episodes.checked_episodes(episodes, seed)
+        point, seeds = as_target(target), checked_episodes(episodes, seed)
         box = None if danger is None else as_rectangle(danger, point)
         if isinstance(controller, Controller):
             choose = controller.choose
@@ -167,16 +171,16 @@ class Reacher(Displayable):
                 "controller must come from Reacher.controller, or be action values or "
                 f"probabilities of shape (S, A) = {self.mdp.shape} or (n, S, A)"
             )
-        paths = arm_episodes.simulate_paths(self._simulator, choose, self.noise, seeds)
+        paths = simulate_paths(self._simulator, choose, self.noise, seeds)
         return Episodes(paths, point, box, self.mdp.discount)
 
     def predict(self, policy: Any, target: Any, danger: Any = None) -> dict[str, float]:
         """Return what the model expects of `simulate(...).means` for a controller or a policy."""
         if isinstance(policy, Controller):
             policy = policy.plan.policy
-        hits = np.zeros(self.mdp.n_states) if danger is None else self.danger(danger)
+        hits = None if danger is None else self.danger(danger)
         distances = distance(self.tips, as_target(target))
-        return arm_episodes.predict(self.task(target), as_policy(self.mdp, policy), hits, distances)
+        return predicted_means(self.task(target), as_policy(self.mdp, policy), hits, distances)
 
     def summary(self) -> dict[str, object]:
         """Return the grid's shape and the model's sizes."""

@@ -1,8 +1,6 @@
 """From tables on Reacher's grid to torques in the simulator."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,14 +13,11 @@ from dualcat.domains.reacher.model import TORQUES
 from dualcat.domains.reacher.simulator import observed_state
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.mdp import MDP
-from dualcat.programs.occupancy import solve
 from dualcat.transfer.appraisal import Appraisal, Scope
-from dualcat.transfer.cat import CAT_SCOPES, Transfer, cat, greedy_over
-from dualcat.transfer.guarded.transfer import guarded_transfer
+from dualcat.transfer.cat import CAT_SCOPES, Transfer, greedy_over
 from dualcat.transfer.library import Library
+from dualcat.transfer.methods import transfer_methods
 from dualcat.transfer.rasf import risk_scores
-
-METHODS = ("oracle", "gpi", *CAT_SCOPES, "guarded", "rasf")
 
 Choose = Callable[[Array], Array]
 
@@ -45,10 +40,11 @@ class Controller:
         return np.take(TORQUES, self.choose(observed_state(observation)), axis=0).astype(np.float32)
 
 
-def oracle_controller(grid: Discretiser, task: MDP, caution: Caution | None) -> Controller:
-    """Return the controller of the task's own optimum."""
-    solution = solve(task, caution)
-    return Controller("oracle", solution, grid.controller(task.restrict(solution.policy)))
+def policy_controller(
+    grid: Discretiser, task: MDP, method: str, plan: Transfer | Evaluation
+) -> Controller:
+    """Return the controller that takes the likeliest action of a plan's interpolated policy."""
+    return Controller(method, plan, grid.controller(task.restrict(plan.policy)))
 
 
 def transfer_controller(
@@ -57,19 +53,24 @@ def transfer_controller(
     task: MDP,
     caution: Caution | None,
     method: str,
-    rounds: int,
-    beta: float,
+    settings: Mapping[str, Any],
+    plan: Transfer | None = None,
 ) -> Controller:
-    """Return the controller of one of the transfer methods."""
-    if method == "guarded":
-        plan = guarded_transfer(library, task, caution, rounds=rounds)
-        return Controller(method, plan, grid.controller(task.restrict(plan.policy)))
-    if method not in CAT_SCOPES or caution is None or not caution.parts:
-        (scores,) = risk_scores(library, task, [beta if method == "rasf" else 0.0])
-        return Controller(method, greedy_over(library, scores), grid.controller(scores))
-    scope = CAT_SCOPES[method]
-    choose = _CautiousChoice(grid, Appraisal(library, task, caution), scope)
-    return Controller(method, cat(library, task, caution, scope), choose)
+    """Return a method's controller, for the `settings` of `transfer_methods`.
+
+    `plan` is the method's result on the model, if that is known already.
+    """
+    run = transfer_methods(**settings)[method]
+    if method in CAT_SCOPES and caution is not None and caution.parts:
+        choose = _CautiousChoice(grid, Appraisal(library, task, caution), CAT_SCOPES[method])
+        return Controller(method, plan or run(library, task, caution), choose)
+    # These methods are greedy for a mean-variance score, so the scores are what is interpolated.
+    betas = dict.fromkeys(("gpi", *CAT_SCOPES), 0.0)
+    betas.update(rasf=settings["beta"], baseline=-2 * settings["baseline"])
+    if method in betas:
+        (scores,) = risk_scores(library, task, [betas[method]])
+        return Controller(method, plan or greedy_over(library, scores), grid.controller(scores))
+    return policy_controller(grid, task, method, plan or run(library, task, caution))
 
 
 class _CautiousChoice:

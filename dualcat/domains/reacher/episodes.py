@@ -122,7 +122,9 @@ def simulate_paths(
     return frozen(fingertip(np.concatenate(visited, axis=1)))
 
 
-def predict(task: MDP, policy: Array, danger: Array, distances: Array) -> dict[str, float]:
+def predicted_means(
+    task: MDP, policy: Array, danger: Array | None, distances: Array
+) -> dict[str, float]:
     """Return the model's counterpart of `Episodes.means`, over the same 50 steps."""
     mass, earned = task.start, 0.0
     for step in range(STEPS):
@@ -130,7 +132,7 @@ def predict(task: MDP, policy: Array, danger: Array, distances: Array) -> dict[s
         earned += task.discount**step * float(np.vdot(taken, task.rewards))
         mass = inflow(task.dynamics.rows, taken)
     return {
-        "failure": reach_probability(task, policy, danger, STEPS),
+        "failure": 0.0 if danger is None else reach_probability(task, policy, danger, STEPS),
         "distance": float(mass @ distances),
         "return": earned,
     }

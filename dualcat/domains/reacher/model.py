@@ -26,7 +26,7 @@ CELL_SAMPLES, START_SAMPLES = 4, 16
 
 
 def arm_grid(shape: Any) -> Discretiser:
-    """Return the grid; a short speed axis covers less, so that its nodes are one kick apart."""
+    """Return the grid; a short speed axis covers less, to keep its nodes `KICK` apart."""
     if np.shape(shape) != (4,):
         raise ModelError(
             "shape must give the nodes for the shoulder angle, the elbow angle and their two "

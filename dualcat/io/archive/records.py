@@ -80,8 +80,7 @@ def _model(record: Record, arrays: Unpacker) -> MDP:
 
 
 def _library_record(library: Library, packer: Packer) -> Record:
-    from dualcat.transfer.learned import LearnedLibrary
-    from dualcat.transfer.library import Library
+    from dualcat.transfer.library import LearnedLibrary, Library
 
     if isinstance(library, LearnedLibrary):
         given = library.arguments

@@ -1,12 +1,11 @@
 """A gridworld problem again, on random layouts: what a hand-picked one cannot show."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dualcat.arguments import as_count
 from dualcat.arrays import Array
@@ -17,9 +16,6 @@ from dualcat.io.problems.model import read_model
 from dualcat.io.problems.transfer import TransferProblem, read_problem
 from dualcat.report.comparison import method_names
 from dualcat.report.experiments.problem import compare_problem
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_SIDE = 5
 MAX_DRAWS = 10_000
@@ -62,8 +58,6 @@ def compare_layouts(
     problem: str | os.PathLike[str], count: int, seed: int = 0, *, redraw_sources: bool = True
 ) -> pd.DataFrame:
     """Return the comparisons on `random_layouts`, with a row for each layout, test and method."""
-    import pandas as pd
-
     layouts = random_layouts(problem, count, seed, redraw_sources=redraw_sources)
     frames = {number: compare_problem(found).to_frame() for number, found in enumerate(layouts)}
     return pd.concat(frames, names=["layout"])
@@ -78,8 +72,6 @@ def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
     `riskier` count the tasks on which the method fails ten points less or more often than GPI,
     and are NaN without its rows; `stalls` counts those on which it mostly misses the goal.
     """
-    import pandas as pd
-
     # As floats, the flags survive the gaps that a method leaves in the tasks that it lacks.
     table = rows[["gap", "failure", "goal", "breach"]].astype(float).unstack("method")
     breaches, failures = table["breach"] == 1, table["failure"]

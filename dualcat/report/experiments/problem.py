@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
+import pandas as pd
 
 from dualcat.io.problems.document import located
 from dualcat.io.problems.transfer import TransferProblem, load_problem
-from dualcat.progress import QUIET_SECONDS
+from dualcat.progress import progress_bar
 from dualcat.report import routes
 from dualcat.report.compare import compare
 from dualcat.report.comparison import Comparison
@@ -21,7 +21,6 @@ from dualcat.report.tables import formatted, latex_table, one_line, paragraphs, 
 from dualcat.theory.claims.reading import Reading
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 DRAWN = ("oracle", "gpi", "cat", "rasf", "guarded")
@@ -86,21 +85,17 @@ class ProblemReport(Report):
         tasks = [{"name": name, **found.document()} for name, found in self.comparisons.items()]
         return {"problem": self.problem.name, "title": self.problem.title, "tasks": tasks}
 
-    def latex(self) -> str:
-        """Return a booktabs `tabular` for each test and, if there are several, for their mean."""
+    def _tabulars(self) -> list[str]:
         if len(self.comparisons) == 1:
-            return next(iter(self.comparisons.values())).latex()
+            return [found.latex() for found in self.comparisons.values()]
         tables = [found.latex(name) for name, found in self.comparisons.items()]
-        tables.append(latex_table(formatted(self.means), self._breaks, "Mean of the tests"))
-        return "\n\\bigskip\n".join(tables)
+        return [*tables, latex_table(formatted(self.means), self._breaks, "Mean of the tests")]
 
     @property
     def _breaks(self) -> tuple[int, int]:
         return 1, 1 + len(self.problem.library)
 
     def _stacked(self, table: str) -> pd.DataFrame:
-        import pandas as pd
-
         frames = {name: getattr(found, table) for name, found in self.comparisons.items()}
         return pd.concat(frames, names=["test"])
 
@@ -143,7 +138,7 @@ def compare_problem(problem: TransferProblem | str | os.PathLike[str]) -> Proble
     with located("[check]"):
         Reading.of(**problem.reading)
     comparisons = {}
-    for test in tqdm(problem.tests, "tests", leave=False, delay=QUIET_SECONDS, disable=None):
+    for test in progress_bar(problem.tests, "tests"):
         with located(f"test {test.name!r}"):
             comparisons[test.name] = compare(
                 problem.library,

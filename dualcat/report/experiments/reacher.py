@@ -1,22 +1,28 @@
 """Every method on one Reacher task: measured in the simulator, beside the model's prediction."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from dualcat.arguments import as_choice, as_number
+import pandas as pd
+
+from dualcat.arrays import Array
 from dualcat.display import Displayable
 from dualcat.domains.reacher.arm import BETA, DELTA, ROUNDS, WEIGHT, Reacher
-from dualcat.domains.reacher.control import METHODS
-from dualcat.domains.reacher.episodes import Episodes, checked_episodes
+from dualcat.domains.reacher.control import policy_controller, transfer_controller
+from dualcat.domains.reacher.episodes import STEPS, Episodes, checked_episodes
+from dualcat.domains.reacher.geometry import as_rectangle
 from dualcat.evaluation.evaluate import evaluate
+from dualcat.report.pipeline import Pipeline
 from dualcat.solvers.solution import Solution
 from dualcat.theory.claims.check import check_theorem1
+from dualcat.transfer.cat import Transfer
+from dualcat.transfer.methods import METHODS, chosen_methods
 
-if TYPE_CHECKING:
-    import pandas as pd
+FIGURES = [
+    *("failure", "failure_low", "failure_high", "distance", "return"),
+    *("model_failure", "model_distance", "model_return", "objective", "gap"),
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,8 +49,6 @@ class ReacherComparison(Displayable):
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return a row for each method."""
-        import pandas as pd
-
         return pd.DataFrame(self.figures).T.rename_axis("method")[:rows]
 
 
@@ -67,7 +71,8 @@ def compare_reacher(
         arm: The model and its sources.
         target: (x, y).
         danger: The rectangle `(x0, x1, y0, y1)`.
-        methods: Those to run beside the oracle; by default all, with `"rasf"` if `beta` is given.
+        methods: Those of `compare` to run beside the oracle. By default `"baseline"` is left out,
+            and so is `"rasf"` unless `beta` is given.
         weight: The barrier's c.
         delta: The barrier's δ.
         rounds: Those of guarded transfer.
@@ -76,48 +81,49 @@ def compare_reacher(
         seed: The first episode's seed.
     """
     checked_episodes(episodes, seed)
+    task, box = arm.task(target), as_rectangle(danger, target)
+    caution, runs = arm.caution(box, weight, delta), {}
     if methods is None:
-        methods = [method for method in METHODS if method != "rasf" or beta is not None]
-    listed = [methods] if isinstance(methods, str) else methods
-    chosen = dict.fromkeys(as_choice(name, METHODS, "method") for name in ("oracle", *listed))
-    caution, runs, figures = arm.caution(danger, weight, delta), {}, {}
-    beta = BETA if beta is None else as_number(beta, "beta")
-    for method in chosen:
-        controller = arm.controller(
-            target, danger, method, weight=weight, delta=delta, rounds=rounds, beta=beta
-        )
-        if isinstance(plan := controller.plan, Solution):
-            oracle = plan
-        run = runs[method] = arm.simulate(controller, target, danger, episodes, seed)
-        measured, predicted = run.means, arm.predict(plan.policy, target, danger)
-        objective = (
-            oracle if plan is oracle else evaluate(oracle.mdp, plan.policy, caution)
-        ).objective
+        # The paper's experiment on Reacher has neither the baseline nor RaSF.
+        methods = [name for name in METHODS if name not in ("baseline", "rasf")]
+        methods += ["rasf"] * (beta is not None)
+    settings: dict[str, Any] = {
+        "beta": BETA if beta is None else beta,
+        "baseline": weight,
+        "rounds": rounds,
+    }
+    chosen = chosen_methods(methods, **settings)
+
+    def simulated(method: str, plan: Solution | Transfer) -> dict[str, float]:
+        if isinstance(plan, Solution):
+            act = policy_controller(arm.grid, task, method, plan)
+        else:
+            act = transfer_controller(arm.grid, arm.library, task, caution, method, settings, plan)
+        run = runs[method] = arm.simulate(act, target, box, episodes, seed)
         low, high = run.failure_interval
-        figures[method] = {
-            "failure": measured["failure"],
-            "failure_low": low,
-            "failure_high": high,
-            **measured,
-            **{f"model_{name}": value for name, value in predicted.items()},
-            "objective": objective,
-            "gap": oracle.objective - objective,
-        }
-    check = check_theorem1(arm.library, oracle.mdp, caution, oracle=oracle)
+        interval = {"failed": run.means["failure"], "failure_low": low, "failure_high": high}
+        return interval | _beside_model(arm, run, plan.policy)
+
+    rows = Pipeline(arm.library, task, caution, arm.danger(box), None, STEPS, simulated)
+    rows.add_oracle()
+    rows.add_methods(chosen)
+    table = rows.table().rename(columns={"failure": "model_failure", "failed": "failure"})
+    check = check_theorem1(arm.library, task, caution, oracle=rows.oracle)
     theorem1 = {name: getattr(check, name) for name in ("gap", "bound", "verdict", "reason")}
-    return ReacherComparison(runs, figures, theorem1)
+    return ReacherComparison(runs, table[FIGURES].to_dict("index"), theorem1)
 
 
 def source_table(arm: Reacher, episodes: int = 100, seed: int = 0) -> pd.DataFrame:
     """Return each source's final distance and return in its own task, simulated and predicted."""
-    import pandas as pd
-
     rows, library = {}, arm.library
     for name, target, policy in zip(library.names, arm.sources, library.policies, strict=True):
         q = evaluate(arm.task(target), policy).q
-        predicted = arm.predict(policy, target)
-        rows[name] = arm.simulate(q, target, None, episodes, seed).means | {
-            f"model_{figure}": value for figure, value in predicted.items()
-        }
-    columns = ["distance", "return", "model_distance", "model_return"]
-    return pd.DataFrame(rows).T[columns].rename_axis("source")
+        rows[name] = _beside_model(arm, arm.simulate(q, target, None, episodes, seed), policy)
+    return pd.DataFrame(rows).T.rename_axis("source")
+
+
+def _beside_model(arm: Reacher, run: Episodes, policy: Array) -> dict[str, float]:
+    """Return the episodes' final distance and return, and what the model expects of them."""
+    predicted, names = arm.predict(policy, run.target), ("distance", "return")
+    measured = {name: run.means[name] for name in names}
+    return measured | {f"model_{name}": predicted[name] for name in names}

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from dualcat.arguments import as_choice
 from dualcat.domains.reacher.arm import Reacher
 from dualcat.domains.reacher.geometry import as_rectangle, as_target
@@ -15,7 +17,6 @@ from dualcat.report.publishing import Report
 from dualcat.report.tables import latex_table, one_line, paragraphs, text_table
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 TABLE_KEYS = {
@@ -38,7 +39,7 @@ LEGEND = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ReacherStudy(Report):
+class ReacherReport(Report):
     """The sources in their own tasks, and every method in each test task."""
 
     title: str
@@ -51,8 +52,6 @@ class ReacherStudy(Report):
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return a row for each task and method."""
-        import pandas as pd
-
         frames = {name: task.to_frame() for name, task in self.tasks.items()}
         return pd.concat(frames, names=["task"])[:rows]
 
@@ -76,11 +75,10 @@ class ReacherStudy(Report):
             ]
         return "\n\n".join([*filter(None, blocks), paragraphs(LEGEND)])
 
-    def latex(self) -> str:
-        """Return a booktabs `tabular` for each test task."""
-        return "\n\\bigskip\n".join(
+    def _tabulars(self) -> list[str]:
+        return [
             latex_table(_cells(task.to_frame()), title=name) for name, task in self.tasks.items()
-        )
+        ]
 
     def _figures(self) -> Iterator[tuple[str, Figure]]:
         from dualcat.report.plots.reacher import comparison_figure
@@ -89,7 +87,7 @@ class ReacherStudy(Report):
             yield f"test-{number}", comparison_figure(task.episodes, name)
 
 
-def run_study(document: TomlTable) -> ReacherStudy:
+def run_study(document: TomlTable) -> ReacherReport:
     """Check the tables of a problem file, then build the arm and run every test task."""
     check_keys(document, ["title", *TABLE_KEYS, "test"], ["reacher", "test"])
     title, tables = typed(document, "title", str, ""), {}
@@ -106,7 +104,7 @@ def run_study(document: TomlTable) -> ReacherStudy:
         options["methods"] = as_list(options["methods"])
     tasks = {name: compare_reacher(arm, *test, **options) for name, test in tests.items()}
     sampling = {key: options[key] for key in ("episodes", "seed") if key in options}
-    return ReacherStudy(title, source_table(arm, **sampling), tasks)
+    return ReacherReport(title, source_table(arm, **sampling), tasks)
 
 
 def _read_tests(tables: Any) -> dict[str, tuple[Any, Any]]:

@@ -1,7 +1,5 @@
 """The figures of the Four-Room study."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal
 

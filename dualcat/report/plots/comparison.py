@@ -1,27 +1,26 @@
 """The figures of a comparison."""
 
-from __future__ import annotations
-
+import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import PercentFormatter
 
 from dualcat.arguments import as_choice, as_count
 from dualcat.domains.layout import Layout
-from dualcat.report.comparison import Comparison
+from dualcat.report.comparison import Comparison, method_names
 from dualcat.report.plots.policy import add_key, plot_policy
 from dualcat.report.plots.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
 from dualcat.report.tables import duration, percentage, reward_speller, share
 from dualcat.theory.claims.claim import NOT_APPLICABLE, VIOLATED
+from dualcat.transfer.methods import METHODS
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+MARKERS = dict(zip(METHODS, ".so^vxP+", strict=True))
+SPARE_MARKERS = "D*ph<>"
 PANELS_ACROSS = 4
 AXIS_LABELS = {
     "objective": "objective (return less caution)",
@@ -104,6 +103,26 @@ def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = 
     ax.margins(x=0.2)
     ax.set_xlabel(label)
     return _named_rows(ax, list(table.index))
+
+
+def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
+    """Draw return against time in danger: the oracle's curve, and each method's points.
+
+    Args:
+        sweep: The result of `sweep_weight`.
+        ax: Where to draw.
+    """
+    ax = axes_or_new(ax)
+    spare, lines = itertools.cycle(SPARE_MARKERS), []
+    for method in method_names(sweep):
+        rows = sweep.xs(method, level="method")
+        style = (MARKERS.get(method) or next(spare)) + "-" * (method == "oracle")
+        points = rows["time_in_danger"], rows["expected_return"]
+        lines += ax.plot(*points, style, color=colour_of(method), mfc="none", label=literal(method))
+    ax.set(xlabel=AXIS_LABELS["time_in_danger"], ylabel=AXIS_LABELS["expected_return"])
+    # Left to find the labels itself, a legend would skip one that begins with an underscore.
+    ax.legend(lines, [str(line.get_label()) for line in lines], frameon=False)
+    return ax
 
 
 def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:

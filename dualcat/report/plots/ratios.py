@@ -1,7 +1,5 @@
 """How tight the claims of a sweep are: gap/bound by claim, and against c and ‖r − r_j‖."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path

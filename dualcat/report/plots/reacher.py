@@ -1,12 +1,11 @@
 """Figures of Reacher: where the fingertip went, how often it failed, and how near it ended."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import patches
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -24,9 +23,6 @@ from dualcat.report.plots.style import (
     draw_band,
     literal,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PATHS_SHOWN = 12
 LABELS = {"failures": "failures per episode", "distance": "final distance (m)"}

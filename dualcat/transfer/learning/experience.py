@@ -1,12 +1,13 @@
 """The two places where a learner takes steps: a model, and a Gymnasium environment.
 
 Both call the same `act` and `update` with the same draws, and differ only in who makes the step.
+Each has a writable `(S, A)` mask `allowed`, weights `starts` on where episodes began, and
+`n_features`. `begin(task)` switches to a task, and `run` takes a step for each row of four draws.
 """
 
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,29 +35,7 @@ class Batch(NamedTuple):
     totals: Array
 
 
-class World(ABC):
-    """A family of tasks to take steps in.
-
-    Attributes:
-        allowed: A writable `(S, A)` mask.
-        starts: Weights on the states, in proportion to the episodes that start there.
-        n_features: K.
-    """
-
-    allowed: Array
-    starts: Array
-    n_features: int
-
-    @abstractmethod
-    def begin(self, task: Any) -> None:
-        """Switch to a task; its first step starts an episode."""
-
-    @abstractmethod
-    def run(self, estimates: Estimates, draws: Array) -> Batch:
-        """Act and learn for one step per row of four uniform draws."""
-
-
-class ModelWorld(World):
+class ModelWorld:
     """Samples a model's outcomes in a compiled loop. A task is a weight vector."""
 
     def __init__(self, mdp: MDP, features: Any, episode_steps: int) -> None:
@@ -88,7 +67,7 @@ class ModelWorld(World):
         return Batch(*log[1:], self.table[log[0]].sum(axis=0))
 
 
-class GymnasiumWorld(World):
+class GymnasiumWorld:
     """Steps environments from Python. A task is an environment.
 
     It takes one step in the first, and forgets it, to see how many features there are.

@@ -20,7 +20,7 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import uniform_over
 from dualcat.transfer.basis import each_task
 from dualcat.transfer.learning.estimates import Estimates
-from dualcat.transfer.learning.experience import GymnasiumWorld, ModelWorld, World
+from dualcat.transfer.learning.experience import GymnasiumWorld, ModelWorld
 from dualcat.transfer.library import Library
 
 if TYPE_CHECKING:
@@ -116,7 +116,12 @@ class Learner:
         return self._learn(world, itertools.chain(head, rest), steps, discount, seed)
 
     def _learn(
-        self, world: World, tasks: Iterable[Any], steps: int, discount: float, seed: int
+        self,
+        world: ModelWorld | GymnasiumWorld,
+        tasks: Iterable[Any],
+        steps: int,
+        discount: float,
+        seed: int,
     ) -> Learning:
         steps, rates = as_count(steps, "steps"), self._rates(as_share(discount, "discount"))
         generator = np.random.default_rng(as_count(seed, "seed", 0))

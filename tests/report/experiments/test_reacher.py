@@ -13,6 +13,7 @@ from dualcat.io.problems.document import find_problem, read_document
 from dualcat.report.experiments.reacher_rasf import beta_bands, sweep_beta
 from dualcat.report.experiments.reacher_report import run_study
 from dualcat.report.plots.reacher import plot_beta_bands
+from dualcat.transfer.methods import METHODS
 
 SMALL = [24, 19, 5, 5]
 
@@ -76,6 +77,22 @@ def test_risk_aversion_leaves_a_zone_round_the_target(options):
     bands = beta_bands(sweep)
     assert bands.loc[-4, "change"] + bands.loc[-4, "change_margin"] < 0
     assert bands.loc[-4, "distance"] > bands.loc[0, "distance"]
+
+
+def test_the_models_columns_are_those_of_compare_for_every_method():
+    arm, target, box = dc.domains.Reacher((16, 13, 5, 5)), (0, 0.22), (0.14, 0.22, 0.07, 0.13)
+    found = dc.report.compare_reacher(arm, target, box, methods=METHODS, beta=-1, episodes=2)
+    task, caution = arm.task(target), arm.caution(box)
+    table = dc.compare(arm.library, task, caution, horizon=50, beta=-1, rounds=3).table
+    np.testing.assert_allclose(
+        found.to_frame()[["objective", "model_failure"]],
+        table.loc[list(METHODS), ["objective", "failure"]],
+    )
+    for method, run in found.episodes.items():
+        act = arm.controller(target, box, method, beta=-1)
+        np.testing.assert_array_equal(arm.simulate(act, target, box, 2).paths, run.paths)
+    baseline = arm.controller(target, box, "baseline").choose(arm.grid.nodes)
+    assert (baseline == dc.variance_baseline(arm.library, task, 5).actions).mean() > 0.999
 
 
 def test_a_sweep_without_zones_is_refused():

@@ -4,7 +4,6 @@ from scipy import stats
 
 import dualcat as dc
 from dualcat.report import plot_learning, plot_tradeoff, study_rooms
-from dualcat.report.plots.distribution import plot_distribution
 
 
 @pytest.fixture(scope="module")
@@ -52,13 +51,6 @@ def test_the_plots_show_the_table(study):
     assert ends == pytest.approx([*table["return"], study.optimum.mean()])
     points = [bars.lines[0].get_xydata()[0] for bars in plot_tradeoff(study).containers]
     assert np.array(points, float) == pytest.approx(table[["failures", "return"]].to_numpy())
-
-
-def test_the_distributions_plot_marks_its_mean_and_cvar():
-    coin = dc.MDP.from_outcomes([0, 0], [0, 0], [0.5, 0.5], [-1, 3], shape=(1, 1), discount=0)
-    ax = plot_distribution(dc.return_distribution(coin, [0]), "$coin")
-    assert [line.get_xdata()[0] for line in ax.lines] == pytest.approx([1, -1])
-    ax.figure.canvas.draw()
 
 
 def test_bad_input(study):

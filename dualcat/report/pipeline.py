@@ -1,0 +1,162 @@
+"""The one loop behind every comparison: run each method, time it, and measure its policy."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from numba.core.event import install_timer
+
+from dualcat.arguments import as_count
+from dualcat.arrays import Array
+from dualcat.cautions.caution import Caution, bind
+from dualcat.display import label_index
+from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
+from dualcat.evaluation.reach import reach_probability
+from dualcat.model.endings import check_danger, check_goal, ended_states
+from dualcat.model.mdp import MDP
+from dualcat.model.tables import as_weights, on_model
+from dualcat.programs.occupancy import solve
+from dualcat.solvers.solution import Solution
+from dualcat.transfer.cat import Transfer
+from dualcat.transfer.guarded.transfer import GuardedTransfer
+from dualcat.transfer.library import Library, check_library
+from dualcat.transfer.methods import Method
+
+COLUMNS = (
+    *("objective", "expected_return", "caution", "gap", "time_in_danger", "failure", "goal"),
+    *("seconds", "evaluations", "breach", "fell_back"),
+)
+EVALUATION_ERROR = 1e-9
+"""How far, relative to the objective's parts, two evaluations of one optimum may differ."""
+MAX_REPEATED_OUTCOMES = 20_000
+"""Up to this size of model, a method's first call is repeated to time it fairly."""
+
+Result = TypeVar("Result")
+Columns = Callable[[str, Solution | Transfer], Mapping[str, float]]
+"""Gives further figures for the row of the oracle or a method, from its name and its result."""
+
+
+class Pipeline:
+    """Builds the table of one task, row by row. Call `add_oracle` first: gaps are measured to it.
+
+    Attributes:
+        bound: The caution, bound to the task's model `mdp`.
+        danger: The weights given or else the barriers' own, or None.
+        goal: The weights given, or None.
+        evaluations: By row, the policy with its values and occupancy.
+    """
+
+    def __init__(
+        self,
+        library: Library,
+        task: Any,
+        caution: Caution | None,
+        danger: Any,
+        goal: Any,
+        horizon: int,
+        columns: Columns = lambda name, result: {},
+    ) -> None:
+        self.library, self.task, self.mdp = library, task, check_library(library).task(task)
+        self.caution, self.bound = caution, bind(caution, self.mdp)
+        self.horizon, self._columns = as_count(horizon, "horizon"), columns
+        if caution and danger is None:
+            danger = caution.danger_in(self.mdp)
+        self.goal = self._checked(goal, "goal", check_goal)
+        self.danger = self._checked(danger, "danger", check_danger)
+        self.evaluations: dict[str, Evaluation] = {}
+        self._measures: dict[Evaluation, dict[str, Any]] = {}
+        self._rows: dict[str, dict[str, Any]] = {}
+
+    def add_oracle(self) -> None:
+        """Solve the task, keep the solution as `oracle`, and add its row."""
+        self.oracle, seconds = timed(partial(solve, self.mdp, self.caution), self.mdp)
+        self.add_policy("oracle", self.oracle.policy, self.oracle)
+        self._rows["oracle"].update(self._columns("oracle", self.oracle), seconds=seconds)
+
+    def add_methods(self, methods: Mapping[str, Method]) -> None:
+        """Run each method, and add its row with what the task cost it."""
+        for name, method in methods.items():
+            found, seconds = timed(partial(method, self.library, self.task, self.caution), self.mdp)
+            self.add_policy(name, found.policy)
+            costs = {"seconds": seconds, "evaluations": found.evaluations}
+            self._rows[name].update(self._columns(name, found), **costs)
+            self._rows[name]["fell_back"] = _fell_back(found, self.mdp)
+
+    def add_policy(self, name: str, policy: Array, known: Evaluation | None = None) -> None:
+        """Add a policy's row. One that an earlier row has too is not measured again."""
+        found = next((each for each in self._measures if np.array_equal(each.policy, policy)), None)
+        if found is None:
+            found = known or evaluate_bound(self.mdp, policy, self.bound)
+            self._measures[found] = self._measure(found)
+        self.evaluations[name], self._rows[name] = found, dict(self._measures[found])
+
+    def table(self) -> pd.DataFrame:
+        """Return the rows, with `COLUMNS` and then any further ones. What is missing is NaN."""
+        rows = list(self._rows.values())
+        columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
+        return pd.DataFrame(rows, label_index(list(self._rows), "method"), list(columns))
+
+    def breaches(self) -> dict[str, str]:
+        """Return, for each row whose caution is infinite, the reason."""
+        reasons: dict[str, str] = {}
+        for name, found in self.evaluations.items():
+            if found.caution == math.inf:
+                broken = (t for t in self.bound.terms if t.value(found.occupancy) == math.inf)
+                reasons[name] = next(broken).breach(found.occupancy)
+        return reasons
+
+    def _measure(self, found: Evaluation) -> dict[str, Any]:
+        row = {name: getattr(found, name) for name in ("objective", "expected_return", "caution")}
+        row.update(gap=_gap(self.oracle, found), breach=found.caution == math.inf, fell_back=False)
+        if self.danger is not None:
+            weights = self.danger.reshape(self.mdp.n_states, -1)
+            row["time_in_danger"] = float((found.occupancy * weights).sum())
+        for name, target in (("failure", self.danger), ("goal", self.goal)):
+            if target is not None:
+                row[name] = reach_probability(self.mdp, found.policy, target, self.horizon)
+        return row
+
+    def _checked(self, given: Any, name: str, check: Callable[[MDP, Array], None]) -> Array | None:
+        if given is None:
+            return None
+        weights = on_model(self.mdp, as_weights(given, name), name)
+        if weights.ndim == 1:
+            check(self.mdp, weights > 0)
+        return weights
+
+
+def timed(call: Callable[[], Result], mdp: MDP) -> tuple[Result, float]:
+    """Return a call's result and its seconds, without what only a process's first call pays.
+
+    On a small model that would be nearly all of the time, so there such a call is repeated.
+    """
+    compiling: list[float] = []
+    modules, started = len(sys.modules), time.perf_counter()
+    with install_timer("numba:compiler_lock", compiling.append):
+        result = call()
+    seconds = time.perf_counter() - started - sum(compiling)
+    was_first = compiling or len(sys.modules) > modules
+    if was_first and mdp.dynamics.n_outcomes <= MAX_REPEATED_OUTCOMES:
+        started = time.perf_counter()
+        call()
+        seconds = time.perf_counter() - started
+    return result, seconds
+
+
+def _fell_back(found: Transfer, mdp: MDP) -> bool:
+    """Say whether the caution left a method with no source to follow, before the episode's end."""
+    if isinstance(found, GuardedTransfer):
+        return found.rescues > 0
+    return found.fell_back and bool((found.fallback_states & ~ended_states(mdp)).any())
+
+
+def _gap(oracle: Solution, found: Evaluation) -> float:
+    """Return the oracle's lead. Only what its certificate leaves open is rounded up to 0."""
+    gap = oracle.objective - found.objective
+    noise = EVALUATION_ERROR * (abs(oracle.expected_return) + abs(oracle.caution))
+    return 0.0 if -(oracle.gap or 0.0) - noise <= gap < 0 else gap
