@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import dualcat as dc
 from dualcat.cli import REFUTED, UNSOLVED
 from dualcat.errors import ModelError
 
@@ -86,8 +87,6 @@ def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _defined_in(path: Path) -> list[Claim]:
-    from dualcat.theory.claims.claim import Claim
-
     spec = importlib.util.spec_from_file_location("your_claims", path)
     if spec is None or spec.loader is None or not path.is_file():
         raise ModelError(f"--define needs a Python file, which {path} is not")
@@ -97,17 +96,16 @@ def _defined_in(path: Path) -> list[Claim]:
         spec.loader.exec_module(module)
     except Exception as error:
         raise ModelError(f"{path} raised {error!r}") from error
-    if not (claims := [value for value in vars(module).values() if isinstance(value, Claim)]):
+    if not (claims := [value for value in vars(module).values() if isinstance(value, dc.Claim)]):
         raise ModelError(f"{path} defines no claim; assign a dualcat.Claim to a name in it")
     return claims
 
 
 def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> int:
     from dualcat.io.writing import strict_json
-    from dualcat.theory.sweeps.sweep import sweep
 
     options = _given(args, (*SWEEP_OPTIONS, *READING_OPTIONS))
-    result = sweep(seed=args.seed, claims=claims, out=args.out, **options)
+    result = dc.theory.sweep(seed=args.seed, claims=claims, out=args.out, **options)
     print(strict_json(result.document()) if args.json else _table(result, args.out), flush=True)
     if args.out:
         from dualcat.report.plots.ratios import save_ratio_plots
@@ -149,9 +147,8 @@ def _table(result: Sweep, out: Path | None) -> str:
 
 def _search(args: argparse.Namespace, claim: Claim) -> int:
     from dualcat.io.writing import strict_json
-    from dualcat.theory.counterexamples.search import search
 
-    find = search(claim, args.seed, **_given(args, (*SEARCH_OPTIONS, *READING_OPTIONS)))
+    find = dc.theory.search(claim, args.seed, **_given(args, (*SEARCH_OPTIONS, *READING_OPTIONS)))
     if args.json:
         extras = {"proved": find.check.proved, "problem": find.scenario.to_toml()}
         print(strict_json({**find.summary(), **extras}))

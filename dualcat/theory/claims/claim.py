@@ -7,6 +7,7 @@ import math
 import pickle
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -151,6 +152,10 @@ class Claim:
             )
         ]
         return float(gaps[place]), bound, (*[None] * (3 - len(known)), *known[::-1])
+
+
+theorem = partial(Claim, proved=True)
+"""Returns a claim that is stated as proved."""
 
 
 class _ClaimPickler(cloudpickle.Pickler):

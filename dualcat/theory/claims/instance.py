@@ -23,7 +23,7 @@ from dualcat.theory.claims.policies import NotApplicable, Policies
 NEARLY = 1e-4
 """A policy counts as optimal if it loses at most this share; what it loses goes into the slack."""
 STEEP = 0.01
-"""A gradient that prices the oracle this closely, as a share of its span, is not at a kink."""
+"""The caution counts as smooth at the oracle if its gradient errs by at most this share."""
 
 
 Shared = TypeVar("Shared")

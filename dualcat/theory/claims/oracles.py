@@ -43,8 +43,8 @@ def stationary_error(solution: Solution, caution: BoundCaution, scale: float) ->
 def is_confirmed(solution: Solution, caution: BoundCaution) -> bool:
     """Return whether a solution from elsewhere is close enough to this caution's optimum.
 
-    That of a fixed policy, or of another weight on a caution that is 0 there, pays the right
-    caution and yet is no oracle.
+    Where the caution is 0, a solution under any other weight has the same objective, so its
+    optimality is checked afresh.
     """
     error = certified_error(solution)
     if abs(solution.caution) <= 1e-9 * caution.weight:

@@ -18,7 +18,7 @@ from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import one_hot
 from dualcat.programs.entropic import entropic_program
 from dualcat.solvers.criteria.entropic import EntropicSolution, induct
-from dualcat.theory.claims.claim import Claim
+from dualcat.theory.claims.claim import Claim, theorem
 from dualcat.theory.claims.instance import Instance
 from dualcat.theory.claims.policies import NotApplicable
 from dualcat.transfer.family import same_outcomes
@@ -136,23 +136,21 @@ def _theorem1(name: str, scores: str, epsilon: str) -> Claim:
         sources = x.shared(_given)
         return _per_step(sources.exact.max(axis=0) - sources.improved(scores))
 
-    return Claim(
+    return theorem(
         name,
         gap,
         lambda x: 2 * x.shared(_given).error(scores),
         statement=f"(max_i Q^i − Q^π)/n ≤ 2ε for risk-aware GPI, with {epsilon}",
-        proved=True,
         slack=_slack(_given),
     )
 
 
 def _theorem2(name: str, scores: str, epsilon: str) -> Claim:
-    return Claim(
+    return theorem(
         name,
         lambda x: _per_step(np.abs(x.shared(_best) - x.shared(_optimal).improved(scores))),
         lambda x: 2 * (_reward_distance(x) + x.shared(_optimal).error(scores)),
         statement=f"|Q* − Q^π|/n ≤ 2(δ_r + ε) for risk-aware GPI, with {epsilon}",
-        proved=True,
         slack=_slack(_optimal),
     )
 

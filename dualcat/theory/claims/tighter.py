@@ -7,80 +7,72 @@ stated for Q, not Q̃: the cautions cancel, so no bound is negative and gap/boun
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.theory.claims.claim import Claim
+from dualcat.theory.claims.claim import theorem
 from dualcat.theory.claims.instance import Instance
 from dualcat.theory.claims.paper import WITHOUT_ORACLE, per_source
 
 
-def _handicaps(x: Instance) -> Array:
+def _excess_cautions(x: Instance) -> Array:
     return x.source_cautions - x.source_cautions.min()
 
 
 def _least_loss(x: Instance) -> float:
-    return float((x.spans + _handicaps(x)).min())
+    return float((x.spans + _excess_cautions(x)).min())
 
 
 CLAIMS = (
-    Claim(
+    theorem(
         "bound_a",
         gap=lambda x: x.source_q - x.cat.q,
-        bound=lambda x: per_source(x.task.discount * _handicaps(x)),
+        bound=lambda x: per_source(x.task.discount * _excess_cautions(x)),
         statement="Q_j − Q^CAT ≤ γb_j",
-        proved=True,
         slack=WITHOUT_ORACLE,
     ),
-    Claim(
+    theorem(
         "bound_a_values",
         gap=lambda x: np.stack([each.values - x.cat.values for each in x.sources])[..., None],
-        bound=lambda x: per_source(_handicaps(x)),
+        bound=lambda x: per_source(_excess_cautions(x)),
         statement="V_j − V^CAT ≤ b_j",
-        proved=True,
         slack=WITHOUT_ORACLE,
     ),
-    Claim(
+    theorem(
         "bound_b",
         gap=lambda x: x.oracle.objective - x.cat.objective,
         bound=lambda x: _least_loss(x) + x.cat.caution - x.oracle.caution,
         statement="J° − J^CAT ≤ E + c(ρ_CAT − ρ°)",
-        proved=True,
     ),
-    Claim(
+    theorem(
         "bound_b_spread",
         gap=lambda x: x.oracle.objective - x.cat.objective,
         bound=lambda x: x.spans.min() + 2 * x.constants.spread,
         statement="J° − J^CAT ≤ min e_j + 2cΔ",
-        proved=True,
     ),
-    Claim(
+    theorem(
         "bound_c",
         gap=lambda x: x.oracle.q - x.cat.q,
         bound=lambda x: x.task.discount * _least_loss(x),
         statement="Q° − Q^CAT ≤ γE",
-        proved=True,
     ),
-    Claim(
+    theorem(
         "bound_c_spread",
         gap=lambda x: x.shortfall,
         bound=lambda x: (
             x.task.discount * x.spans.min() + (1 + x.task.discount) * x.constants.spread
         ),
         statement="Q̃° − Q̃^CAT ≤ γ·min e_j + (1 + γ)cΔ",
-        proved=True,
     ),
-    Claim(
+    theorem(
         "bound_d",
         gap=lambda x: x.cat.q - x.oracle.q,
         bound=lambda x: x.task.discount * x.gradient_span,
         statement="Q^CAT − Q° ≤ γc·span ∇ρ(d°)",
-        proved=True,
     ),
-    Claim(
+    theorem(
         "theorem1_tight",
         gap=lambda x: np.abs(x.shortfall),
         bound=lambda x: (
             x.task.discount * x.spans.min() + 2 * (1 + x.task.discount) * x.constants.lipschitz
         ),
         statement="|Q̃° − Q̃^CAT| ≤ γ·min e_j + 2(1 + γ)Lc",
-        proved=True,
     ),
 )

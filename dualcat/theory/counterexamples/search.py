@@ -111,21 +111,23 @@ def search(
     seconds = as_time_limit(time_limit)
     (claim,), rng = as_claims([claim]), np.random.default_rng(as_count(seed, "seed", 0))
     with progress_bar(as_count(evaluations, "evaluations"), "scenarios", progress) as bar:
-        climb = _Climb(claim, Reading.of(**reading), evaluations, seconds, bar)
-        climb.run(rng)
-    assert climb.best is not None
-    scenario, least = climb.best, min(climb.ratio, KEPT)
-    if climb.ratio > 1:
+        state = _Search(claim, Reading.of(**reading), evaluations, seconds, bar)
+        state.run(rng)
+    assert state.best is not None
+    scenario, least = state.best, min(state.ratio, KEPT)
+    if state.ratio > 1:
         scenario = shrink(scenario, lambda candidate: _ratio(claim, candidate) >= least)
     scenario = replace(scenario, title=f"The search's worst case for {claim.name}, seed {seed}")
-    return Find(scenario, claim.check(_read_back(scenario)), climb.count)
+    return Find(scenario, claim.check(_read_back(scenario)), state.count)
 
 
 class _Finished(Exception):
-    """Ends the optimiser in the middle of a generation, with the error that it would hide."""
+    """Stops SciPy's optimiser at once. It carries any ModelError, which SciPy would replace."""
 
 
-class _Climb:
+class _Search:
+    """One run of the search, with the best scenario so far."""
+
     def __init__(
         self, claim: Claim, reading: Reading, budget: int, seconds: float, bar: Any
     ) -> None:
@@ -137,15 +139,15 @@ class _Climb:
     def run(self, rng: np.random.Generator) -> None:
         try:
             while True:
-                self._survey(rng)
-                # In the scope "policy", bound (A) rules out what the hunt looks for.
+                self._explore(rng)
+                # In the scope "policy", bound (A) rules out a loss that repeats at every step.
                 if self.reading.scope != "policy":
-                    self._hunt(rng, 10 * self.count)
+                    self._seek_repeated_loss(rng, 10 * self.count)
         except _Finished as finished:
             if finished.args:
                 raise finished.args[0] from finished.args[0].__cause__
 
-    def _survey(self, rng: np.random.Generator) -> None:
+    def _explore(self, rng: np.random.Generator) -> None:
         """Try every space briefly, and pursue the most promising."""
         brief = min(max(self.budget // (2 * len(SPACES) * POPULATION), 1), GENERATIONS // 10)
         found = {
@@ -155,7 +157,7 @@ class _Climb:
         space, result = min(found.items(), key=lambda item: item[1].fun)
         self._evolve(space, result.population, GENERATIONS, rng)
 
-    def _hunt(self, rng: np.random.Generator, until: int) -> None:
+    def _seek_repeated_loss(self, rng: np.random.Generator, until: int) -> None:
         """Look for a CAT that loses a little at every step, by many short coordinate-wise runs.
 
         While that loss is small the cautions hide it in the gap, so the guide is Q* − Q^CAT.

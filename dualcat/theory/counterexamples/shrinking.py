@@ -45,16 +45,18 @@ def _smaller(s: Scenario) -> Iterator[Scenario]:
         yield replace(s, expert=None)
     for source in range(1, n_tasks * (n_tasks > 2)):
         yield replace(s, rewards=np.delete(s.rewards, source, axis=0))
-    for state, heir in np.argwhere(~np.eye(n_states, dtype=bool)):
-        yield _restricted(s, np.delete(np.arange(n_states), state), np.arange(n_actions), heir)
+    for state, substitute in np.argwhere(~np.eye(n_states, dtype=bool)):
+        yield _restricted(
+            s, np.delete(np.arange(n_states), state), np.arange(n_actions), substitute
+        )
     for action in range(n_actions * (n_actions > 1)):
         yield _restricted(s, np.arange(n_states), np.delete(np.arange(n_actions), action), 0)
 
 
-def _restricted(s: Scenario, states: Array, actions: Array, heir: int) -> Scenario:
-    """Keep these states and actions; whatever entered another state enters `heir`."""
+def _restricted(s: Scenario, states: Array, actions: Array, substitute: int) -> Scenario:
+    """Keep these states and actions; whatever entered another state enters `substitute`."""
     kept = np.isin(np.arange(len(s.start)), states)
-    merge = np.where(kept, np.arange(len(kept)), heir)[:, None] == states
+    merge = np.where(kept, np.arange(len(kept)), substitute)[:, None] == states
 
     def cut(table: Array, is_per_outcome: bool) -> Array:
         return (
@@ -113,7 +115,7 @@ def _copying_task(source: int) -> Step:
 
 
 def _rounder_rewards(place: tuple[int, ...]) -> Step:
-    """A source that is equal to the task follows it, or the bound would jump."""
+    """Round one reward in every equal task at once, since a difference raises the bound."""
 
     def step(s: Scenario) -> Iterator[Scenario]:
         twins = [j for j, own in enumerate(s.rewards) if np.array_equal(own, s.rewards[place[0]])]

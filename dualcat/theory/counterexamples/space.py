@@ -18,8 +18,8 @@ REWARD = 10.0
 class Space:
     """The scenarios of one size and one kind of caution.
 
-    Counterexamples live on edges that a smooth map would reach only in the limit: sure moves,
-    unvisited states, a source equal to the task. Here each of those fills a slab of the cube.
+    Counterexamples tend to be extreme: sure moves, unvisited states, a source equal to the task.
+    Coordinates are clipped so that a random point has a fair chance of being each of those.
 
     Attributes:
         is_rich: Whether rewards also depend on the state entered, with features and a β. That
@@ -39,36 +39,36 @@ class Space:
 
     def scenario(self, point: Array, reading: Reading) -> Scenario:
         """Return the scenario at a point."""
-        genes = self._genes(point)
-        discount, weight, delta, distance = genes["numbers"].tolist()
-        transitions, rewards = _distributions(genes["moves"]), REWARD * (2 * genes["rewards"] - 1)
+        parts = self._parts(point)
+        discount, weight, delta, distance = parts["numbers"].tolist()
+        transitions, rewards = _distributions(parts["moves"]), REWARD * (2 * parts["rewards"] - 1)
         features = None
         if self.is_rich:
-            rewards = rewards[..., None] + REWARD * (2 * genes["entries"] - 1)
+            rewards = rewards[..., None] + REWARD * (2 * parts["entries"] - 1)
             features = np.eye(transitions.size).reshape(*transitions.shape, -1)
             if reading.beta is None:
-                beta = float(2 * genes["beta"].item() - 1) ** 3
+                beta = float(2 * parts["beta"].item() - 1) ** 3
                 reading = replace(reading, beta=beta, horizon=reading.horizon or 3)
         rewards[1] = rewards[0] + max(2 * distance - 1, 0) ** 3 * (rewards[1] - rewards[0])
-        expert = np.exp(5 * genes["expert"]) if self.caution == "kl" else None
+        expert = np.exp(5 * parts["expert"]) if self.caution == "kl" else None
         return Scenario(
             transitions,
             rewards,
             1 - 10 ** (-3 * min(1.25 * discount, 1)),
-            _distributions(genes["start"]),
+            _distributions(parts["start"]),
             cautions={self.caution: 10 ** (4 * weight - (3 if self.caution == "variance" else 1))},
-            danger=(3 * genes["danger"] - 1).clip(0, 1) if self.caution == "barrier" else None,
+            danger=(3 * parts["danger"] - 1).clip(0, 1) if self.caution == "barrier" else None,
             delta=0.2 * 20**delta,
             expert=None if expert is None else expert / expert.sum(),
             features=features,
             reading=reading,
         )
 
-    def _genes(self, point: Array) -> dict[str, Array]:
-        genes, first = {}, 0
+    def _parts(self, point: Array) -> dict[str, Array]:
+        parts, first = {}, 0
         for name, shape in self._shapes.items():
-            genes[name] = point[first : (first := first + math.prod(shape))].reshape(shape)
-        return genes
+            parts[name] = point[first : (first := first + math.prod(shape))].reshape(shape)
+        return parts
 
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
@@ -97,10 +97,10 @@ class StickySpace(Space):
 
     def scenario(self, point: Array, reading: Reading) -> Scenario:
         """Return the scenario at a point; its first source is the task."""
-        genes = self._genes(point)
-        discount, weight, delta, _ = genes["numbers"].tolist()
-        leak, signed = 10 ** (-2 - discount), 2 * genes["rewards"] - 1
-        transitions = _distributions(genes["moves"], 0.5)
+        parts = self._parts(point)
+        discount, weight, delta, _ = parts["numbers"].tolist()
+        leak, signed = 10 ** (-2 - discount), 2 * parts["rewards"] - 1
+        transitions = _distributions(parts["moves"], 0.5)
         transitions[:, 0] = np.eye(self.n_states)
         rewards = REWARD * (signed - signed.clip(-0.6, 0.6)) / 0.4
         rewards[1] = rewards[0]
@@ -108,15 +108,15 @@ class StickySpace(Space):
             transitions,
             rewards,
             1 - leak,
-            _distributions(genes["start"], 1.0),
+            _distributions(parts["start"], 1.0),
             cautions={"barrier": 10 ** (2 * weight - 1.5) / leak},
-            danger=genes["danger"].round(),
+            danger=parts["danger"].round(),
             delta=1.1 + delta,
             reading=reading,
         )
 
 
-def _distributions(genes: Array, width: float = 0.25) -> Array:
+def _distributions(parts: Array, width: float = 0.25) -> Array:
     """Return distributions along the last axis, in which only near-best entries have mass."""
-    weights = np.maximum(genes - genes.max(axis=-1, keepdims=True) + width, 0.0)
+    weights = np.maximum(parts - parts.max(axis=-1, keepdims=True) + width, 0.0)
     return weights / weights.sum(axis=-1, keepdims=True)
