@@ -17,12 +17,12 @@ from .evaluation.evaluate import Evaluation as Evaluation
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.reach import reach_probability as reach_probability
 from .evaluation.variance import return_variance as return_variance
+from .io.files import from_log as from_log
 from .io.files import load as load
 from .io.files import save as save
 from .io.gymnasium import from_gymnasium as from_gymnasium
 from .io.interop import from_mdptoolbox as from_mdptoolbox
 from .io.interop import from_quantecon as from_quantecon
-from .io.tables.logs import from_log as from_log
 from .model.mdp import MDP as MDP
 from .model.signal import Signal as Signal
 from .programs.average_reward import average_reward_program as average_reward_program

@@ -132,14 +132,14 @@ def _keyword(text: str) -> tuple[str, Any]:
 
 
 def _discount(args: argparse.Namespace) -> float | None:
-    """Return the discount to read the model with, or None for an archive's own."""
-    from dualcat.io.archive.container import is_archive
+    """Return the discount to read the model with, or None for the file's own."""
+    from dualcat.io.formats import format_of
 
     if args.criterion in ("total", "average"):
         if args.discount not in (None, 1):
             raise ModelError(f"--criterion {args.criterion} is undiscounted; leave out --discount")
         return 1.0
-    if args.discount is not None or is_archive(args.model):
+    if args.discount is not None or format_of(args.model).has_discount:
         return args.discount
     if args.horizon is None:
         raise ModelError(
@@ -151,14 +151,14 @@ def _discount(args: argparse.Namespace) -> float | None:
 
 def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, object]]:
     """Return the model, and the figures that show how it was understood."""
-    from dualcat.io.archive.container import is_archive
+    from dualcat.io.formats import format_of
     from dualcat.io.tables.cells import from_cell
 
     starts = Counter(map(from_cell, args.start or ()))
     start = {state: count / starts.total() for state, count in starts.items()} or None
     path = Path(args.model)
     is_file = path.is_file() or bool(path.suffix)
-    is_table = is_file and not is_archive(path)
+    is_table = is_file and format_of(path).is_table
     if args.option and is_file:
         raise ModelError(f"--option is for Gymnasium ids, but {path} is a file")
     if not is_table and (given := [name for name in TABLE_OPTIONS if getattr(args, name)]):

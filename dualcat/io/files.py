@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pandas as pd
 
 from dualcat.errors import ModelError
-from dualcat.io.archive.container import is_archive
-from dualcat.io.archive.records import read_archive, write_archive
-from dualcat.io.formats import ENCODING, read_sheet
-from dualcat.io.tables.assembly import start_over
+from dualcat.io.archive.records import write_archive
+from dualcat.io.formats import ENCODING, format_of, read_file, read_sheet
+from dualcat.io.tables.logs import Log, read_log
 from dualcat.io.tables.transitions import Table, read_table, table_of
 from dualcat.io.writing import whole_file
 from dualcat.model.mdp import MDP
@@ -34,17 +33,11 @@ def load(
         start: A distribution `(S,)`, or probabilities by label, in place of the file's.
         **options: For a table, those of `load_table`.
     """
-    if not is_archive(source):
+    if (kind := format_of(source)).is_table:
         return load_table(source, discount, start=start, **options).mdp
-    if options:
-        raise ModelError(f"{source} is an archive, but {', '.join(options)} is for tables")
-    saved = read_archive(Path(source))
-    if discount is None and start is None:
-        return saved
-    if not isinstance(saved, MDP):
-        raise ModelError(f"{source} holds a library, whose discount and start cannot be replaced")
-    saved = saved if discount is None else saved.with_discount(discount)
-    return saved if start is None else saved.with_start(start_over(saved.states, start))
+    if misplaced := [name for name in options if name not in kind.options]:
+        raise ModelError(f"{source} is no table, and takes no {' or '.join(misplaced)}")
+    return read_file(source, discount, start, **options)
 
 
 def load_table(
@@ -68,11 +61,37 @@ def load_table(
         encoding: The file's encoding.
         decimal: The decimal mark, for a table that leaves it in doubt.
     """
-    if is_archive(source):
-        raise ModelError(f"{source} is an archive, which has no columns; open it with dualcat.load")
+    if not format_of(source).is_table:
+        raise ModelError(f"{source} is no table, and has no columns; open it with dualcat.load")
     if discount is None:
         raise ModelError("a table holds no discount; pass one, such as discount=0.95")
     return read_table(read_sheet(source, encoding, decimal), discount, start, renormalise)
+
+
+def from_log(
+    source: PathOrFrame,
+    discount: float,
+    *,
+    start: Any = None,
+    autoreset: bool | None = None,
+    encoding: str = ENCODING,
+    decimal: str | None = None,
+) -> Log:
+    """Return the empirical model of logged transitions, with the logging policy's occupancy.
+
+    Args:
+        source: A file or a DataFrame with the columns `state`, `action`, `reward`, `next_state`
+            and `terminated`, and optionally `truncated`, `episode` and `worker`. Each episode's
+            rows are in the order of time.
+        discount: γ.
+        start: Probabilities by label, or `"uniform"` over the states that have rows. By default,
+            the frequencies of the episodes' first states.
+        autoreset: Whether the row after an episode's last only records the reset, as in
+            Gymnasium's vector environments. By default the rows must leave no doubt.
+        encoding: The file's encoding.
+        decimal: The decimal mark, for a table that leaves it in doubt.
+    """
+    return read_log(read_sheet(source, encoding, decimal), discount, start, autoreset)
 
 
 def save(path: str | os.PathLike[str], saved: MDP | Library) -> None:
@@ -83,9 +102,9 @@ def save(path: str | os.PathLike[str], saved: MDP | Library) -> None:
     """
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"save takes the path first, not {type(path).__name__}")
-    if is_archive(path):
+    if (suffix := Path(path).suffix.lower()) == ".npz":
         write_archive(Path(path), saved)
-    elif Path(path).suffix.lower() != ".csv":
+    elif suffix != ".csv":
         raise ModelError(f"{path} must end in .npz, for an archive, or .csv, for a table")
     elif not isinstance(saved, MDP):
         raise ModelError(f"CSV holds only an MDP, not a {type(saved).__name__}; save to .npz")

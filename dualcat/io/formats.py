@@ -1,4 +1,4 @@
-"""The kinds of file that hold a table. A new kind needs a reader, and a line in `FORMATS`."""
+"""The kinds of file that dualcat reads. A new kind needs a reader, and a line in `FORMATS`."""
 
 import bz2
 import gzip
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dualcat.errors import ModelError
+from dualcat.io.archive.records import read_archive
 from dualcat.io.tables.compression import open_tar, open_zip, open_zstandard
 from dualcat.io.tables.delimited import read_csv
 from dualcat.io.tables.header import IDS, MAX_TITLE_LINES, known_names
@@ -22,10 +23,22 @@ ENCODING = "utf-8-sig"
 
 
 class Format(NamedTuple):
-    """A reader, which takes the path, encoding and decimal mark, and the package that it needs."""
+    """How to read one kind of file.
 
-    read: Callable[[Path, str, str | None], Sheet]
+    Attributes:
+        read: For a table, `read(path, encoding, mark)` returns its `Sheet`. For any other file,
+            `read(path, discount, start, **options)` returns its model.
+        package: What to install if the reader cannot import it.
+        is_table: Whether the file holds rows, of transitions or of a log.
+        has_discount: Whether the file holds a discount, so that the user need give none.
+        options: The keywords that a model's reader takes.
+    """
+
+    read: Callable[..., Any]
     package: str = "pandas"
+    is_table: bool = True
+    has_discount: bool = False
+    options: tuple[str, ...] = ()
 
 
 def read_workbook(path: Path, encoding: str, mark: str | None) -> Sheet:
@@ -57,6 +70,9 @@ def read_parquet(path: Path, encoding: str, mark: str | None) -> Sheet:
 
 CSV, PARQUET = Format(read_csv), Format(read_parquet, "pyarrow")
 FORMATS = {
+    ".npz": Format(read_archive, is_table=False, has_discount=True),
+    ".csv": CSV,
+    ".tsv": CSV,
     **dict.fromkeys(
         [".tar", ".tar.gz", ".tar.bz2", ".tar.xz"], Format(partial(read_csv, opener=open_tar))
     ),
@@ -73,7 +89,13 @@ FORMATS = {
     ".parquet.gzip": PARQUET,
     ".pq": PARQUET,
 }
-"""Any other file is plain CSV."""
+"""The first suffix that fits counts. Any other file is plain CSV."""
+
+
+def format_of(source: Any) -> Format:
+    """Return the format that a path's suffix names; a DataFrame counts as a table."""
+    name = os.fspath(source).lower() if isinstance(source, str | os.PathLike) else ""
+    return next((kind for suffix, kind in FORMATS.items() if name.endswith(suffix)), CSV)
 
 
 def read_sheet(source: Any, encoding: str, decimal: str | None) -> Sheet:
@@ -84,10 +106,16 @@ def read_sheet(source: Any, encoding: str, decimal: str | None) -> Sheet:
         return Sheet.of_frame(source, "the DataFrame", decimal)
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"a table must be a path or a DataFrame, not {type(source).__name__}")
-    path = Path(source).expanduser()
-    kind = next((FORMATS[end] for end in FORMATS if path.name.lower().endswith(end)), CSV)
+    if not format_of(source).is_table:
+        raise ModelError(f"{source} is no table or log; open it with dualcat.load")
+    return read_file(source, encoding, decimal)
+
+
+def read_file(source: Any, *arguments: Any, **options: Any) -> Any:
+    """Call the reader of a file's format, and name the file if that fails."""
+    path, kind = Path(source).expanduser(), format_of(source)
     try:
-        return kind.read(path, encoding, decimal)
+        return kind.read(path, *arguments, **options)
     except (ModelError, FileNotFoundError, PermissionError, MemoryError):
         raise
     except ImportError as error:

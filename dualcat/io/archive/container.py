@@ -1,10 +1,9 @@
 """The container of an archive: a versioned JSON header, and the arrays that it names."""
 
 import json
-import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,8 @@ FORMAT, VERSION = "dualcat", 1
 BYTES_ALWAYS_UNPACKED = 2**28
 MAX_EXPANSION = 50
 
-
-def is_archive(source: object) -> bool:
-    """Say whether `source` is the path of an archive."""
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz"
+Unpacker = Callable[[str, type], Array]
+"""Returns an array by name, if it converts to the given type without loss."""
 
 
 class Packer:
@@ -46,41 +43,35 @@ class Packer:
             np.savez(file, **members)
 
 
-class Unpacker:
-    """The arrays of an archive that is being read."""
-
-    def __init__(self, members: zipfile.ZipFile) -> None:
-        self._members = members
-
-    def array(self, name: str, dtype: type) -> Array:
-        """Return an array, which must convert to `dtype` without loss."""
-        entry = self._members.getinfo(f"{name}.npy")
-        with self._members.open(entry) as member:
-            np.lib.format.read_magic(member)
-            shape, _, stored = np.lib.format.read_array_header_1_0(member)
-            if np.prod(shape, dtype=float) * stored.itemsize > entry.file_size:
-                raise ValueError(f"{name} is shorter than its shape {shape}")
-            member.seek(0)
-            array = np.lib.format.read_array(member, allow_pickle=False)
-        return array.astype(dtype, casting="safe", copy=False)
-
-
 @contextmanager
 def unpacked(path: Path) -> Iterator[tuple[dict[str, Any], Unpacker]]:
     """Yield an archive's header and arrays. Whatever they fail to be is reported as damage."""
     with path.open("rb") as file:
         try:
-            with zipfile.ZipFile(file) as members:
-                _check_members(members, path.stat().st_size)
-                arrays = Unpacker(members)
-                header = json.loads(arrays.array("header", np.uint8).tobytes())
+            _check_members(zipfile.ZipFile(file), path.stat().st_size)
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as members:
+
+                def arrays(name: str, dtype: type) -> Array:
+                    return members[name].astype(dtype, casting="safe", copy=False)
+
+                header = json.loads(arrays("header", np.uint8).tobytes())
                 _check_version(header)
                 yield header, arrays
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
             raise ModelError(f"{path} is truncated, damaged or not an archive: {error}") from None
-        except (LookupError, TypeError, ValueError, OverflowError, RuntimeError) as error:
+        except MemoryError as error:
+            raise ModelError(f"{path} is damaged, or too large for the memory: {error}") from None
+        except (
+            AttributeError,
+            LookupError,
+            TypeError,
+            ValueError,
+            OverflowError,
+            RuntimeError,
+        ) as error:
             raise ModelError(f"{path} is damaged: {type(error).__name__}: {error}") from None
 
 

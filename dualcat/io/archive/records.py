@@ -11,6 +11,7 @@ from scipy import sparse
 
 from dualcat.errors import ModelError
 from dualcat.io.archive.container import Packer, Unpacker, unpacked
+from dualcat.io.tables.assembly import start_over
 from dualcat.io.tables.cells import plain_label
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.labels import Labels
@@ -35,12 +36,16 @@ def write_archive(path: Path, saved: MDP | Library) -> None:
         packer.write(path, _library_record(saved, packer))
 
 
-def read_archive(path: Path) -> MDP | Library:
-    """Read a model or a library, and check it as if a user had built it."""
+def read_archive(path: Path, discount: float | None, start: Any) -> MDP | Library:
+    """Read a model or a library, checked as if a user had built it, with any new γ or start."""
     with unpacked(path) as (header, arrays):
-        if header["kind"] == "mdp":
-            return _model(header["mdp"], arrays)
-        return {"library": _library, "learned": _learned}[header["kind"]](header, arrays)
+        if header["kind"] != "mdp":
+            if discount is not None or start is not None:
+                raise ModelError("it holds a library, whose discount and start cannot be replaced")
+            return {"library": _library, "learned": _learned}[header["kind"]](header, arrays)
+        mdp = _model(header["mdp"], arrays)
+    mdp = mdp if discount is None else mdp.with_discount(discount)
+    return mdp if start is None else mdp.with_start(start_over(mdp.states, start))
 
 
 def _model_record(mdp: MDP, packer: Packer, name: str) -> Record:
@@ -56,8 +61,8 @@ def _model_record(mdp: MDP, packer: Packer, name: str) -> Record:
 
 
 def _model(record: Record, arrays: Unpacker) -> MDP:
-    allowed = arrays.array(record["allowed"], bool)
-    offsets, successors, probabilities = (arrays.array(record[k], t) for k, t in _DYNAMICS.items())
+    allowed = arrays(record["allowed"], bool)
+    offsets, successors, probabilities = (arrays(record[k], t) for k, t in _DYNAMICS.items())
     n_states, n_actions = allowed.shape
     # The kernels trust these indices.
     if not (
@@ -72,7 +77,7 @@ def _model(record: Record, arrays: Unpacker) -> MDP:
         Dynamics.build((n_states, n_actions), offsets, successors, probabilities),
         _signal(record["rewards"], arrays),
         record["discount"],
-        arrays.array(record["start"], float),
+        arrays(record["start"], float),
         allowed=allowed,
         states=_labels(record["states"]),
         actions=_labels(record["actions"]),
@@ -125,7 +130,7 @@ def _library(header: Record, arrays: Unpacker) -> Library:
 
     return Library(
         model,
-        arrays.array(header["policies"], float),
+        arrays(header["policies"], float),
         header["features"] and _signal(header["features"], arrays),
         tasks=[changes and task(changes) for changes in header["tasks"]],
         names=header["names"],
@@ -136,7 +141,7 @@ def _learned(header: Record, arrays: Unpacker) -> Library:
     from dualcat.transfer.library import Library
 
     return Library.learned(
-        **{key: arrays.array(name, float) for key, name in header["arrays"].items()},
+        **{key: arrays(name, float) for key, name in header["arrays"].items()},
         discount=header["discount"],
         states=_labels(header["states"]),
         names=header["names"],
@@ -153,8 +158,8 @@ def _signal_record(signal: Signal, packer: Packer, name: str) -> Record:
 
 def _signal(record: Record, arrays: Unpacker) -> Signal:
     if "table" in record:
-        return Signal(arrays.array(record["table"], float), record["per"])
-    parts = tuple(arrays.array(record[key], dtype) for key, dtype in _SPARSE.items())
+        return Signal(arrays(record["table"], float), record["per"])
+    parts = tuple(arrays(record[key], dtype) for key, dtype in _SPARSE.items())
     table = sparse.csr_array(parts, shape=tuple(record["shape"]))
     table.check_format(full_check=True)
     return Signal(table, record["per"])

@@ -15,6 +15,7 @@ from dualcat.errors import DualcatError, ModelError
 MAX_BYTES = 32 * 2**20
 """The largest problem file; a larger model belongs in a CSV or .npz file."""
 
+KINDS: dict[type, str] = {str: "text", list: "a list", dict: "a table"}
 TomlTable = Mapping[str, Any]
 
 
@@ -41,7 +42,7 @@ def find_problem(problem: str | os.PathLike[str]) -> Path:
 
 def read_document(path: Path) -> dict[str, Any]:
     """Return the tables of a TOML file."""
-    if path.suffix.lower() in (".csv", ".tsv", ".npz"):
+    if path.suffix != ".toml" and _holds_model(path):
         raise ModelError(
             f"{path.name} is not a problem file; name it in one, as [model] file = {path.name!r}"
         )
@@ -58,6 +59,12 @@ def read_document(path: Path) -> dict[str, Any]:
         raise ModelError(f"{path.name} is not valid TOML: {error}") from None
 
 
+def _holds_model(path: Path) -> bool:
+    from dualcat.io.formats import FORMATS
+
+    return path.suffix.lower() in FORMATS
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Begin the message of any of dualcat's errors in the block with `place`."""
@@ -71,7 +78,7 @@ def located(place: str) -> Iterator[None]:
 def check_keys(table: object, valid: Collection[str], required: Collection[str] = ()) -> TomlTable:
     """Return `table` if it is a table with only valid keys and all the required ones."""
     if not isinstance(table, Mapping):
-        raise ModelError(f"expected one table of keys, not {_kind_of(table)}")
+        raise ModelError(f"expected one table of keys, not {describe(table)}")
     for key in table:
         as_choice(key, valid, "key")
     for key in required:
@@ -103,18 +110,10 @@ def named_tests(
     return tests
 
 
-def at_most_one(table: TomlTable, keys: Collection[str]) -> str | None:
-    """Return whichever of these alternative keys the table has."""
-    given = [key for key in keys if key in table]
-    if len(given) > 1:
-        raise ModelError(f"give only one of {' and '.join(given)}")
-    return given[0] if given else None
-
-
 def typed(table: TomlTable, key: str, kind: type, default: Any = None) -> Any:
     """Return the value of `key`, which must be a `kind`, or `default` if it is absent."""
     if key in table and not isinstance(table[key], kind):
-        raise ModelError(f"{key} must be {_kind_of(kind())}, not {_kind_of(table[key])}")
+        raise ModelError(f"{key} must be {KINDS[kind]}, not {describe(table[key])}")
     return table.get(key, default)
 
 
@@ -123,6 +122,6 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _kind_of(value: object) -> str:
-    kinds: dict[type, str] = {str: "text", list: "a list", dict: "a table"}
-    return kinds.get(type(value), repr(value))
+def describe(value: object) -> str:
+    """Return a value for a message, or only its kind if it may be long."""
+    return KINDS[type(value)] if type(value) in (list, dict) else f"{value!r:.60}"

@@ -21,17 +21,24 @@ from dualcat.errors import ModelError
 from dualcat.io.problems.cautions import read_caution
 from dualcat.io.problems.document import (
     TomlTable,
-    at_most_one,
-    check_keys,
     find_problem,
     located,
     named_tables,
     named_tests,
     read_document,
-    typed,
 )
 from dualcat.io.problems.limits import check_rasf, check_sizes, check_tasks
 from dualcat.io.problems.model import REWARD_KEYS, FileModel, read_model
+from dualcat.io.problems.schema import (
+    CompareKeys,
+    ProblemKeys,
+    SourceKeys,
+    TaskKeys,
+    TestKeys,
+    at_most_one,
+    given,
+    parse,
+)
 from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve
 from dualcat.transfer.library import Library
@@ -40,11 +47,7 @@ from dualcat.transfer.ties import neutral_optimum, risk_aware_optimum
 if TYPE_CHECKING:
     import pandas as pd
 
-TABLES = ("title", "model", "caution", "source", "test", "compare", "check")
 POLICY_KEYS = ("policy", "caution", "beta")
-SOURCE_KEYS = ("name", *REWARD_KEYS, "danger", *POLICY_KEYS)
-TEST_KEYS = ("name", *REWARD_KEYS, "danger", "goal", "caution")
-COMPARE_KEYS = ("horizon", "methods", "beta", "baseline", "rounds")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,33 +116,42 @@ def load_problem(problem: str | os.PathLike[str]) -> TransferProblem:
 def read_problem(document: TomlTable, path: Path) -> TransferProblem:
     """Return the problem in the tables of the file at `path`."""
     with located(path.name):
-        check_keys(document, TABLES, ["model"])
+        keys = parse(document, ProblemKeys)
         check_sizes(document)
         with located("[compare]"):
-            options = check_keys(document.get("compare", {}), COMPARE_KEYS)
+            parse(keys.compare, CompareKeys)
         # Keys first: a misspelling must not wait for the sources' solves.
-        sources = named_tables(document.get("source", []), "source", SOURCE_KEYS)
-        tests = named_tests(document.get("test", {}), TEST_KEYS)
+        sources = _tasks(
+            named_tables(keys.source, "source", SourceKeys.__struct_fields__), "source", SourceKeys
+        )
+        tests = _tasks(named_tests(keys.test, TestKeys.__struct_fields__), "test", TestKeys)
         with located("[model]"):
-            model = read_model(document["model"], path.parent)
-        reading, pairs = typed(document, "check", dict, {}), model.mdp.allowed.size
+            model = read_model(keys.model, path.parent)
+        reading, pairs = keys.check, model.mdp.allowed.size
         n_sources = len(sources) if model.library is None else len(model.library)
         check_tasks(n_sources + len(tests), pairs)
         if "beta" in reading:
             check_rasf(reading.get("horizon"), n_sources, pairs)
-        reader = _Reader(model, document["model"])
+        reader = _Reader(model, keys.model)
         library = reader.library(sources)
-        shared = {"caution": document.get("caution", [])}
         return TransferProblem(
             path.stem,
-            typed(document, "title", str, ""),
+            keys.title,
             library,
             tuple(reader.sources),
-            tuple(reader.task(name, shared | table, "test") for name, table in tests.items()),
-            options,
+            tuple(reader.task(name, test, "test", keys.caution) for name, test in tests.items()),
+            keys.compare,
             reading,
             model.layout or Layout.of(model.mdp),
         )
+
+
+def _tasks(tables: Mapping[str, TomlTable], kind: str, schema: type[TaskKeys]) -> dict[str, Any]:
+    tasks = {}
+    for name, table in tables.items():
+        with located(f"{kind} {name!r}"):
+            tasks[name] = parse(table, schema)
+    return tasks
 
 
 class _Reader:
@@ -150,15 +162,18 @@ class _Reader:
         self.sources: list[Task] = []
         self.policies: dict[str, Array] = {}
 
-    def task(self, name: str, table: TomlTable, kind: str) -> Task:
+    def task(self, name: str, keys: TaskKeys, kind: str, shared_caution: Any = None) -> Task:
         with located(f"{kind} {name!r}"):
-            mdp, grid = self.model.task(table)
-            danger, goal = (self._set(key, table, grid) for key in ("danger", "goal"))
-            expert = partial(self._expert, {"grid": table["grid"]} if "grid" in table else {})
-            caution = read_caution(table.get("caution", []), self.model, grid, danger, expert)
+            mdp, grid = self.model.task(keys)
+            danger, goal = (self._set(key, keys, grid) for key in ("danger", "goal"))
+            cautions = shared_caution if keys.caution is None else keys.caution
+            expert = partial(self._expert, keys.grid)
+            caution = read_caution(
+                [] if cautions is None else cautions, self.model, grid, danger, expert
+            )
         return Task(name, mdp, caution, danger, goal)
 
-    def library(self, tables: Mapping[str, TomlTable]) -> Library:
+    def library(self, tables: Mapping[str, SourceKeys]) -> Library:
         model, saved = self.model, self.model.library
         if saved is not None:
             if tables:
@@ -169,14 +184,14 @@ class _Reader:
             raise ModelError("there is no [[source]] to transfer from")
         self.sources = [self.task(name, table, "source") for name, table in tables.items()]
         tasks = [source.mdp for source in self.sources]
-        if not any(key in table for table in tables.values() for key in POLICY_KEYS):
+        if not any(given(keys, *POLICY_KEYS) for keys in tables.values()):
             library = Library.from_tasks(tasks, model.features, names=list(tables))
             self.policies.update(zip(tables, library.policies, strict=True))
             return library
         for source in self.sources:
             with located(f"source {source.name!r}"):
                 self.policies[source.name] = self._policy(source, tables[source.name])
-        is_known = all("policy" not in t or set(t) & set(REWARD_KEYS) for t in tables.values())
+        is_known = all(keys.policy is None or given(keys, *REWARD_KEYS) for keys in tables.values())
         return Library(
             model.mdp,
             np.stack(list(self.policies.values())),
@@ -185,26 +200,26 @@ class _Reader:
             names=list(tables),
         )
 
-    def _set(self, key: str, table: TomlTable, grid: Grid | None) -> Array | None:
-        given = table.get(key, self.defaults.get(key))
-        if given is None:
-            return getattr(grid, key, None)
-        with located(key):
-            return self.model.weights(given, grid, key)
+    def _set(self, role: str, keys: TaskKeys, grid: Grid | None) -> Array | None:
+        for value in (getattr(keys, role, None), self.defaults.get(role)):
+            if value is not None:
+                with located(role):
+                    return self.model.weights(value, grid, role)
+        return getattr(grid, role, None)
 
-    def _policy(self, source: Task, table: TomlTable) -> Array:
-        match at_most_one(table, POLICY_KEYS):
-            case "policy":
-                with located("policy"):
-                    return self.model.labelled.policy(table["policy"], source.mdp)
-            case "beta":
-                return risk_aware_optimum(source.mdp, as_number(table["beta"], "beta"))
-        if not source.caution:
-            return neutral_optimum(source.mdp)[0]
-        return solve(source.mdp, source.caution).policy
+    def _policy(self, source: Task, keys: SourceKeys) -> Array:
+        at_most_one(given(keys, *POLICY_KEYS))
+        if keys.policy is not None:
+            with located("policy"):
+                return self.model.labelled.policy(keys.policy, source.mdp)
+        if keys.beta is not None:
+            return risk_aware_optimum(source.mdp, as_number(keys.beta, "beta"))
+        if source.caution:
+            return solve(source.mdp, source.caution).policy
+        return neutral_optimum(source.mdp)[0]
 
-    def _expert(self, inherited: TomlTable, given: Any) -> Array:
-        if isinstance(given, str):
-            return self.policies[as_choice(given, self.policies, "source")]
-        table = {**inherited, **check_keys(given, SOURCE_KEYS)}
-        return self._policy(self.task("expert", table, "task"), table)
+    def _expert(self, drawing: Any, expert: Any) -> Array:
+        if isinstance(expert, str):
+            return self.policies[as_choice(expert, self.policies, "source")]
+        keys = parse({"grid": drawing, **expert}, SourceKeys)
+        return self._policy(self.task("expert", keys, "task"), keys)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +15,6 @@ from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
-from dualcat.io.formats import ENCODING, read_sheet
 from dualcat.io.tables.assembly import assemble, check_pairs, start_over
 from dualcat.io.tables.episodes import Episodes
 from dualcat.io.tables.header import DONE, TERMINATED, TRUNCATED
@@ -85,32 +83,6 @@ class Log(Displayable):
                 "reward": self.mdp.rewards[states, actions],
             }
         )
-
-
-def from_log(
-    source: str | os.PathLike[str] | pd.DataFrame,
-    discount: float,
-    *,
-    start: Any = None,
-    autoreset: bool | None = None,
-    encoding: str = ENCODING,
-    decimal: str | None = None,
-) -> Log:
-    """Return the empirical model of logged transitions, with the logging policy's occupancy.
-
-    Args:
-        source: A file or a DataFrame with the columns `state`, `action`, `reward`, `next_state`
-            and `terminated`, and optionally `truncated`, `episode` and `worker`. Each episode's
-            rows are in the order of time.
-        discount: γ.
-        start: Probabilities by label, or `"uniform"` over the states that have rows. By default,
-            the frequencies of the episodes' first states.
-        autoreset: Whether the row after an episode's last only records the reset, as in
-            Gymnasium's vector environments. By default the rows must leave no doubt.
-        encoding: The file's encoding.
-        decimal: The decimal mark, for a table that leaves it in doubt.
-    """
-    return read_log(read_sheet(source, encoding, decimal), discount, start, autoreset)
 
 
 def read_log(sheet: Sheet, discount: float, start: Any, autoreset: bool | None) -> Log:

@@ -101,13 +101,13 @@ def read_table(sheet: Sheet, discount: float, start: Any, renormalise: bool) -> 
     if start is None and START in sheet:
         start = _per_label(sheet, START, origins, states, absent=0.0)
     mdp = assemble(outcomes, states, actions, discount, start, terminated)
-    for stray, other in () if "state_order" in sheet else _strays(mdp):
-        if start is None or mdp.start[stray] == 0:
+    for suspect, other in () if "state_order" in sheet else _mistyped_states(mdp):
+        if start is None or mdp.start[suspect] == 0:
             raise sheet.error(
-                np.argmax(origins == stray),
-                f"no row enters {states[stray]!r}, and its actions are ones that {states[other]!r} "
-                "lacks; write them alike or, if it is another state, start there or add a column "
-                "state_order",
+                np.argmax(origins == suspect),
+                f"no row enters {states[suspect]!r}, and its actions are ones that "
+                f"{states[other]!r} lacks; write them alike or, if it is another state, start "
+                "there or add a column state_order",
             )
     return Table(mdp, sheet, outcomes)
 
@@ -126,7 +126,7 @@ def table_of(mdp: MDP) -> pd.DataFrame:
         frame = pd.concat([frame, pd.DataFrame(barred)], ignore_index=True)
     if not np.array_equal(mdp.start, numbered.start):
         frame[START] = mdp.start[frame["state"]]
-    if any(_strays(mdp)):
+    if any(_mistyped_states(mdp)):
         frame["state_order"] = frame["state"]
     for names, labels in ((["state", "next_state"], mdp.states), (["action"], mdp.actions)):
         listed, seen = np.fromiter(labels, object, len(labels)), frame[names[0]].unique()
@@ -196,16 +196,16 @@ def _check_endings(
         )
 
 
-def _strays(mdp: MDP) -> Iterator[tuple[int, int]]:
+def _mistyped_states(mdp: MDP) -> Iterator[tuple[int, int]]:
     """Yield each state that may be a mistyped row of another state, with that other."""
     if isinstance(mdp.states, range):
         return
     dynamics = mdp.dynamics
-    is_stray = np.ones(mdp.n_states, dtype=bool)
-    is_stray[dynamics.successors[mdp.allowed.ravel()[dynamics.pairs]]] = False
-    for stray, other in near_misses(mdp.states, is_stray):
-        if not (mdp.allowed[stray] & mdp.allowed[other]).any():
-            yield stray, other
+    is_suspect = np.ones(mdp.n_states, dtype=bool)
+    is_suspect[dynamics.successors[mdp.allowed.ravel()[dynamics.pairs]]] = False
+    for suspect, other in near_misses(mdp.states, is_suspect):
+        if not (mdp.allowed[suspect] & mdp.allowed[other]).any():
+            yield suspect, other
 
 
 def _summing_to_one(

@@ -196,17 +196,19 @@ def test_an_archives_discount_and_start_can_be_replaced():
 
 def test_a_cut_or_flipped_archive_is_refused_or_unharmed(tmp_path):
     whole, path = (ARCHIVES / "mdp-1.npz").read_bytes(), tmp_path / "m.npz"
-    original = dc.load(ARCHIVES / "mdp-1.npz")
+    original, refusals = dc.load(ARCHIVES / "mdp-1.npz"), []
     for place in range(0, len(whole), 29):
         path.write_bytes(whole[:place])
         with pytest.raises(dc.ModelError, match="truncated"):
             dc.load(path)
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x41]) + whole[place + 1 :])
         try:
-            loaded = dc.load(path)
-        except dc.ModelError:
-            continue
-        assert_same(loaded, original)
+            assert_same(dc.load(path), original)
+        except dc.ModelError as error:
+            refusals.append(str(error))
+    # Only a flip in ZIP's spare fields, such as a date, is harmless.
+    assert len(refusals) > len(whole) / 29 / 2
+    assert all(path.name in message for message in refusals)
 
 
 def header_with(**changes):
@@ -235,13 +237,13 @@ def test_an_altered_archive_is_refused(tmp_path, changes, message):
         dc.load(tmp_path / "m.npz")
 
 
-def test_sizes_are_checked_before_anything_is_allocated(tmp_path, monkeypatch):
+def test_an_archive_that_claims_a_huge_size_is_refused(tmp_path, monkeypatch):
     member = io.BytesIO()
     claim = {"descr": "|u1", "fortran_order": False, "shape": (10**14,)}
     np.lib.format.write_array_header_1_0(member, claim)
     with zipfile.ZipFile(tmp_path / "m.npz", "w") as members:
         members.writestr("header.npy", member.getvalue())
-    with pytest.raises(dc.ModelError, match="shorter than its shape"):
+    with pytest.raises(dc.ModelError, match="damaged"):
         dc.load(tmp_path / "m.npz")
     monkeypatch.setattr("dualcat.io.archive.container.BYTES_ALWAYS_UNPACKED", 1000)
     np.savez_compressed(tmp_path / "m.npz", header=np.zeros(10**6, np.uint8))

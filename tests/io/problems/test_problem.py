@@ -4,6 +4,7 @@ from reference import occupancy_of, optimal_values
 
 import dualcat as dc
 from dualcat.cli import main
+from dualcat.io.formats import FORMATS, Format
 from dualcat.io.problems import document
 from dualcat.io.problems.transfer import load_problem
 
@@ -185,6 +186,12 @@ TAXI = CLIFF.replace("CliffWalking-v1", "Taxi-v4")
         (GRID + 2 * (SOURCE + "name = 'a'\n"), "another source is named 'a'"),
         (GRID + "options = {}\n" + SOURCE, "options does not go with grid"),
         (GRID + "danger = [[5, 5]]\n" + SOURCE, r"no state is labelled \(5, 5\)"),
+        (GRID + SOURCE + "on_entry = [1]", "source 1': on_entry must be a table, not a list"),
+        (GRID + SOURCE + "[compare]\nhorizon = 1.5", "horizon must be a whole number, not 1.5"),
+        (GRID + "layout = { rows = 2 }\n" + SOURCE, "layout: the key 'columns' is missing"),
+        (CSV + "options.renormalise = 'false'\n" + SOURCE, "must be true or false, not 'false'"),
+        ("title = 3\n" + GRID + SOURCE, "title must be text, not 3"),
+        ("model = 3\n" + SOURCE, r"\[model\]: expected one table of keys, not 3"),
         (GRID, r"no \[\[source\]\]"),
         (CSV + SOURCE + "[caution]\nkind = 'barrier'", "a barrier needs danger"),
         (CSV + SOURCE + "column = 'feul'", "fuel"),
@@ -265,11 +272,20 @@ def test_a_danger_may_be_out_of_reach_but_a_goal_may_not(read):
         read(f"{text}goal = [1]\n{SOURCE}")
 
 
-def test_every_source_takes_the_lowest_of_tied_actions(read):
-    # On the diagonal, up ties with right and down with left, but for the solver's errors.
+def test_a_source_breaks_ties_alike_whatever_the_other_sources_are(read):
+    # A square has many ties, which the solver's errors would break in their own way.
     drawing = "\n".join(["......G", *["......."] * 5, "S......"])
     text = f'[model]\ngrid = """\n{drawing}\n"""\ndiscount = 0.99\n'
-    library = read(f"{text}{SOURCE}{SOURCE}beta = -0.5\n").library
-    diagonal = library.mdp.mask([(6 - k, k) for k in range(6)])
-    chosen = library.policies[:, diagonal].argmax(axis=2).ravel()
-    assert {library.mdp.actions[action] for action in chosen} <= {"up", "down"}
+    alone, beside = (read(text + SOURCE + more).library for more in ("", f"{SOURCE}beta = -0.5"))
+    np.testing.assert_array_equal(beside.policies[0], alone.policies[0])
+
+
+def test_one_line_adds_a_format_to_load_the_command_and_problem_files(read, tmp_path, monkeypatch):
+    def read_number(path, discount, start):
+        return dc.MDP(np.ones((1, 1, 1)), [float(path.read_text())], discount)
+
+    monkeypatch.setitem(FORMATS, ".number", Format(read_number, is_table=False))
+    (path := tmp_path / "m.number").write_text("3")
+    assert dc.solve(dc.load(path, 0.5)).expected_return == pytest.approx(6)
+    assert main(["solve", str(path), "--discount", "0.5"]) == 0
+    assert read(f'[model]\nfile = "m.number"\ndiscount = 0.5\n{SOURCE}').tests[0].mdp.rewards == 3
