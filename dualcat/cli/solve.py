@@ -177,7 +177,8 @@ def _read(args: argparse.Namespace, discount: Any) -> tuple[MDP, dict[str, objec
 def _read_table(
     args: argparse.Namespace, discount: float, start: Any
 ) -> tuple[MDP, dict[str, object]]:
-    from dualcat.io.formats import ENCODING, read_sheet
+    from dualcat.io.formats import read_sheet
+    from dualcat.io.tables.delimited import ENCODING
     from dualcat.io.tables.logs import read_log
     from dualcat.io.tables.transitions import is_log, read_table
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from dualcat.errors import ModelError
 from dualcat.io.archive.records import write_archive
-from dualcat.io.formats import ENCODING, format_of, read_file, read_sheet
+from dualcat.io.formats import format_of, read_file, read_sheet
+from dualcat.io.tables.delimited import ENCODING
 from dualcat.io.tables.logs import Log, read_log
 from dualcat.io.tables.transitions import Table, read_table, table_of
 from dualcat.io.writing import whole_file

@@ -19,8 +19,6 @@ from dualcat.io.tables.header import IDS, MAX_TITLE_LINES, known_names
 from dualcat.io.tables.numerals import MARKS
 from dualcat.io.tables.sheet import Sheet, TypedSheet
 
-ENCODING = "utf-8-sig"
-
 
 class Format(NamedTuple):
     """How to read one kind of file.

@@ -1,5 +1,6 @@
 """A CSV file as a `Sheet`, however a spreadsheet saved it or a person typed it."""
 
+import codecs
 import csv
 import io
 import re
@@ -12,16 +13,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.tables.compression import Opener, unpacked
 from dualcat.io.tables.header import EPISODE, IDS, find_header, key_of
 from dualcat.io.tables.numerals import evident_mark
 from dualcat.io.tables.sheet import Sheet, TypedSheet, is_empty
 
+ENCODING = "utf-8-sig"
 SAMPLE_CHARACTERS = 100_000
 LARGE_BYTES = 2_000_000
 """In a larger file, ids are read as integers where that changes none, since text is far slower."""
 
+BLOCK_BYTES = 2**17
 INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 SURPLUS = "the row has more cells than the header; put a cell that holds the separator in quotes"
 
@@ -43,22 +47,26 @@ def read_csv(path: Path, encoding: str, mark: str | None, opener: Opener | None 
     """Return the rows of a CSV file, which `opener` decompresses."""
     content = unpacked(path, opener) if opener else path.read_bytes()
     try:
+        # Each copy of a large file is costly, so UTF-8 goes to pandas as it is.
+        if encoding != ENCODING:
+            content = content.decode(encoding).encode()
+        content = content.removeprefix(codecs.BOM_UTF8)
+        if not content or content.isspace():
+            raise ModelError(f"{path} is empty")
         # Empty lines at the end would turn every column of integers into floats.
-        text = content.decode(encoding).rstrip("\r\n")
+        if content.endswith((b"\n\n", b"\n\r\n")):
+            content = content.rstrip(b"\r\n")
+        return _sheet(content, str(path), mark)
     except UnicodeError:
         raise ModelError(
             f"{path} is not {encoding.removesuffix('-sig')} text; save it as CSV UTF-8, or name "
             "its encoding with encoding= (--encoding)"
         ) from None
-    if not text or text.isspace():
-        raise ModelError(f"{path} is empty")
-    del content
-    return _sheet(text.replace("\r\n", "\n").replace("\r", "\n"), str(path), mark)
 
 
-def _sheet(text: str, source: str, mark: str | None) -> Sheet:
-    """Learn the file's layout from its first lines, and let pandas parse the rest."""
-    lines = io.StringIO(text[: text.find("\n", SAMPLE_CHARACTERS) + 1 or None]).readlines()
+def _sheet(content: bytes, source: str, mark: str | None) -> Sheet:
+    """Learn the layout of UTF-8 text from its first lines, and let pandas parse the rest."""
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="").readlines(SAMPLE_CHARACTERS)
     names, separator, skipped = find_header(lines)
     sample = list(csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True))
 
@@ -68,21 +76,38 @@ def _sheet(text: str, source: str, mark: str | None) -> Sheet:
     keys = dict(enumerate(map(key_of, names)))
     mark = mark or evident_mark(cells(*(p for p in keys if keys[p] in ("probability", "reward"))))
     ids = {p for p, key in keys.items() if key in map(key_of, IDS) or EPISODE.fullmatch(key)}
-    integers = {p for p in ids if len(text) > LARGE_BYTES and all(map(INTEGER.fullmatch, cells(p)))}
-    body = text[sum(map(len, lines[:skipped])) :].encode()
-    if integers and _has_padded_integer(body, "," if mark == "," != separator else "."):
+    integers = {
+        p for p in ids if len(content) > LARGE_BYTES and all(map(INTEGER.fullmatch, cells(p)))
+    }
+    offset = len("".join(lines[:skipped]).encode())
+    if integers and _has_padded_integer(
+        np.frombuffer(content, np.uint8)[offset - 1 :],
+        separator,
+        "," if mark == "," != separator else ".",
+    ):
         integers = set()
     # Where commas do not separate the cells, 1.234 may be a thousand and more.
     texts = set(keys) if mark is None and separator != "," else ids
     # pandas can drop a row's surplus cells in silence, so a spare column catches them.
     width = max(map(len, [names, *sample])) + 1
     parse = partial(
-        _parse, body, source, skipped, sep=separator, decimal=mark or ".", names=range(width)
+        _parse,
+        content,
+        offset,
+        source,
+        skipped,
+        sep=separator,
+        decimal=mark or ".",
+        names=range(width),
     )
-    frame = parse(dtype=dict.fromkeys(texts - integers, object))
-    # An id further down, such as 1.50 or a word, must stay as it was typed.
-    if mixed := sorted(p for p in integers if frame[p].dtype.kind != "i"):
-        frame[mixed] = parse(dtype=dict.fromkeys(mixed, object))[mixed]
+    # pandas reads words faster if it finds their type itself.
+    words = {p for p in ids if len(content) > LARGE_BYTES and all(map(str.isidentifier, cells(p)))}
+    frame = parse(dtype=dict.fromkeys(texts - integers - words, str))
+    # An id of another kind further down, such as 1.50, must stay as it was typed.
+    mixed = [p for p in integers if frame[p].dtype.kind != "i"]
+    mixed += [p for p in words if pd.api.types.infer_dtype(frame[p]) != "string"]
+    if mixed:
+        frame[mixed] = parse(dtype=dict.fromkeys(mixed, str))[mixed]
     frame.index += skipped + 1
     sheet = CsvSheet(frame, names, source, mark)
     for place in range(max((p + 1 for p, name in enumerate(names) if name), default=0), width):
@@ -91,19 +116,29 @@ def _sheet(text: str, source: str, mark: str | None) -> Sheet:
     return sheet
 
 
-def _has_padded_integer(body: bytes, mark: str) -> bool:
+def _has_padded_integer(text: Array, separator: str, mark: str) -> bool:
     """Say whether any cell may be like 007, +7 or -0, which an integer would not give back."""
-    # Each pattern begins with a plain character, which makes the search several times faster.
-    zero = rf"0(?<![\w:/{mark}]0)(?<!\w[-+]0)(?:\d|(?<=-0)(?![{mark}]))"
-    return any(re.search(pattern.encode(), body) for pattern in (zero, r"\+(?<!\w\+)\d"))
+    is_edge = np.isin(np.arange(256), list(f'{separator} \t\r\n"'.encode()))
+    # Blocks that fit the processor's cache are far quicker than a regular expression.
+    for first in range(0, len(text), BLOCK_BYTES):
+        block = text[first : first + BLOCK_BYTES + 3]
+        if len(block) < BLOCK_BYTES + 3:
+            block = np.append(block, np.uint8(ord("\n")))
+        before, one, two, three = block[:-3], block[1:-2], block[2:-1], block[3:]
+        is_padded = ((one == ord("0")) | (one == ord("+"))) & (two - ord("0") < 10)
+        is_padded |= (one == ord("-")) & (two == ord("0")) & (three != ord(mark))
+        if is_edge[before[is_padded.nonzero()]].any():
+            return True
+    return False
 
 
-def _parse(body: bytes, source: str, skipped: int, **options: Any) -> pd.DataFrame:
-    """Return a row for each line, and name the line of any fault."""
+def _parse(content: bytes, offset: int, source: str, skipped: int, **options: Any) -> pd.DataFrame:
+    """Return a row for each line from byte `offset` on, and name the line of any fault."""
+    (body := io.BytesIO(content)).seek(offset)
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             return pd.read_csv(
-                io.BytesIO(body),
+                body,
                 index_col=False,
                 keep_default_na=False,
                 na_values=[""],

@@ -151,6 +151,11 @@ def test_a_large_file_reads_a_late_id_as_a_small_one_does(load, label, gap):
     assert repr(load(f"{HEADER}{rows}{gap}1,0,{label},1,0\n").states) == repr((1, label))
 
 
+def test_a_large_file_of_words_keeps_a_long_run_of_padded_ids(load):
+    rows = "a,0,a,0,0\n" * SAMPLE_CHARACTERS + "a,0,007,0,0\n" * 400_000
+    assert load(f"{HEADER}{rows}a,0,007,1,0\n").states == ("a", "007")
+
+
 def test_a_large_file_refuses_two_spellings_of_an_id(load):
     rows = "7,0,7,0,0\n" * (delimited.LARGE_BYTES // 10)
     with pytest.raises(dc.ModelError, match="'007' may or may not be 7 "):
