@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import cvxpy as cp
 import numpy as np
 from reference import dense, deterministic_policies
 
@@ -9,7 +10,7 @@ import dualcat as dc
 
 LEAK = Fraction(1, 10**30)
 SCALES = [1.0, 0.1, 1e-9, 1e9]
-SOLVERS = ["CLARABEL", "HIGHS", "ECOS"]
+SOLVERS = [name for name in ("CLARABEL", "HIGHS", "ECOS") if name in cp.installed_solvers()]
 
 
 def drawn_mdp(**arrows):

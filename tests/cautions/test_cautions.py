@@ -7,6 +7,8 @@ from hypothesis import given
 from reference import occupancy_of, random_mdp, random_policy, seeds
 
 import dualcat as dc
+from dualcat.cautions.divergences import Divergence
+from dualcat.cautions.terms import Constants
 
 KINDS = ["barrier", "variance", "kl", "two kl", "quadratic", "kinked", "walled", "sum"]
 
@@ -150,3 +152,35 @@ def test_a_users_function_takes_many_points_at_once(function, formula):
 def test_a_bad_caution_names_its_cause(make, message):
     with pytest.raises(dc.ModelError, match=message):
         dc.solve(random_mdp(0, 3, 2), make())
+
+
+class Hellinger(Divergence):
+    """All that a new divergence needs."""
+
+    def _entries(self, d, expert):
+        return np.where((expert == 0) & (d > 0), np.inf, (np.sqrt(d) - np.sqrt(expert)) ** 2)
+
+    def _slopes(self, d, expert):
+        return 1 - np.sqrt(expert / d)
+
+    def _atoms(self, d, expert):
+        return d - 2 * cp.multiply(np.sqrt(expert), cp.sqrt(d)) + expert
+
+    def _conjugate(self, prices, expert):
+        below = prices - prices.max()
+        return prices.max() + np.sum(expert * below / (1 - below))
+
+    def _constants(self, least):
+        return Constants(np.inf, 2, 2)
+
+
+def test_a_new_divergence_works_wherever_a_caution_does():
+    mdp = dc.domains.garnet(6, 3, seed=0)
+    expert = occupancy_of(mdp, random_policy(mdp, 0))
+    d = cp.Variable(mdp.shape, nonneg=True)
+    flow = cp.sum(d, axis=1) == 0.1 * mdp.start + 0.9 * mdp.transitions.T @ cp.vec(d, order="C")
+    paid = 3 * (2 - 2 * cp.sum(cp.multiply(np.sqrt(expert), cp.sqrt(d))))
+    best = cp.Problem(cp.Maximize(10 * cp.sum(cp.multiply(mdp.rewards, d)) - paid), [flow]).solve()
+    report = dc.compare(dc.Library(mdp, [random_policy(mdp, 1)]), mdp, 3 * Hellinger(expert))
+    assert report.table.objective["oracle"] == pytest.approx(best, abs=1e-5)
+    assert report.table.objective["cat_action"] <= report.table.objective["guarded"] <= best + 1e-6

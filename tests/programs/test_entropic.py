@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from paths import layered_mdp, paths, schedules, utility
 from reference import random_mdp, random_policy, seeds
+from undiscounted import SOLVERS
 
 import dualcat as dc
 from dualcat.evaluation.utility import action_utilities
@@ -78,7 +79,7 @@ def test_cvxpy_solves_the_posed_lp_to_what_induction_shows(beta, fixed):
     program.problem.solve(solver="HIGHS")
     assert program.variable.value == pytest.approx(shown)
     assert program.problem.constraints[0].dual_value == pytest.approx(duals, abs=1e-7)
-    for solver in ("CLARABEL", "HIGHS", "ECOS"):
+    for solver in SOLVERS:
         assert program.solve(solver).values == pytest.approx(solution.values)
 
 

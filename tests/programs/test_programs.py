@@ -1,7 +1,5 @@
 """The programs as CVXPY problems that users read, solve themselves and extend."""
 
-import contextlib
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -97,7 +95,7 @@ def test_an_added_constraint_gives_cvxpys_optimum_and_a_policy_that_meets_it(kin
     program = plain.subject_to(*CONSTRAINTS[kind](plain.variable, d0))
     solution = program.solve()
     assert (solution.solver, plain.added) == ("CLARABEL", ())
-    assert solution.gap is not None or kind in ("ball", "kinked")
+    assert solution.gap is not None
     np.testing.assert_allclose(plain.variable.value, occupancy_of(mdp, solution.policy), atol=1e-9)
     assert all(np.max(constraint.violation()) < 2e-6 for constraint in program.added)
     program.problem.solve(solver="SCS", eps=1e-8)
@@ -141,8 +139,9 @@ def test_misuse_names_its_cause():
 def test_a_tiny_constraint_is_never_silently_dropped():
     program, slack = dc.occupancy_program(MDP), cp.Variable()
     tiny = program.subject_to(1e-9 * cp.sum(program.variable[:, 0]) >= slack, slack >= 0.7e-9)
-    with contextlib.suppress(dc.SolverError):
-        assert tiny.solve().occupancy[:, 0].sum() > 0.699
+    assert tiny.solve().occupancy[:, 0].sum() == pytest.approx(0.7, abs=1e-5)
+    alone = program.subject_to(1e-9 * cp.sum(program.variable[:, 0]) >= 0.7e-9)
+    assert alone.solve().occupancy[:, 0].sum() == pytest.approx(0.7)
 
 
 def test_an_exploration_floor_holds_even_in_rarely_visited_states():

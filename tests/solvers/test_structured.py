@@ -7,7 +7,7 @@ import sys
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 from reference import (
     dense,
@@ -36,7 +36,7 @@ discounts = st.sampled_from([0.0, 0.5, 0.9, 0.99, 0.99999])
 
 
 def by_hand(mdp, caution=lambda d: 0, constraints=lambda d: []):
-    """The oracle's optimum by Clarabel, from nothing of dualcat's but the model's arrays."""
+    """The oracle's optimum by CVXPY, from nothing of dualcat's but the model's arrays."""
     d, leak = cp.Variable(mdp.shape, nonneg=True), 1 - mdp.discount
     arriving = mdp.transitions.T @ cp.vec(d, order="C")
     flow = cp.sum(d, axis=1) == leak * mdp.start + mdp.discount * arriving
@@ -44,9 +44,13 @@ def by_hand(mdp, caution=lambda d: 0, constraints=lambda d: []):
     problem = cp.Problem(
         cp.Maximize(gain), [flow, cp.multiply(d, ~mdp.allowed) == 0, *constraints(d)]
     )
-    with contextlib.suppress(cp.SolverError):
-        problem.solve(solver="CLARABEL")
-    assume(problem.status == "optimal")
+    # Shorter steps get Clarabel through the exponential cones on which it stalls.
+    for step in 0.99, 0.8, 0.5:
+        with contextlib.suppress(cp.SolverError):
+            problem.solve("CLARABEL", max_step_fraction=step, warm_start=False)
+        if problem.status == "optimal":
+            break
+    assert problem.status in ("optimal", "optimal_inaccurate")
     return problem.value / leak
 
 

@@ -75,9 +75,12 @@ class ConeForm:
         y[self.n_equal : self.n_linear] = y[self.n_equal : self.n_linear].clip(0)
         for cone in self.cones:
             y[cone.rows] = cone.into_dual(y[cone.rows])
-        y = min((y, self._rescaled(y)), key=self._miss) if len(z) else y
-        charge = self._miss(y) * REACH * (largest(z) + 1)
-        return self.a.T @ y, float(self.b @ y) + charge, y
+        reach = REACH * (largest(z) + 1)
+        if len(z):
+            other = self._rescaled(y)
+            disturbance = largest(self.a.T @ (other - y)) + abs(self.b @ (other - y))
+            y = other if disturbance < reach * (self._miss(y) - self._miss(other)) else y
+        return self.a.T @ y, float(self.b @ y) + reach * self._miss(y), y
 
     def unpack(self, x: Array, z: Array, y: Array) -> None:
         """Give the constraints' own variables these values, and them these multipliers."""

@@ -85,7 +85,9 @@ def test_the_conflict_is_real_and_the_loosening_is_least(solver, seed, count):
     limits = spent - np.random.default_rng(seed).uniform(-0.1, 0.3, count)
     sizes, nothing = costs.max(axis=(1, 2)), np.zeros(mdp.shape)
     needed = least(mdp, nothing, costs, limits, 1 / sizes).fun
-    if needed < 1e-6:
+    if needed < 1e-9:
+        found = dc.solve(mdp, None, list(map(dc.Budget, costs, limits)), solver)
+        assert (np.tensordot(costs, found.occupancy) <= limits + 1e-6).all()
         return
     with pytest.raises(dc.InfeasibleError) as caught:
         dc.solve(mdp, constraints=budgets(costs, limits), solver=solver)
