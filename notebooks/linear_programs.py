@@ -36,20 +36,23 @@ with np.printoptions(precision=1):
     print(primal.problem)
 
 # %%
-values, flows = primal.solve("HIGHS"), dual.solve("CLARABEL")
+values, flows = primal.solve("HIGHS", polish=False), dual.solve("CLARABEL", polish=False)
 flows
 
 # %% [markdown]
-# They have one optimum, and each one's multipliers are the other's variable.
+# These are two unrelated solvers' own numbers, unpolished. They have one optimum,
+# and each one's multipliers are the other's variable.
 
 # %%
-print(f"V-LP {primal.problem.value:.6f}, occupancy LP {dual.problem.value:.6f}")
+print(f"V-LP {values.raw.objective:.6f}, occupancy LP {flows.raw.objective:.6f}")
 pd.DataFrame(
     {
         "V": primal.variable.value,
-        "duals of the flow": flows.duals,
+        "duals of the flow": dual.problem.constraints[0].dual_value,
         "d": dual.variable.value.sum(axis=1),
-        "duals of the V-LP": values.duals.sum(axis=1),
+        "duals of the V-LP": primal.problem.constraints[0]
+        .dual_value.reshape(mdp.shape)
+        .sum(axis=1),
     },
     index=mdp.states,
 ).round(4)

@@ -36,7 +36,10 @@ discounts = st.sampled_from([0.0, 0.5, 0.9, 0.99, 0.99999])
 
 
 def by_hand(mdp, caution=lambda d: 0, constraints=lambda d: []):
-    """The oracle's optimum by CVXPY, from nothing of dualcat's but the model's arrays."""
+    """The oracle's optimum by CVXPY, from nothing of dualcat's but the model's arrays.
+
+    Also returns whether the solver reached it, and did not stall below it.
+    """
     d, leak = cp.Variable(mdp.shape, nonneg=True), 1 - mdp.discount
     arriving = mdp.transitions.T @ cp.vec(d, order="C")
     flow = cp.sum(d, axis=1) == leak * mdp.start + mdp.discount * arriving
@@ -51,7 +54,7 @@ def by_hand(mdp, caution=lambda d: 0, constraints=lambda d: []):
         if problem.status == "optimal":
             break
     assert problem.status in ("optimal", "optimal_inaccurate")
-    return problem.value / leak
+    return problem.value / leak, problem.status == "optimal"
 
 
 def spent(cost, d):
@@ -102,12 +105,17 @@ def test_the_oracle_equals_the_program_written_by_hand(kind, seed, discount, is_
     costs = {"budgets": [a, b, e], "all": [e]}.get(kind, [])
     caution = sum(c * terms[name][0] for name in names) or None
     found = dc.solve(mdp, caution, [dc.Budget(cost, limit[id(cost)]) for cost in costs])
-    expected = by_hand(
+    expected, is_reached = by_hand(
         mdp,
         lambda d: c * sum(terms[name][1](d) for name in names),
         lambda d: [spent(cost, d) <= limit[id(cost)] for cost in costs],
     )
-    assert found.objective == pytest.approx(expected, rel=1e-4, abs=2e-5)
+    d = cp.Constant(occupancy_of(mdp, found.policy).clip(0))
+    earned = spent(mdp.rewards, d) / mdp.leak - c * sum(terms[name][1](d) for name in names)
+    assert found.objective == pytest.approx(earned.value, abs=1e-7)
+    assert found.objective == pytest.approx(expected, rel=1e-4, abs=2e-5) or (
+        not is_reached and found.objective > expected
+    )
 
 
 @pytest.mark.parametrize("kind", ["barrier", "kl", "variance", "budgets"])

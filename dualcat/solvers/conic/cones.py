@@ -19,7 +19,7 @@ from scipy.sparse.linalg import lsmr
 from dualcat.arrays import TINY, Array, largest
 from dualcat.errors import ModelError
 
-REACH = 1e3
+REACH = 10.0
 """What y misses of Bᵀy = c is charged as if z could be this many times the largest found."""
 
 

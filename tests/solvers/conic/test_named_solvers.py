@@ -27,7 +27,7 @@ PROGRAMS = {
     "kl": lambda: dc.occupancy_program(MDP, dc.KL(UNIFORM / 8)),
     "variance": lambda: dc.occupancy_program(MDP, 10 * dc.Variance()),
     "own": lambda: dc.occupancy_program(MDP, 9 * dc.Caution([COST], cp.sum_squares)),
-    "budget": lambda: limited(dc.Budget(COST, 0.4)),
+    "budget": lambda: limited(dc.Budget(COST, 0.3)),
     "one row": lambda: limited(lambda d: cp.sum(d[:, 0]) >= 0.7),
     "ball": lambda: limited(lambda d: cp.sum_squares(d) <= 0.08),
     "successor": lambda: dc.successor_program(MDP, UNIFORM, COST),
@@ -133,7 +133,7 @@ def test_options_reach_the_solver():
 
 
 def test_constraints_and_subject_to_take_the_same_things():
-    plain, limit = dc.occupancy_program(MDP), 0.4
+    plain, limit = dc.occupancy_program(MDP), 0.3
     forms = [
         dc.Budget(COST, limit),
         cp.sum(cp.multiply(COST, plain.variable)) <= limit,
