@@ -10,7 +10,7 @@ import dualcat as dc
 
 MDP = dc.domains.garnet(8, 3, seed=1)
 UNIFORM = np.full(MDP.shape, 1 / 3)
-COST = np.random.default_rng(0).random(MDP.shape)
+COST = (np.random.default_rng(0).random(MDP.shape) + MDP.rewards) / 2
 EPISODIC = drawn_mdp(a=[("b", -1), ("out", -3)], b=[("a", -2), ("out", -1)])
 
 
@@ -27,7 +27,7 @@ PROGRAMS = {
     "kl": lambda: dc.occupancy_program(MDP, dc.KL(UNIFORM / 8)),
     "variance": lambda: dc.occupancy_program(MDP, 10 * dc.Variance()),
     "own": lambda: dc.occupancy_program(MDP, 9 * dc.Caution([COST], cp.sum_squares)),
-    "budget": lambda: limited(dc.Budget(COST, 0.3)),
+    "budget": lambda: limited(dc.Budget(COST, 0.4)),
     "one row": lambda: limited(lambda d: cp.sum(d[:, 0]) >= 0.7),
     "ball": lambda: limited(lambda d: cp.sum_squares(d) <= 0.08),
     "successor": lambda: dc.successor_program(MDP, UNIFORM, COST),
@@ -133,7 +133,7 @@ def test_options_reach_the_solver():
 
 
 def test_constraints_and_subject_to_take_the_same_things():
-    plain, limit = dc.occupancy_program(MDP), 0.3
+    plain, limit = dc.occupancy_program(MDP), 0.4
     forms = [
         dc.Budget(COST, limit),
         cp.sum(cp.multiply(COST, plain.variable)) <= limit,
