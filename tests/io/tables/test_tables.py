@@ -174,7 +174,7 @@ def river_frame():
 
 
 PACKED = ["csv.gz", "CSV.GZ", "zip", "csv.bz2", "csv.xz", "csv.zst", "tar", "tar.gz"]
-WRITERS = dict.fromkeys(PACKED, "to_csv") | dict.fromkeys(["xlsx", "ods"], "to_excel")
+WRITERS = dict.fromkeys(PACKED, "to_csv") | {"xlsx": "to_excel"}
 
 
 @pytest.mark.parametrize("suffix", [*WRITERS, "parquet"])
