@@ -87,6 +87,8 @@ class Solution(Evaluation):
     solver: str = STRUCTURED
     raw: Raw | None = None
     _duals: Array | None = None
+    # The priced reward is the reward less these (S, A) costs per unit of occupancy.
+    _costs: Array | None = None
     _shown: Shown = field(default_factory=Shown)
     _gap_scale: Scale
     _residual_scale: Scale
