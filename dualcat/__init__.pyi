@@ -10,6 +10,7 @@ from .cautions.divergences import KL as KL
 from .cautions.variance import Variance as Variance
 from .errors import DualcatError as DualcatError
 from .errors import InfeasibleError as InfeasibleError
+from .errors import MethodError as MethodError
 from .errors import ModelError as ModelError
 from .errors import SolverError as SolverError
 from .evaluation.distribution import return_distribution as return_distribution

@@ -11,6 +11,10 @@ class ModelError(DualcatError, ValueError):
     """The input is wrong; the message names the place and the cause."""
 
 
+class MethodError(ModelError):
+    """A method of the user's raised, or returned no valid policy; the message names it."""
+
+
 class SolverError(DualcatError):
     """No answer could be certified to the tolerance."""
 

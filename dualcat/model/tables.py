@@ -8,15 +8,21 @@ from scipy import sparse
 from dualcat.arguments import as_finite, as_floats
 from dualcat.arrays import EPSILON, TINY, Array, frozen, largest
 from dualcat.errors import ModelError
-from dualcat.model.alignment import aligned, aligned_actions, axes_of, with_axes
+from dualcat.model.alignment import aligned, axes_of, with_axes
 from dualcat.model.mdp import MDP, check_model
+from dualcat.model.policies import held_policy, policy_table
 from dualcat.model.validation import SUM_TOLERANCE
 
 
 def as_policy(mdp: MDP, policy: Any) -> Array:
-    """Return a copy of `policy`, given as `(S, A)` probabilities or `(S,)` actions, as `(S, A)`."""
+    """Return a stationary policy as new, checked `(S, A)` probabilities.
+
+    It may be `(S, A)` probabilities or `(S,)` actions, with or without a last state `"terminal"`;
+    a function from a state's label to an action or `(A,)` probabilities; or a result that has one
+    of those as its `.policy`.
+    """
     check_model(mdp)
-    table = aligned_actions(policy, mdp.labels, mdp.allowed)
+    table = policy_table(mdp, held_policy(policy))
     if table.shape == (mdp.n_states,):
         valid = (table >= 0) & (table < mdp.n_actions) & (table == np.floor(table))
         if not valid.all():
@@ -50,9 +56,10 @@ def as_policy(mdp: MDP, policy: Any) -> Array:
 
 def policy_steps(policy: Any) -> Any:
     """Return the steps of a time-dependent policy, each for `as_policy`; None if it has none."""
+    policy = held_policy(policy)
     if isinstance(policy, list | tuple) and policy and np.ndim(policy[0]) == 2:
         return policy
-    if axes_of(policy, "policy"):
+    if callable(policy) or axes_of(policy, "policy"):
         return None
     table = as_floats(policy, "policy")
     return table if table.ndim == 3 else None

@@ -7,18 +7,18 @@ from typing import Any
 from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate_bound
-from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy
 from dualcat.report.comparison import Comparison
 from dualcat.report.pipeline import Pipeline
-from dualcat.theory.claims.check import check_all
+from dualcat.theory.claims.check import CLAIMS, Checks, Claims, as_claims, check_all
+from dualcat.theory.claims.claim import NOT_APPLICABLE, Check, Claim
 from dualcat.theory.claims.reading import Reading
 from dualcat.transfer.library import Library
-from dualcat.transfer.methods import METHODS, chosen_methods, default_methods
+from dualcat.transfer.methods import METHODS, OwnMethod, chosen_methods, default_methods
 
 
 def compare(
-    library: Library,
+    library: Library | None,
     task: Any,
     caution: Caution | None,
     danger: Any = None,
@@ -29,13 +29,15 @@ def compare(
     beta: float | None = None,
     baseline: float | None = None,
     rounds: int = 1,
+    transfers: Mapping[str, OwnMethod] | None = None,
     policies: Mapping[str, Any] | None = None,
+    claims: Claims = (),
     reading: Mapping[str, Any] | None = None,
 ) -> Comparison:
     """Measure each source and transfer method against the oracle, and check the bounds.
 
     Args:
-        library: The sources.
+        library: The sources, or None to measure only your own methods and policies.
         task: An MDP that differs from the library's only in reward, or weights on its features.
         caution: c·ρ, or None.
         danger: What counts as failure: a mask or weights, `(S,)` or `(S, A)`. By default it is
@@ -47,29 +49,45 @@ def compare(
         beta: RaSF's β, which adds its row.
         baseline: The weight on the return's variance in the paper's baseline; by default c.
         rounds: Those of guarded transfer.
-        policies: Your own policies by name, each of which gets a row.
+        transfers: Your own methods by name. Each is called once with `(library, task, caution)`
+            as given here, is timed, and returns a policy in any form that `evaluate` takes.
+        policies: Your own fixed policies by name, each of which gets a row.
+        claims: Your own `theory.Claim`s, to check beside the shipped ones.
         reading: Options for the checks; see `theory.Reading`.
 
     Raises:
         InfeasibleError: If no policy meets the caution, so that there is no oracle.
+        MethodError: If one of `transfers` raises, or returns no valid policy.
         ModelError: If no episode enters the goal, or moves meant for the goal or the danger go
             elsewhere: to `"terminal"`, for instance, as Taxi's deliveries do.
     """
     rows = Pipeline(library, task, caution, danger, goal, horizon)
     names = default_methods(library, rows.bound, beta) if methods is None else methods
-    chosen = chosen_methods(
-        names, beta, rows.bound.weight if baseline is None else baseline, rounds
-    )
+    transfers, policies = _by_name(transfers, "transfers"), _by_name(policies, "policies")
+    weight = rows.bound.weight if baseline is None else baseline
+    chosen = chosen_methods(names, beta, weight, rounds, [*transfers, *policies])
     options = Reading.of(**(reading or {})).options
-    sources = tuple(f"source {name}" if name in METHODS else name for name in library.names)
-    own = _own_policies(policies or {}, sources, rows.mdp)
+    checked = as_claims([*CLAIMS, *(as_claims(claims) if claims else ())])
+    given = () if library is None else library.names
+    sources = tuple(f"source {name}" if name in METHODS else name for name in given)
+    _check_rows(sources, transfers, policies)
+    fixed = {name: as_policy(rows.mdp, policy) for name, policy in policies.items()}
 
     rows.add_oracle()
-    for name, policy, occupancy in zip(sources, library.policies, library.occupancies, strict=True):
-        known = evaluate_bound(rows.mdp, policy, rows.bound, visits=occupancy.sum(axis=1))
-        rows.add_policy(name, policy, known)
+    if library is None:
+        check = partial(not_applicable, checked, "there is no library")
+    else:
+        check = partial(
+            check_all, library, task, caution, oracle=rows.oracle, claims=checked, **options
+        )
+        for name, policy, visits in zip(
+            sources, library.policies, library.occupancies, strict=True
+        ):
+            known = evaluate_bound(rows.mdp, policy, rows.bound, visits=visits.sum(axis=1))
+            rows.add_policy(name, policy, known)
     rows.add_methods(chosen)
-    for name, policy in own.items():
+    rows.add_own_methods(transfers)
+    for name, policy in fixed.items():
         rows.add_policy(name, policy)
     table = rows.table()
     table.attrs["sources"] = sources
@@ -83,14 +101,32 @@ def compare(
         rows.danger,
         rows.goal,
         rows.horizon,
-        partial(check_all, library, task, caution, oracle=rows.oracle, **options),
+        check,
     )
 
 
-def _own_policies(policies: Mapping[str, Any], sources: Iterable[str], mdp: MDP) -> dict[str, Any]:
-    if not isinstance(policies, Mapping):
-        raise ModelError("policies must map each row's name to a policy")
-    names = [*METHODS, *sources, *map(str, policies)]
+def not_applicable(claims: Iterable[Claim], reason: str) -> Checks:
+    """Return the checks of a comparison about which the theory says nothing, for this reason."""
+    return Checks(tuple(Check(claim, None, NOT_APPLICABLE, reason) for claim in claims))
+
+
+def _by_name(given: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise ModelError(f"{argument} must map each row's name to a policy or method, as a dict")
+    named = {str(name): value for name, value in (given or {}).items()}
+    if len(named) < len(given or {}):
+        raise ModelError(f"two rows of {argument} would be named alike; rename one")
+    return named
+
+
+def _check_rows(
+    sources: Iterable[str], transfers: Mapping[str, Any], policies: Mapping[str, Any]
+) -> None:
+    names = [*METHODS, *sources, *transfers, *policies]
     if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
         raise ModelError(f"two rows would be named {repeated[0]!r}; rename one")
-    return {str(name): as_policy(mdp, policy) for name, policy in policies.items()}
+    if strays := [name for name, method in transfers.items() if not callable(method)]:
+        raise ModelError(
+            f"the method {strays[0]!r} must be a function of (library, task, caution); "
+            "a fixed policy goes in policies="
+        )

@@ -139,7 +139,7 @@ def method_names(rows: pd.DataFrame) -> list[str]:
 
 
 def _theorem1(check: Check) -> str:
-    if check.verdict == NOT_APPLICABLE:
+    if check.verdict == NOT_APPLICABLE or check.instance is None:
         return f"Theorem 1 is not applicable: {check.reason}."
     options = check.instance.reading.options
     reading = ", ".join(f"{name} = {value}" for name, value in options.items())

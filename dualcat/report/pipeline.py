@@ -15,17 +15,18 @@ from dualcat.arguments import as_count
 from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution, bind
 from dualcat.display import label_index
+from dualcat.errors import MethodError, ModelError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
 from dualcat.evaluation.reach import reach_probability
 from dualcat.model.endings import check_danger, check_goal, ended_states
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, on_model
+from dualcat.model.tables import as_policy, as_weights, on_model
 from dualcat.programs.occupancy import solve
 from dualcat.solvers.solution import Solution
 from dualcat.transfer.cat import Transfer
 from dualcat.transfer.guarded.transfer import GuardedTransfer
 from dualcat.transfer.library import Library, check_library
-from dualcat.transfer.methods import Method
+from dualcat.transfer.methods import Method, OwnMethod
 
 COLUMNS = (
     *("objective", "expected_return", "caution", "gap", "time_in_danger", "failure", "goal"),
@@ -53,7 +54,7 @@ class Pipeline:
 
     def __init__(
         self,
-        library: Library,
+        library: Library | None,
         task: Any,
         caution: Caution | None,
         danger: Any,
@@ -61,7 +62,10 @@ class Pipeline:
         horizon: int,
         columns: Columns = lambda name, result: {},
     ) -> None:
-        self.library, self.task, self.mdp = library, task, check_library(library).task(task)
+        if library is None and not isinstance(task, MDP):
+            raise ModelError(f"without a library, task must be an MDP, not {type(task).__name__}")
+        self.library, self.task = library, task
+        self.mdp = task if library is None else check_library(library).task(task)
         self.caution, self.bound = caution, bind(caution, self.mdp)
         self.horizon, self._columns = as_count(horizon, "horizon"), columns
         if caution and danger is None:
@@ -81,11 +85,32 @@ class Pipeline:
     def add_methods(self, methods: Mapping[str, Method]) -> None:
         """Run each method, and add its row with what the task cost it."""
         for name, method in methods.items():
+            if self.library is None:
+                raise ModelError(f"the method {name!r} needs a library, but that is None")
             found, seconds = timed(partial(method, self.library, self.task, self.caution), self.mdp)
             self.add_policy(name, found.policy)
             costs = {"seconds": seconds, "evaluations": found.evaluations}
             self._rows[name].update(self._columns(name, found), **costs)
             self._rows[name]["fell_back"] = _fell_back(found, self.mdp)
+
+    def add_own_methods(self, methods: Mapping[str, OwnMethod]) -> None:
+        """Run each of the user's methods once, since it may be slow or random, and add its row."""
+        for name, method in methods.items():
+            try:
+                found, seconds = timed(partial(method, self.library, self.task, self.caution))
+            except Exception as error:
+                raise MethodError(f"method {name!r} raised {error!r}") from error
+            try:
+                if found is None:
+                    raise ModelError("it returned None")
+                policy = as_policy(self.mdp, found)
+            except ModelError as error:
+                raise MethodError(f"method {name!r} returned no valid policy: {error}") from error
+            self.add_policy(name, policy)
+            self._rows[name]["seconds"] = seconds
+            if isinstance(found, Transfer):
+                fell_back = _fell_back(found, self.mdp)
+                self._rows[name].update(evaluations=found.evaluations, fell_back=fell_back)
 
     def add_policy(self, name: str, policy: Array, known: Evaluation | None = None) -> None:
         """Add a policy's row. One that an earlier row has too is not measured again."""
@@ -130,10 +155,10 @@ class Pipeline:
         return weights
 
 
-def timed(call: Callable[[], Result], mdp: MDP) -> tuple[Result, float]:
+def timed(call: Callable[[], Result], mdp: MDP | None = None) -> tuple[Result, float]:
     """Return a call's result and its seconds, without what only a process's first call pays.
 
-    On a small model that would be nearly all of the time, so there such a call is repeated.
+    On a small `mdp` that would be nearly all of the time, so there such a call is repeated.
     """
     compiling: list[float] = []
     modules, started = len(sys.modules), time.perf_counter()
@@ -141,7 +166,7 @@ def timed(call: Callable[[], Result], mdp: MDP) -> tuple[Result, float]:
         result = call()
     seconds = time.perf_counter() - started - sum(compiling)
     was_first = compiling or len(sys.modules) > modules
-    if was_first and mdp.dynamics.n_outcomes <= MAX_REPEATED_OUTCOMES:
+    if was_first and mdp is not None and mdp.dynamics.n_outcomes <= MAX_REPEATED_OUTCOMES:
         started = time.perf_counter()
         call()
         seconds = time.perf_counter() - started

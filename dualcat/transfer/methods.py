@@ -1,6 +1,6 @@
 """The one list of transfer methods, which comparisons and Reacher's controllers read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,8 @@ from dualcat.transfer.rasf import rasf, variance_baseline
 
 Method = Callable[[Library, Any, Caution | None], Transfer]
 """A function of the library, the task and the caution, whose result has a `policy`."""
+OwnMethod = Callable[[Any, Any, Any], Any]
+"""A user's method. It takes the same, and returns a policy in any form."""
 
 
 def transfer_methods(
@@ -35,8 +37,12 @@ METHODS = ("oracle", *transfer_methods())
 """The names in the order of a table's rows. The oracle is no transfer: it solves the task."""
 
 
-def default_methods(library: Library, caution: BoundCaution, beta: float | None) -> list[str]:
+def default_methods(
+    library: Library | None, caution: BoundCaution, beta: float | None
+) -> list[str]:
     """Return the names of all methods, but for RaSF without a β and a CAT that would be dense."""
+    if library is None:
+        return []
     left_out = {"rasf"} if beta is None else set()
     if not all(term.suits(len(library)) for term in caution.scored):
         left_out |= {"cat_state", "cat_action"}
@@ -44,12 +50,16 @@ def default_methods(library: Library, caution: BoundCaution, beta: float | None)
 
 
 def chosen_methods(
-    names: Iterable[str], beta: float | None, baseline: float, rounds: int
+    names: Iterable[str],
+    beta: float | None,
+    baseline: float,
+    rounds: int,
+    own: Collection[str] = (),
 ) -> dict[str, Method]:
-    """Return the transfer methods with these names, or with this one name."""
+    """Return our methods with these names, or this one name; the user's `own` are passed over."""
     methods = transfer_methods(0.0 if beta is None else beta, baseline, rounds)
     listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    wanted = [as_choice(name, METHODS, "method") for name in listed]
+    wanted = [as_choice(name, (*METHODS, *own), "method") for name in listed]
     if "rasf" in wanted and beta is None:
         raise ModelError("the method 'rasf' needs beta")
-    return {name: methods[name] for name in wanted if name != "oracle"}
+    return {name: methods[name] for name in wanted if name in methods}

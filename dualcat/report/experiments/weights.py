@@ -13,11 +13,12 @@ from dualcat.transfer.library import Library
 
 
 def sweep_weight(
-    library: Library, task: Any, caution: Caution, weights: Iterable[float], **options: Any
+    library: Library | None, task: Any, caution: Caution, weights: Iterable[float], **options: Any
 ) -> pd.DataFrame:
     """Return the table of `compare` under each of `weights` times `caution`.
 
-    The rows are indexed by weight and method. `options` are those of `compare`.
+    The rows are indexed by weight and method. `options` are those of `compare`; each method in
+    its `transfers` is fitted afresh for each weight.
     """
     factors = sorted({as_number(weight, "a weight") for weight in weights})
     if not factors or not isinstance(caution, Caution):

@@ -183,6 +183,8 @@ class Check(Displayable):
     """A claim's verdict on one instance.
 
     Attributes:
+        instance: What it was checked on; None where there was nothing to check, as without a
+            library.
         verdict: `"holds"`, `"violated"` or `"not applicable"`.
         reason: Why, in words.
         gap: The left side at the worst entry; NaN where an assumption fails.
@@ -191,7 +193,7 @@ class Check(Displayable):
     """
 
     claim: Claim
-    instance: Instance
+    instance: Instance | None
     verdict: str
     reason: str
     gap: float = math.nan
@@ -207,7 +209,7 @@ class Check(Displayable):
     @property
     def proved(self) -> bool:
         """Whether the claim is stated as proved under this instance's reading."""
-        return self.claim.proved and self.instance.reading.is_conventional
+        return self.claim.proved and (self.instance is None or self.instance.reading.is_conventional)
 
     @property
     def ratio(self) -> float:
@@ -221,28 +223,30 @@ class Check(Displayable):
     @property
     def source(self) -> Hashable | None:
         """The name of the worst source, if the claim is made of each."""
-        index = self._place[-3]
-        return None if index is None else self.instance.library.names[self.instance.kept[index]]
+        index, on = self._place[-3], self.instance
+        return None if index is None or on is None else on.library.names[on.kept[index]]
 
     @property
     def state(self) -> Hashable | None:
         """The label of the worst state, if the claim is made of each."""
-        return None if (index := self._place[-2]) is None else self.instance.task.states[index]
+        index, on = self._place[-2], self.instance
+        return None if index is None or on is None else on.task.states[index]
 
     @property
     def action(self) -> Hashable | None:
         """The label of the worst action, if the claim is made of each."""
-        return None if (index := self._place[-1]) is None else self.instance.task.actions[index]
+        index, on = self._place[-1], self.instance
+        return None if index is None or on is None else on.task.actions[index]
 
     @property
     def L(self) -> float:
         """The caution's Lipschitz constant in ℓ₁, without its weight c."""
-        return self.instance.constants.lipschitz / (self.instance.c or 1.0)
+        return math.nan if (on := self.instance) is None else on.constants.lipschitz / (on.c or 1.0)
 
     @property
     def K(self) -> float:
         """The bound on |ρ|, without its weight c."""
-        return self.instance.constants.bound / (self.instance.c or 1.0)
+        return math.nan if (on := self.instance) is None else on.constants.bound / (on.c or 1.0)
 
     @property
     def constants(self) -> str:
@@ -251,7 +255,7 @@ class Check(Displayable):
         `"global"`: on every policy. `"local"`: on the oracle, CAT and the sources kept, which is
         all that the proofs need. `"given"`: wherever the user who gave them says.
         """
-        return self.instance.validity
+        return "none" if self.instance is None else self.instance.validity
 
     def summary(self) -> dict[str, object]:
         """Return the claim's name, its verdict and its two sides."""

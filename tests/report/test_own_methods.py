@@ -1,0 +1,71 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import dualcat as dc
+
+# One state. The first action pays 1 and is dangerous, and the second pays nothing.
+BANDIT = dc.MDP(np.ones((1, 2, 1)), [[1, 0]], 0.5)
+LIBRARY = dc.Library(BANDIT, [[0], [1]])
+BARRIER = dc.Barrier([[1, 0]], 0.5)
+
+
+def test_a_method_is_called_once_with_what_was_given_and_timed():
+    calls = []
+
+    def coin(*given):
+        calls.append(given)
+        return lambda state: [0.25, 0.75]
+
+    own = {"coin": coin, "again": dc.cat}
+    table = dc.compare(LIBRARY, BANDIT, BARRIER, methods=["cat", "coin"], transfers=own).table
+    assert calls == [(LIBRARY, BANDIT, BARRIER)]
+    assert list(table.index[-3:]) == ["cat", "coin", "again"]
+    assert table.loc["coin", "objective"] == pytest.approx(0.5 + np.log(0.25))
+    assert table.loc["coin", "seconds"] > 0
+    assert (
+        table.drop(columns="seconds").loc["again"].equals(table.drop(columns="seconds").loc["cat"])
+    )
+
+
+def test_a_sweep_refits_a_method_for_each_weight():
+    own = {"exact": lambda library, task, caution: dc.solve(task, caution)}
+    sweep = dc.report.sweep_weight(None, BANDIT, BARRIER, [0.2, 0.6], transfers=own)
+    # 2p + c·log(0.5 − p) is greatest at p = 0.5 − c/2.
+    shares = sweep.xs("exact", level="method")["time_in_danger"]
+    assert shares.tolist() == pytest.approx([0.4, 0.2], abs=1e-3)
+
+
+def test_one_agent_is_scored_without_a_library():
+    report = pickle.loads(pickle.dumps(dc.compare(None, BANDIT, None, policies={"idle": [1]})))
+    assert report.table["gap"].to_dict() == {"oracle": 0, "idle": 2}
+    assert set(report.bounds["verdict"]) == {"not applicable"}
+    assert "Theorem 1 is not applicable: there is no library" in report.text()
+    assert report.document()["theorem1"]["verdict"] == "not applicable"
+    assert "idle" in report.latex()
+    assert "no library" in repr(report.checks["theorem1"])
+
+
+def test_own_claims_are_checked_beside_the_shipped_ones():
+    claim = dc.theory.Claim("mine", lambda x: 2, lambda x: 1)
+    assert "mine is VIOLATED" in dc.compare(LIBRARY, BANDIT, None, claims=[claim]).text()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"transfers": {"ours": lambda *_: 1 / 0}}, "method 'ours' raised ZeroDivisionError"),
+        ({"transfers": {"ours": lambda *_: None}}, "'ours' returned no valid policy: .* None"),
+        ({"transfers": {"ours": lambda *_: [[0.5, 0.4]]}}, "'ours' returned no valid .* 0.9"),
+        ({"transfers": {"ours": [0]}}, "goes in policies="),
+        ({"transfers": [dc.cat]}, "transfers must map"),
+        ({"transfers": {"cat": dc.cat}}, "named 'cat'"),
+        ({"transfers": {"a": dc.cat}, "policies": {"a": [0]}}, "named 'a'"),
+        ({"methods": ["cat"]}, "'cat' needs a library"),
+        ({"task": [1.0]}, "must be an MDP"),
+    ],
+)
+def test_a_bad_method_is_named(options, message):
+    with pytest.raises(dc.ModelError, match=message):
+        dc.compare(**{"library": None, "task": BANDIT, "caution": None} | options)
