@@ -44,7 +44,7 @@ def test_one_agent_is_scored_without_a_library():
     assert "Theorem 1 is not applicable: there is no library" in report.text()
     assert report.document()["theorem1"]["verdict"] == "not applicable"
     assert "idle" in report.latex()
-    assert "no library" in repr(report.checks["theorem1"])
+    assert report.checks["theorem1"].to_frame()["constants"].item() == "none"
 
 
 def test_own_claims_are_checked_beside_the_shipped_ones():

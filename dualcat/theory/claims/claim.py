@@ -209,7 +209,9 @@ class Check(Displayable):
     @property
     def proved(self) -> bool:
         """Whether the claim is stated as proved under this instance's reading."""
-        return self.claim.proved and (self.instance is None or self.instance.reading.is_conventional)
+        return self.claim.proved and (
+            self.instance is None or self.instance.reading.is_conventional
+        )
 
     @property
     def ratio(self) -> float:

@@ -81,7 +81,8 @@ class Find(Displayable):
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return the transition table, with the task's and the sources' rewards."""
-        task, library = self.check.instance.task, self.check.instance.library
+        instance = self.scenario.instance()
+        task, library = instance.task, instance.library
         sources = zip(library.names, library.tasks or (), strict=True)
         return task.to_frame(rows).assign(**{n: own.to_frame(rows)["reward"] for n, own in sources})
 
