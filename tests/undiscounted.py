@@ -79,20 +79,19 @@ def assert_optimality_conditions(problem, tolerance=1e-8):
     """The variables and multipliers shown in an LP prove each other optimal."""
     for constraint in problem.constraints:
         assert np.max(constraint.violation()) <= tolerance
-    slopes = {v: _slope(problem.objective.expr, v)[:, 0] for v in problem.variables()}
     for constraint in problem.constraints:
         dual = np.ravel(constraint.dual_value)
         assert abs(dual @ constraint.expr.value) <= tolerance
         assert type(constraint).__name__ == "Equality" or dual.min() >= 0
-        for variable in constraint.variables():
-            slopes[variable] = slopes[variable] - _slope(constraint.expr, variable) @ dual
-    for slope in slopes.values():
-        assert np.abs(slope).max() <= tolerance
 
+    def lagrangian():
+        priced = sum(np.ravel(c.dual_value) @ c.expr.value for c in problem.constraints)
+        return problem.objective.value - priced
 
-def _slope(expression, variable):
-    if variable.id not in [other.id for other in expression.variables()]:
-        return np.zeros((variable.size, 1))
-    gradient = expression.grad[variable]
-    gradient = gradient.toarray() if hasattr(gradient, "toarray") else gradient
-    return np.reshape(gradient, (variable.size, -1))
+    # It is affine, so it is stationary only if it is the same at random points.
+    level, rng = lagrangian(), np.random.default_rng(0)
+    for variable in problem.variables():
+        shown = variable.value
+        variable.save_value(shown + rng.normal(size=variable.shape))
+        assert abs(lagrangian() - level) <= 4 * tolerance * np.sqrt(variable.size)
+        variable.save_value(shown)

@@ -19,8 +19,12 @@ PROHIBITIVE = 1e3
 """A cost this many times those that matter must not loosen the limit on them."""
 
 
+class Constraint(Immutable):
+    """A limit that a program poses itself, unlike one that is written in CVXPY."""
+
+
 @dataclass(frozen=True, eq=False, init=False, repr=False)
-class Budget(Immutable):
+class Budget(Constraint):
     """The constraint ⟨d, cost⟩ ≤ limit, met within 1e-6·max|cost|.
 
     The occupancy d sums to 1, so the limit is per step: for a limit L on the expected discounted

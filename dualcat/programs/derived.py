@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.errors import SolverError
+from dualcat.errors import ModelError, SolverError
 from dualcat.programs.program import Answer, Program, Scaling
 
 if TYPE_CHECKING:
@@ -25,6 +25,10 @@ class DerivedProgram(Program[Answer]):
     If one does, the variable is no policy's any more. It then shows the solver's own answer, and
     the solution's gap is None.
     """
+
+    def _check_has_dual(self) -> None:
+        if self.added:
+            raise ModelError("take the dual before adding constraints to this program's variable")
 
     def _read(self, answer: ConicAnswer, exact: Answer) -> Answer:
         """Return the solution that goes with the solver's own variable."""

@@ -92,7 +92,7 @@ class OccupancyProgram(FlowProgram[Solution]):
         if len(named) == 1:
             self._variables = named
 
-    def _take_budgets(self, budgets: list[Budget]) -> None:
+    def _take_budgets(self, budgets: list[Any]) -> None:
         bound: dict[str, Any] = {}
         for k, budget in enumerate(budgets):
             name = f"budget {k}" if budget.name in (None, "barrier", *bound) else str(budget.name)

@@ -63,6 +63,11 @@ class QProgram(_PolicyProgram):
 
     variable_name = "Q"
 
+    def dual(self) -> DualQProgram:
+        """Return the dual Q-LP."""
+        self._check_has_dual()
+        return DualQProgram(self.mdp, self.policy)
+
     def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
@@ -81,6 +86,11 @@ class DualQProgram(_PolicyProgram):
 
     variable_name = "d"
     variable_in_reward_units = False
+
+    def dual(self) -> QProgram:
+        """Return the Q-LP."""
+        self._check_has_dual()
+        return QProgram(self.mdp, self.policy)
 
     def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp

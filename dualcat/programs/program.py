@@ -13,7 +13,7 @@ import numpy as np
 
 from dualcat.arguments import as_strict_share
 from dualcat.arrays import Array, frozen
-from dualcat.cautions.budget import Budget
+from dualcat.cautions.budget import Constraint
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.progress import watched
@@ -61,7 +61,7 @@ class Program(ABC, Generic[Answer]):
     def __init__(self, mdp: MDP) -> None:
         check_model(mdp)
         self.mdp = mdp
-        self.constraints: tuple[Budget | cp.Constraint, ...] = ()
+        self.constraints: tuple[Constraint | cp.Constraint, ...] = ()
         self._latest: Answer | None = None
 
     @property
@@ -90,7 +90,7 @@ class Program(ABC, Generic[Answer]):
     @property
     def added(self) -> tuple[cp.Constraint, ...]:
         """The CVXPY constraints among `constraints`."""
-        return tuple(given for given in self.constraints if not isinstance(given, Budget))
+        return tuple(given for given in self.constraints if not isinstance(given, Constraint))
 
     @property
     def variable(self) -> cp.Variable:
@@ -212,19 +212,21 @@ class Program(ABC, Generic[Answer]):
     def _constrain(self, constraints: Iterable[Any], parent: Program[Any]) -> None:
         """Add constraints to this new program, which shares its `parent`'s variables."""
         given = list(_flattened(constraints, parent))
-        if added := [constraint for constraint in given if not isinstance(constraint, Budget)]:
+        if added := [constraint for constraint in given if not isinstance(constraint, Constraint)]:
             from dualcat.solvers.conic.added import check_constraints
 
             check_constraints(added, parent._variables, self.added)
         if "_variables" in vars(parent):
             self._variables = parent._variables
         self.constraints = (*self.constraints, *given)
-        self._take_budgets([budget for budget in self.constraints if isinstance(budget, Budget)])
+        self._take_budgets(
+            [budget for budget in self.constraints if isinstance(budget, Constraint)]
+        )
 
-    def _take_budgets(self, budgets: list[Budget]) -> None:
+    def _take_budgets(self, budgets: list[Any]) -> None:
         if budgets:
             raise ModelError(
-                "a Budget limits the occupancy program; give this one a CVXPY constraint instead"
+                "this program takes only CVXPY constraints; others limit the occupancy program"
             )
 
     def _attempts(self, solver: str, options: dict[str, Any]) -> list[Attempt]:
@@ -292,7 +294,7 @@ class Program(ABC, Generic[Answer]):
     def _in_order(self, of_budgets: Array, of_added: list[Any]) -> Array:
         """Return one price for each constraint: a number, or an array if it has many rows."""
         sources = iter(of_added), iter(of_budgets)
-        duals = [next(sources[isinstance(given, Budget)]) for given in self.constraints]
+        duals = [next(sources[isinstance(given, Constraint)]) for given in self.constraints]
         if all(not isinstance(dual, list) and np.size(dual) == 1 for dual in duals):
             return frozen(np.array([np.asarray(dual).item() for dual in duals]))
         return np.fromiter(duals, dtype=object)
