@@ -16,6 +16,7 @@ from .errors import SolverError as SolverError
 from .evaluation.distribution import return_distribution as return_distribution
 from .evaluation.evaluate import Evaluation as Evaluation
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.memory.controller import Controller as Controller
 from .evaluation.reach import reach_probability as reach_probability
 from .evaluation.variance import return_variance as return_variance
 from .io.files import from_log as from_log

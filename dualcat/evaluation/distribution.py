@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -15,10 +16,12 @@ from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import size_of
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.evaluation.utility import UtilityBackup, as_schedule, mixed_utility
+from dualcat.evaluation.memory.controller import as_controller
+from dualcat.evaluation.memory.memory import Memory
+from dualcat.evaluation.utility import UtilityBackup, mixed_utility
 from dualcat.kernels.risk import back_up_masses, back_up_range
-from dualcat.model.mdp import MDP, check_model, paid_on_outcomes
-from dualcat.model.tables import as_policy, under
+from dualcat.model.mdp import MDP, paid_on_outcomes
+from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick, watched
 
 if TYPE_CHECKING:
@@ -50,6 +53,7 @@ class ReturnDistribution(Displayable):
     masses: Array
     horizon: int | None
     excess_variance: float | None
+    _has_memory: bool = False
 
     @cached_property
     def atoms(self) -> Array:
@@ -100,6 +104,8 @@ class ReturnDistribution(Displayable):
         beta = as_number(beta, "beta")
         if self.horizon is not None:
             raise ModelError("action utilities need the endless return; leave out horizon")
+        if self._has_memory:
+            raise ModelError("action utilities need a stationary policy, not a Controller")
         later = mixed_utility(self.masses, self._points(slice(None)), beta * self.mdp.discount)
         return frozen(UtilityBackup(self.mdp)(later, beta))
 
@@ -133,42 +139,80 @@ def return_distribution(
 
     Args:
         mdp: The model.
-        policy: `(S, A)` probabilities or `(S,)` actions; with a horizon, also `(horizon, S, A)`.
+        policy: In any form that `evaluate` takes.
         atoms: The number of support points.
         support: The first and last atom of every state, as in C51; returns outside are clipped.
             By default each state's atoms span its own possible returns, and nothing is clipped.
         horizon: The number of steps to count, which allows a discount of 1; by default all.
     """
-    check_model(mdp)
-    if mdp.n_states * as_count(atoms, "atoms", 2) > MAX_MASSES:
+    controller = as_controller(mdp, policy)
+    n_states, clock = controller.memory.size * mdp.n_states, len(controller.steps)
+    if n_states * as_count(atoms, "atoms", 2) > MAX_MASSES:
         raise ModelError(
-            f"{mdp.n_states:,} states with {atoms:,} atoms each exceed the limit of "
+            f"{n_states:,} states with {atoms:,} atoms each exceed the limit of "
             f"{MAX_MASSES:,} masses; use fewer atoms"
         )
-    fixed = None if support is None else frozen(np.tile(_as_support(support), (mdp.n_states, 1)))
+    fixed = None if support is None else frozen(np.tile(_as_support(support), (n_states, 1)))
+    model, horizon = controller.memory.product(mdp), _checked(horizon, controller.then, clock)
     with watched():
         if horizon is None:
-            ranges, masses, excess = _endless(mdp, as_policy(mdp, policy), atoms, fixed)
+            then = frozen(one_hot(controller.at(clock), mdp.n_actions))
+            later = _endless(model, then, atoms, fixed)
         else:
-            schedule = as_schedule(mdp, policy, as_count(horizon, "horizon"))
-            ranges, masses, excess = _finite(mdp, schedule, atoms, fixed)
+            ranges = frozen(np.zeros((n_states, 2)))
+            later = ranges, _point_masses(ranges[:, 0], ranges, atoms), 0.0
+        tables = map(controller.at, reversed(range(horizon or clock)))
+        ranges, masses, excess = _stepped_back(model, tables, *later, fixed)
+    if model is not mdp:
+        ranges, masses = _from_the_start(controller.memory, ranges, masses)
+        excess += _spacing(ranges, atoms) ** 2 / 4
     # Mixing the start states' distributions is one more projection.
     if mdp.n_states > 1:
         excess += (np.ptp(ranges) / (atoms - 1)) ** 2 / 4
-    return ReturnDistribution(mdp, ranges, masses, horizon, None if fixed is not None else excess)
+    bound, has_memory = None if fixed is not None else excess, bool(clock) or model is not mdp
+    return ReturnDistribution(mdp, ranges, masses, horizon, bound, has_memory)
 
 
-def _finite(
-    mdp: MDP, schedule: Array, atoms: int, fixed: Array | None
+def _checked(horizon: int | None, then: Array | None, clock: int) -> int | None:
+    """Return the steps to count; a policy that ends has its own number."""
+    horizon = None if horizon is None else as_count(horizon, "horizon")
+    if then is None and horizon not in (None, clock):
+        raise ModelError(f"the policy covers {clock} steps, but the horizon is {horizon}")
+    return clock if then is None else horizon
+
+
+def _stepped_back(
+    mdp: MDP,
+    tables: Iterable[Array],
+    ranges: Array,
+    masses: Array,
+    excess: float,
+    fixed: Array | None,
 ) -> tuple[Array, Array, float]:
-    ranges, excess = frozen(np.zeros((mdp.n_states, 2))), 0.0
-    masses, paid = _point_masses(ranges[:, 0], ranges, atoms), paid_on_outcomes(mdp)
-    for policy in schedule[::-1]:
-        step = (mdp.dynamics.rows, paid, frozen(policy), mdp.discount)
+    """Return the distributions before some steps, given last step first, from those after them."""
+    paid = paid_on_outcomes(mdp)
+    for table in tables:
+        step = (mdp.dynamics.rows, paid, frozen(one_hot(table, mdp.n_actions)), mdp.discount)
         earlier = frozen(back_up_range(*step, ranges)) if fixed is None else fixed
         masses, ranges = frozen(back_up_masses(*step, ranges, masses, earlier)[0]), earlier
-        excess = _spacing(ranges, atoms) ** 2 / 4 + mdp.discount**2 * excess
+        excess = _spacing(ranges, masses.shape[1]) ** 2 / 4 + mdp.discount**2 * excess
     return ranges, masses, excess
+
+
+def _from_the_start(memory: Memory, ranges: Array, masses: Array) -> tuple[Array, Array]:
+    """Mix each state's distributions over the memories with which an episode can start there."""
+    n_states, atoms = len(ranges) // memory.size, masses.shape[1]
+    states, mixed = np.arange(n_states), np.zeros(n_states * atoms)
+    branches = [(chance, first * n_states + states) for chance, first in memory.first(states)]
+    ends = np.hstack([ranges[rows] for _, rows in branches])
+    low, high = ends.min(axis=1, keepdims=True), ends.max(axis=1, keepdims=True)
+    for chance, rows in branches:
+        points = np.linspace(ranges[rows, 0], ranges[rows, 1], atoms, axis=1)
+        below, share = _split(points, low, high, atoms)
+        below, mass = below + atoms * states[:, None], np.reshape(chance, (-1, 1)) * masses[rows]
+        np.add.at(mixed, below, mass * (1 - share))
+        np.add.at(mixed, below + 1, mass * share)
+    return frozen(np.hstack([low, high])), frozen(mixed.reshape(n_states, atoms))
 
 
 def _endless(

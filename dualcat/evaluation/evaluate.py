@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.terms import OccupancyError
 from dualcat.display import Displayable, label_index, likeliest
+from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import size_of
 from dualcat.evaluation.chain.discounted import EXACT, FINEST, Chain
+from dualcat.evaluation.chain.total import TotalChain
+from dualcat.evaluation.memory.controller import Agent, Controller, as_controller, probabilities
+from dualcat.evaluation.memory.memory import Memory
+from dualcat.evaluation.memory.run import Run
 from dualcat.kernels.bellman import back_up
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP, check_discounted
-from dualcat.model.tables import as_policy, choosing, under
+from dualcat.model.tables import one_hot, under
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +34,8 @@ ROUGHEST = 1e-8
 """The largest ℓ₁ error in an occupancy that a caution is read from."""
 MAX_SHARPENINGS = 6
 
+Found = TypeVar("Found", bound="Evaluation")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Displayable):
@@ -35,30 +43,49 @@ class Evaluation(Displayable):
 
     Attributes:
         mdp: The model.
-        values: The plain expected return from each state, `(S,)`.
+        values: The plain expected return from each state, `(S,)`; for a controller, that of an
+            episode which starts there.
         caution: c·ρ(d), its weight included; infinite outside the caution's domain.
     """
 
     mdp: MDP
     _choices: Array
-    """Action indices or, as floats with one more axis, probabilities."""
+    """Action indices or, as floats with one more axis, probabilities; a controller's first."""
     values: Array
     caution: float = 0.0
     _q: Array | None = field(default=None, kw_only=True)
     _occupancy: Array | None = field(default=None, kw_only=True)
+    _controller: Controller | None = field(default=None, kw_only=True)
     _headline: ClassVar[tuple[str, ...]] = ("objective", "expected_return", "caution")
 
     @cached_property
-    def policy(self) -> Array:
-        """`(S, A)` probabilities, defined in every state."""
+    def policy(self) -> Any:
+        """`(S, A)` probabilities, defined in every state; a `Controller` if it has memory."""
+        if self._controller:
+            return self._controller.simplest()
         is_random = self._choices.dtype.kind == "f"
         return self._choices if is_random else frozen(self._probabilities(self._choices))
 
     @property
     def actions(self) -> Array:
         """The index of the likeliest action: `policy` without its last axis, and much smaller."""
-        choices = self._choices
+        choices = np.asarray(self.policy) if self._controller else self._choices
         return frozen(choices.argmax(axis=-1) if choices.dtype.kind == "f" else choices)
+
+    def agent(self, seed: Any = None) -> Agent:
+        """Return a function that plays one episode: `act(state)`, and then `act(state, reward)`.
+
+        States and actions are indices. `seed` is anything that `numpy.random.default_rng` takes.
+        """
+        return self._as_controller().agent(seed)
+
+    def _as_controller(self) -> Controller:
+        shape, choices = self.mdp.shape, self._choices
+        if self._controller:
+            return self._controller
+        if choices.ndim - (choices.dtype.kind == "f") == 2:
+            return Controller(shape, Memory(), choices, None)
+        return Controller.stationary(shape, Memory(), choices)
 
     @cached_property
     def q(self) -> Array:
@@ -69,13 +96,20 @@ class Evaluation(Displayable):
 
     @cached_property
     def occupancy(self) -> Array:
-        """The discounted share of time in each pair, `(S, A)`; it sums to 1."""
-        return occupancy_of(self.mdp, self.policy) if self._occupancy is None else self._occupancy
+        """The discounted share of time in each pair, `(S, A)`; it sums to 1.
+
+        At a discount of 1, it is the expected visits before the policy comes to rest.
+        """
+        if self._occupancy is not None:
+            return self._occupancy
+        if self.mdp.discount == 1:
+            return TotalChain(self.mdp, self.policy).visits()
+        return occupancy_of(self.mdp, self.policy)
 
     @cached_property
     def expected_return(self) -> float:
         """The expected return from the start distribution."""
-        return float(self.mdp.start @ self.values)
+        return from_start(self.mdp, self.values)
 
     @property
     def objective(self) -> float:
@@ -98,18 +132,87 @@ class Evaluation(Displayable):
         return {"value": self.values, "occupancy": self.occupancy.sum(axis=1)}
 
     def _probabilities(self, choices: Array) -> Array:
-        return choices if choices.dtype.kind == "f" else choosing(choices, self.mdp.n_actions)
+        return probabilities(choices, self.mdp.n_actions)
 
 
 def evaluate(mdp: MDP, policy: Any, caution: Caution | None = None) -> Evaluation:
     """Return a policy's values, occupancy and objective, exact to about twelve digits.
 
     Args:
-        mdp: The model.
-        policy: `(S, A)` probabilities or `(S,)` action indices.
+        mdp: The model. At a discount of 1 the values are totals, and infinite where the policy
+            earns or loses for ever.
+        policy: `(S, A)` probabilities, `(S,)` action indices, a function of the state, a
+            `Controller`, or a result that has one as its `.policy`. A table `(T, S, A)` is
+            evaluated over its T steps, which are weighted in the occupancy as their rewards are.
         caution: What to subtract from the return.
     """
-    return evaluate_bound(mdp, as_policy(mdp, policy), bind(caution, mdp))
+    return evaluate_controller(mdp, as_controller(mdp, policy), bind(caution, mdp))
+
+
+def evaluate_controller(mdp: MDP, controller: Controller, caution: BoundCaution) -> Evaluation:
+    """Evaluate a validated controller, which may have no memory at all."""
+    if caution and mdp.discount == 1 and controller.then is not None:
+        raise ModelError(
+            "a caution reads shares of time, which an undiscounted total lacks; use a discount "
+            "below 1, or a policy over a horizon"
+        )
+
+    def stationary(model: MDP, table: Array, caution: BoundCaution | None = None) -> Evaluation:
+        table = frozen(one_hot(table, mdp.n_actions))
+        if mdp.discount < 1:
+            return evaluate_bound(model, table, caution)
+        return Evaluation(model, table, TotalChain(model, table).values())
+
+    run, discount = Run(mdp, controller), mdp.discount
+    if controller.then is None:
+        weights = discount ** np.arange(run.clock)
+        shares = run.folded(run.forward(weights / weights.sum())[0])
+        ended = Evaluation(run.model, controller.at(0), np.zeros(run.model.n_states))
+        found = _from_the_start(run, ended, shares, mdp.rewards, discount)
+    elif run.clock or run.model is not mdp:
+        found = follow(run, stationary, discount, 1 - discount or 1.0)
+    else:
+        return stationary(mdp, controller.then, caution)
+    return replace(found, caution=caution.value(found.occupancy))
+
+
+def follow(
+    run: Run, evaluate_then: Callable[[MDP, Array], Found], discount: float, share: float
+) -> Found:
+    """Return the evaluation of a controller that goes on for ever.
+
+    Args:
+        run: The controller in its model.
+        evaluate_then: Evaluates the table that follows the clock, in the product model.
+        discount: The criterion's.
+        share: The weight of the first step's visit. It is 0 if no one step counts, as on average.
+    """
+    visits, mass = run.forward(share * discount ** np.arange(run.clock))
+    then = evaluate_then(run.from_mass(mass), run.controller.at(run.clock))
+    occupancy = run.folded(visits + discount**run.clock * then.occupancy)
+    return _from_the_start(run, then, occupancy, run.mdp.rewards * (share > 0), discount)
+
+
+def _from_the_start(
+    run: Run, then: Found, occupancy: Array, rewards: Array, discount: float
+) -> Found:
+    """Return the evaluation of the whole run, given that of what follows its clock."""
+    values, fresh = run.back(then.values, rewards, discount), run.controller.memory.from_start
+    q = action_values(run.model.with_discount(discount), run.spread(rewards), values[1])
+    return replace(
+        then,
+        mdp=run.mdp,
+        _choices=run.controller.first_step,
+        values=fresh(values[0]),
+        _q=fresh(q),
+        _occupancy=occupancy,
+        _controller=run.controller,
+    )
+
+
+def from_start(mdp: MDP, per_state: Array) -> float:
+    """Average over the start, without reading the states that it leaves out."""
+    return float(mdp.start @ np.where(mdp.start > 0, per_state, 0.0))
 
 
 def evaluate_bound(

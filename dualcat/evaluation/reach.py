@@ -5,38 +5,50 @@ from typing import Any
 import numpy as np
 
 from dualcat.arguments import as_count
-from dualcat.arrays import frozen
-from dualcat.errors import ModelError
+from dualcat.arrays import Array, frozen
+from dualcat.evaluation.chain.total import chance_of_hit
+from dualcat.evaluation.memory.controller import as_controller
+from dualcat.evaluation.memory.run import Run
 from dualcat.kernels.chain.matrix import blend
 from dualcat.kernels.chain.reach import carry
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_policy, as_weights, on_model, on_pairs, policy_steps
+from dualcat.model.tables import as_weights, on_model, on_pairs, one_hot
 
 
-def reach_probability(mdp: MDP, policy: Any, target: Any, horizon: int = 100) -> float:
+def reach_probability(mdp: MDP, policy: Any, target: Any, horizon: int | None = 100) -> float:
     """Return the undiscounted chance of reaching `target` from the start within `horizon` steps.
 
     Args:
         mdp: The model.
-        policy: `(S, A)`, `(S,)` actions, or `(horizon, S, A)` with the first step first.
+        policy: In any form that `evaluate` takes.
         target: A mask, or weights in [0, 1] that are the chance of a hit at each visit. States
             `(S,)` count from the start to the one entered by the last step; pairs `(S, A)` count
             when they are taken.
-        horizon: The number of steps.
+        horizon: The number of steps, or None for all that the policy covers.
     """
     weights = on_model(mdp, as_weights(target, "target"), "target")
-    hits = on_pairs(mdp, weights, "target")
-    horizon, steps = as_count(horizon, "horizon"), policy_steps(policy)
-    if steps is not None and len(steps) < horizon:
-        raise ModelError(f"the policy covers {len(steps)} steps, but the horizon is {horizon}")
+    horizon = None if horizon is None else as_count(horizon, "horizon")
+    return chance_of_reaching(Run(mdp, as_controller(mdp, policy)), weights, horizon)
 
-    mass, reached = np.array(mdp.start), 0.0
-    for step in [policy] if steps is None else steps[:horizon]:
-        checked = as_policy(mdp, step)
-        missing = blend(mdp.dynamics.rows, frozen(checked * (1 - hits)), 1.0)
-        hitting = np.einsum("sa,sa->s", checked, hits)
-        mass, hit = carry(missing, hitting, mass, horizon if steps is None else 1)
-        reached += hit
+
+def chance_of_reaching(run: Run, weights: Array, horizon: int | None) -> float:
+    """Return `reach_probability` for a validated controller and target."""
+    model, controller = run.model, run.controller
+    hits = run.spread(on_pairs(run.mdp, weights, "target"))
+    if controller.then is None:
+        steps = horizon = horizon or run.clock
+    else:
+        steps = min(run.clock, horizon or run.clock)
+    visits, mass = run.forward(np.ones(steps), lost=hits)
+    reached = float(np.vdot(visits, hits))
+    if horizon is None:
+        return min(reached + float(mass @ chance_of_hit(model, controller.at(steps), hits)), 1.0)
+    if horizon > steps:
+        policy = one_hot(controller.at(steps), model.n_actions)
+        missing = blend(model.dynamics.rows, frozen(policy * (1 - hits)), 1.0)
+        hitting = np.einsum("sa,sa->s", policy, hits)
+        mass, later = carry(missing, hitting, np.array(mass), horizon - steps)
+        reached += later
     if weights.ndim == 1:
-        reached += float(mass @ weights)
+        reached += float(mass @ run.spread(weights))
     return min(reached, 1.0)

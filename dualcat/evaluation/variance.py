@@ -8,8 +8,9 @@ import numpy as np
 from dualcat.arrays import Array, frozen
 from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import chain_of
-from dualcat.model.mdp import MDP, check_model, paid_on_outcomes
-from dualcat.model.tables import as_policy, under
+from dualcat.evaluation.memory.controller import as_controller
+from dualcat.model.mdp import MDP, paid_on_outcomes
+from dualcat.model.tables import as_policy, one_hot, under
 
 
 def return_variance(mdp: MDP, policy: Any) -> Array:
@@ -17,10 +18,23 @@ def return_variance(mdp: MDP, policy: Any) -> Array:
 
     Args:
         mdp: The model.
-        policy: `(S, A)` probabilities or `(S,)` action indices.
+        policy: In any form that `evaluate` takes.
     """
-    check_model(mdp)
-    return _variances(mdp, as_policy(mdp, policy), None)[0]
+    controller = as_controller(mdp, policy)
+    model, fresh = controller.memory.product(mdp), controller.memory.from_start
+    dynamics, paid = model.dynamics, paid_on_outcomes(model)
+    values = variances = np.zeros(model.n_states)
+    if controller.then is not None:
+        then = one_hot(controller.then, mdp.n_actions)
+        values = chain_of(model, then).values(under(then, model.rewards))
+        variances = _variances(model, then, values)[0]
+    # The law of total variance carries it back through the clock, and over the first toss.
+    for table in controller.steps[::-1]:
+        returns = paid + mdp.discount * values[dynamics.successors]
+        values = under(table, dynamics.mean(returns))
+        later = mdp.discount**2 * variances[dynamics.successors]
+        variances = under(table, dynamics.mean((returns - values[dynamics.origins]) ** 2 + later))
+    return fresh(variances + (values - np.tile(fresh(values), controller.memory.size)) ** 2)
 
 
 def action_variance(mdp: MDP, policy: Any, values: Array | None = None) -> Array:

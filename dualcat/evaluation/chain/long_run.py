@@ -82,11 +82,7 @@ class LongRun:
 
     def __init__(self, step: sparse.csr_array) -> None:
         away = without_loops(step)
-        count, self.classes = csgraph.connected_components(away, connection="strong")
-        origins, successors = away.nonzero()
-        is_left = np.zeros(count, dtype=bool)
-        is_left[self.classes[origins[self.classes[origins] != self.classes[successors]]]] = True
-        recurrent = ~is_left[self.classes]
+        self.classes, recurrent = recurrent_classes(step)
         # A class's busiest state is the soonest returned to, which keeps the most digits.
         jumps = Absorption(step, recurrent & (np.diff(away.indptr) > 0))
         traffic = Resolvent(jumps.jumps, 1e-8, transposed=True)(1.0 * recurrent, 1e-3)
@@ -96,11 +92,11 @@ class LongRun:
         # One lap from a cut and back to it visits each state in proportion to its share.
         lap = self.passage.visits((self.cuts / jumps.leaving) @ away)
         lap = np.where(self.cuts, 1 / jumps.leaving, lap.clip(0) * recurrent)
-        self.stationary = lap / np.maximum(self._class_totals(lap), TINY)
+        self.stationary = lap / np.maximum(self.class_totals(lap), TINY)
 
     def shares(self, start: Array) -> Array:
         """Return the long-run share of time in each state."""
-        return self.stationary * self._class_totals(self.passage.visits(start).clip(0) * self.cuts)
+        return self.stationary * self.class_totals(self.passage.visits(start).clip(0) * self.cuts)
 
     def transit(self, start: Array) -> Array:
         """Return visits y ≥ 0 that carry the start into its `shares`: y − Pᵀy = start − shares."""
@@ -129,7 +125,7 @@ class LongRun:
 
     def _limit(self, values: Array) -> Array:
         """Return the long-run mean of `values` from each state."""
-        return self.passage.values(0.0, self._class_totals(self.stationary * values))
+        return self.passage.values(0.0, self.class_totals(self.stationary * values))
 
     def _highest(self, per_state: Array) -> Array:
         """Return the mask of the state with the largest entry in each recurrent class."""
@@ -137,8 +133,18 @@ class LongRun:
         mask[order[np.diff(self.classes[order], prepend=-1) > 0]] = True
         return mask & self.recurrent
 
-    def _class_totals(self, per_state: Array) -> Array:
+    def class_totals(self, per_state: Array) -> Array:
+        """Return in each state the sum over its class."""
         return np.bincount(self.classes, per_state)[self.classes]
+
+
+def recurrent_classes(step: sparse.csr_array) -> tuple[Array, Array]:
+    """Return each state's communicating class, and the mask of those that are never left."""
+    count, classes = csgraph.connected_components(step, connection="strong")
+    origins, successors = (classes[end] for end in step.nonzero())
+    is_left = np.zeros(count, dtype=bool)
+    is_left[origins[origins != successors]] = True
+    return classes, ~is_left[classes]
 
 
 def without_loops(step: sparse.csr_array) -> sparse.csr_array:

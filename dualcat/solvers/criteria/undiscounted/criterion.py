@@ -4,11 +4,10 @@ from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from dualcat.arrays import Array, largest
 from dualcat.cautions.bound import BoundCaution
 from dualcat.evaluation.accuracy import size_of
+from dualcat.evaluation.evaluate import from_start
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.solvers.criteria.criterion import Criterion
@@ -57,8 +56,3 @@ class Undiscounted(Criterion):
             "_gap_scale": Scale(size, floor),
             "_residual_scale": Scale(top, floor),
         }
-
-
-def from_start(mdp: MDP, per_state: Array) -> float:
-    """Average over the start, without reading the states that it leaves out."""
-    return float(mdp.start @ np.where(mdp.start > 0, per_state, 0.0))

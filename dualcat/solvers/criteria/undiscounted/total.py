@@ -7,22 +7,20 @@ from functools import cached_property
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, frozen, largest
+from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.chain.long_run import Absorption
+from dualcat.evaluation.chain.total import BALANCED, without_dust
 from dualcat.evaluation.evaluate import action_values
 from dualcat.kernels.undiscounted import REST
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
 from dualcat.solvers.criteria.undiscounted.average import AverageReward
 from dualcat.solvers.criteria.undiscounted.components import Components, graph, moves, sure_pairs
-from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted, from_start
+from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
 from dualcat.solvers.criteria.undiscounted.stopping import Stopping
 from dualcat.solvers.solution import Solution
-
-BALANCED = 1e-12
-"""A cycle whose mean is below this share of its rewards earns nothing, as 0.1 + 0.2 − 0.3."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,11 +34,6 @@ class TotalSolution(Solution):
 
     _moving: Array
     _headline = ("objective", "gap", "residual", "solver")
-
-    @cached_property
-    def expected_return(self) -> float:
-        """The expected total from the start distribution."""
-        return from_start(self.mdp, self.values)
 
     @cached_property
     def q(self) -> Array:
@@ -86,7 +79,7 @@ class TotalReward(Undiscounted):
     def __init__(self, mdp: MDP, terminal: Array) -> None:
         super().__init__(mdp)
         self.terminal, dynamics = terminal, mdp.dynamics
-        rewards = _without_dust(mdp)
+        rewards = without_dust(mdp)
         self.havens, self._potential, shaped = _havens(mdp, rewards)
         staying = np.broadcast_to(-self._potential[:, None], mdp.shape)
         self._stay = best_gains(dynamics, staying, self.havens)
@@ -118,14 +111,6 @@ class TotalReward(Undiscounted):
     @cached_property
     def _slowest_loss(self) -> Array:
         return AverageReward(self.mdp).respond(1e-6, None, None).actions
-
-
-def _without_dust(mdp: MDP) -> Array:
-    """Return the mean rewards, with 0 for a fair bet whose outcomes cancel but for rounding."""
-    if mdp.outcome_rewards is None:
-        return mdp.rewards
-    dust = (2 + mdp.dynamics.widest) * EPSILON * mdp.dynamics.mean(np.abs(mdp.outcome_rewards))
-    return np.where(np.abs(mdp.rewards) <= dust, 0.0, mdp.rewards)
 
 
 def _havens(mdp: MDP, rewards: Array) -> tuple[Components, Array, Array]:

@@ -1,0 +1,1 @@
+"""Policies that remember: a clock, a flag or a first coin toss."""

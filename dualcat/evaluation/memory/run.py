@@ -1,0 +1,68 @@
+"""Following a controller through its clock, in the model whose states include its memory."""
+
+import numpy as np
+
+from dualcat.arrays import Array, frozen
+from dualcat.evaluation.memory.controller import Controller
+from dualcat.kernels.horizon import follow_back, follow_forward
+from dualcat.model.mdp import MDP
+
+NOTHING_LOST = frozen(np.empty((0, 0)))
+
+
+class Run:
+    """A controller in a model.
+
+    Attributes:
+        model: The product of the model and the controller's memory, which has N = M·S states.
+        clock: The number of steps that have a table of their own.
+    """
+
+    def __init__(self, mdp: MDP, controller: Controller, model: MDP | None = None) -> None:
+        self.mdp, self.controller, self.clock = mdp, controller, len(controller.steps)
+        self.model = model or controller.memory.product(mdp)
+
+    def forward(
+        self,
+        weights: Array,
+        first: int = 0,
+        mass: Array | None = None,
+        lost: Array = NOTHING_LOST,
+    ) -> tuple[Array, Array]:
+        """Return the weighted visits `(N, A)` of some steps, and the mass `(N,)` after them.
+
+        Args:
+            weights: One for each step to take.
+            first: The step to begin with.
+            mass: Where episodes are at that step; by default the start.
+            lost: The share of each pair's mass that goes no further.
+        """
+        steps = frozen(self.controller.schedule(first + len(weights))[first:])
+        mass, visits = self.model.start if mass is None else mass, np.zeros(self.model.shape)
+        if len(steps):
+            rows = self.model.dynamics.rows
+            mass = follow_forward(rows, steps, frozen(weights), frozen(lost), frozen(mass), visits)
+        return visits, mass
+
+    def back(self, last: Array, rewards: Array, discount: float, kept: int = 2) -> Array:
+        """Return the values `(kept, N)` of the first steps, given those after the clock's `last`.
+
+        `rewards` are `(S, A)` or `(clock, S, A)`. Without a clock, every row is `last`.
+        """
+        values, tables = np.tile(last, (kept, 1)), frozen(rewards.reshape(-1, *self.mdp.shape))
+        if self.clock:
+            steps = frozen(self.controller.steps)
+            follow_back(self.model.dynamics.rows, tables, discount, steps, values)
+        return values
+
+    def folded(self, table: Array) -> Array:
+        """Add up a table over the product's states, whatever the memory."""
+        return frozen(table.reshape(-1, self.mdp.n_states, *table.shape[1:]).sum(axis=0))
+
+    def spread(self, table: Array) -> Array:
+        """Return a table over the model's states as one over the product's."""
+        return np.concatenate([table] * self.controller.memory.size)
+
+    def from_mass(self, mass: Array) -> MDP:
+        """Return the product, started from where episodes are."""
+        return self.model._sibling(start=frozen(mass))
