@@ -54,8 +54,12 @@ def test_conic_solvers_agree(seed, scale, solver):
 def test_the_problem_holds_an_optimal_flow_and_its_multipliers(seed):
     if solved := check_against_brute_force(seed, 1.0, "auto"):
         program, solution = solved
-        assert_optimality_conditions(program.problem)
         assert program.problem.value == pytest.approx(solution.objective)
+        if (finite := np.isfinite(solution.values)).any():
+            # An infinite objective has no Lagrangian to check.
+            program = dc.total_reward_program(program.mdp.with_start(finite / finite.sum()))
+            program.solve()
+            assert_optimality_conditions(program.problem)
         assert program.problem.solve("HIGHS") == pytest.approx(solution.objective)
 
 
