@@ -35,6 +35,11 @@ def tables(rows):
     yield "words as ids", frame.assign(**{k: "s" + frame[k].astype(str) for k in frame.columns[:3]})
     yield "short numbers", frame.assign(probability=0.2, reward=frame["reward"].round().astype(int))
     yield "one row a pair", table(rows, 1)
+    gaps = frame.astype(dict.fromkeys(frame.columns[:3], "Int64"))
+    yield "empty rows", gaps.reindex(np.insert(frame.index, [rows // 3, rows // 2], -1))
+    padded = frame.astype({"next_state": object})
+    padded.loc[rows // 2, "next_state"] = f"0{rows}"
+    yield "one id like `007`", padded
 
 
 def seconds(read, *arguments):

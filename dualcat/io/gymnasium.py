@@ -29,6 +29,9 @@ PASS_THROUGH = (
 )
 """Gymnasium's wrappers that hand on every observation, action and reward of an episode."""
 
+HOOKS = {"step": ("observation", "action", "reward"), "reset": ("observation",)}
+"""The methods that Gymnasium's base wrappers call from `step` and from `reset`."""
+
 
 def from_gymnasium(env: Any, discount: float, *, start: Any = None, **options: Any) -> MDP:
     """Return the model in an environment's table `P`.
@@ -140,18 +143,22 @@ def _start_of(layers: list[Any]) -> Any:
 def _change(layers: list[Any], method: str) -> str | None:
     """Say what stands between the user and the last layer's own `method`, if anything does."""
     *wrappers, owner = layers
-    for layer in layers:
-        if method in getattr(layer, "__dict__", ()):
-            return f"{method} was replaced on this {type(layer).__name__}"
     for wrapper in wrappers:
+        if method in getattr(wrapper, "__dict__", ()):
+            return f"{method} was replaced on this {type(wrapper).__name__}"
         if not all(map(_passes_through, _defining(wrapper, method))):
             return f"the wrapper {type(wrapper).__name__} changes {method}"
-    classes = _defining(owner, method)
-    if getattr(owner, "unwrapped", owner) is not owner:
+    is_wrapper = getattr(owner, "unwrapped", owner) is not owner
+    hooks = [hook for hook in HOOKS[method] if is_wrapper and _defining(owner, hook)]
+    for name in (method, *hooks):
+        if name in getattr(owner, "__dict__", ()):
+            return f"{name} was replaced on this {type(owner).__name__}"
         # A wrapper with a table of its own is expected to override Gymnasium's base classes.
-        classes = [each for each in classes if not _is_gymnasiums(each)]
-    if len(classes) > 1:
-        return f"{classes[0].__name__} overrides the {method} of {classes[-1].__name__}"
+        classes = [c for c in _defining(owner, name) if not (is_wrapper and _is_gymnasiums(c))]
+        if len(classes) > 1:
+            return f"{classes[0].__name__} overrides the {name} of {classes[-1].__name__}"
+        if is_wrapper and classes and (author := _earlier_author(owner, classes[0])):
+            return f"{classes[0].__name__} changes {name} but keeps the table of {author.__name__}"
     return None
 
 
@@ -159,6 +166,15 @@ def _defining(layer: Any, method: str) -> list[type]:
     """Return the layer's classes that define `method`, without the abstract `Env`."""
     classes = (each for each in type(layer).__mro__ if method in vars(each))
     return [each for each in classes if (each.__name__, _is_gymnasiums(each)) != ("Env", True)]
+
+
+def _earlier_author(wrapper: Any, kind: type) -> type | None:
+    """Return the base class that made the table, if `kind` came later and can have made none."""
+    classes = type(wrapper).__mro__
+    authors = (each for each in classes if {"__init__", "P"} & vars(each).keys())
+    author = next(authors)
+    is_earlier = classes.index(author) > classes.index(kind) and not _is_gymnasiums(author)
+    return author if is_earlier else None
 
 
 def _passes_through(wrapper: type) -> bool:

@@ -223,3 +223,21 @@ def test_a_wrapper_with_its_own_table_and_reset_must_give_the_start():
 def test_a_bare_table_with_a_start_in_any_form(start):
     table = {"b": [[(1.0, "b", 1.0, True)]], "a": [[(1.0, "b", 2.0, False)]]}
     assert dc.solve(dc.from_gymnasium(table, 0.5, start=start)).objective == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize("hook", ["reward", "observation", "action"])
+def test_a_hook_may_not_change_beneath_a_wrappers_own_table(hook):
+    def __init__(self, env):
+        gymnasium.Wrapper.__init__(self, env)
+        self.P = {0: {0: [(1.0, 0, 2.0, False)]}}
+
+    base = getattr(gymnasium, f"{hook.title()}Wrapper")
+    change = {hook: lambda self, value: value}
+    owner = type("Owner", (base,), {"__init__": __init__, **change})
+    bare = type("Bare", (base,), {"__init__": __init__})
+    assert dc.from_gymnasium(owner(TableEnv({})), 0.5).rewards.tolist() == [[2]]
+    patched = owner(TableEnv({}))
+    setattr(patched, hook, abs)
+    for env in (patched, *(type("Heir", (kind,), change)(TableEnv({})) for kind in (owner, bare))):
+        with pytest.raises(dc.ModelError, match=f"{hook} .*may not describe"):
+            dc.from_gymnasium(env, 0.5)

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,15 @@ from dualcat.errors import ModelError
 from dualcat.io.tables.compression import Opener, unpacked
 from dualcat.io.tables.header import EPISODE, IDS, find_header, key_of
 from dualcat.io.tables.numerals import evident_mark
-from dualcat.io.tables.sheet import Sheet, TypedSheet, is_empty
+from dualcat.io.tables.sheet import Sheet, TypedSheet, blank_rows, is_empty
 
 ENCODING = "utf-8-sig"
 SAMPLE_CHARACTERS = 100_000
 LARGE_BYTES = 2_000_000
 """In a larger file, ids are read as integers where that changes none, since text is far slower."""
+
+MOST_PADDED = 100
+"""How many cells like 007 are traced to their columns, before all ids are read as text."""
 
 BLOCK_BYTES = 2**17
 INTEGER = re.compile(r"0|-?[1-9][0-9]*")
@@ -80,12 +84,9 @@ def _sheet(content: bytes, source: str, mark: str | None) -> Sheet:
         p for p in ids if len(content) > LARGE_BYTES and all(map(INTEGER.fullmatch, cells(p)))
     }
     offset = len("".join(lines[:skipped]).encode())
-    if integers and _has_padded_integer(
-        np.frombuffer(content, np.uint8)[offset - 1 :],
-        separator,
-        "," if mark == "," != separator else ".",
-    ):
-        integers = set()
+    if integers:
+        point = "," if mark == "," != separator else "."
+        integers -= _padded_columns(content, offset, separator, point, integers)
     # Where commas do not separate the cells, 1.234 may be a thousand and more.
     texts = set(keys) if mark is None and separator != "," else ids
     # pandas can drop a row's surplus cells in silence, so a spare column catches them.
@@ -103,11 +104,17 @@ def _sheet(content: bytes, source: str, mark: str | None) -> Sheet:
     # pandas reads words faster if it finds their type itself.
     words = {p for p in ids if len(content) > LARGE_BYTES and all(map(str.isidentifier, cells(p)))}
     frame = parse(dtype=dict.fromkeys(texts - integers - words, str))
+    # Empty rows turn integers into floats, and a second pass without them is quicker than text.
+    floats = [p for p in sorted(integers) if frame[p].dtype.kind == "f"]
+    if floats and (blank := blank_rows(frame)).any() and not _has_lone_return(content):
+        frame = frame[~blank].copy()
+        again = parse(skiprows=np.flatnonzero(blank), usecols=floats, names=range(floats[-1] + 1))
+        frame[floats] = again.set_axis(frame.index)
     # An id of another kind further down, such as 1.50, must stay as it was typed.
     mixed = [p for p in integers if frame[p].dtype.kind != "i"]
     mixed += [p for p in words if pd.api.types.infer_dtype(frame[p]) != "string"]
     if mixed:
-        frame[mixed] = parse(dtype=dict.fromkeys(mixed, str))[mixed]
+        frame[mixed] = parse(dtype=dict.fromkeys(mixed, str)).loc[frame.index, mixed]
     frame.index += skipped + 1
     sheet = CsvSheet(frame, names, source, mark)
     for place in range(max((p + 1 for p, name in enumerate(names) if name), default=0), width):
@@ -116,8 +123,30 @@ def _sheet(content: bytes, source: str, mark: str | None) -> Sheet:
     return sheet
 
 
-def _has_padded_integer(text: Array, separator: str, mark: str) -> bool:
-    """Say whether any cell may be like 007, +7 or -0, which an integer would not give back."""
+def _has_lone_return(content: bytes) -> bool:
+    """Say whether a line ends in a carriage return alone, after which pandas skips wrong rows."""
+    return b"\r" in content and content.count(b"\r") > content.count(b"\r\n")
+
+
+def _padded_columns(
+    content: bytes, offset: int, separator: str, mark: str, places: set[int]
+) -> set[int]:
+    """Return the columns that may hold a padded integer, or all `places` if that is unclear."""
+    text = np.frombuffer(content, np.uint8)[offset - 1 :]
+    found = list(islice(_padded_integers(text, separator, mark), MOST_PADDED))
+    # Separators count the cells only where none is quoted or repeated.
+    if len(found) == MOST_PADDED or (found and (separator == " " or b'"' in content)):
+        return places
+    columns = set()
+    for end in (offset + place for place in found):
+        newline = content.rfind(b"\n", 0, end) + 1
+        first = max(newline, content.rfind(b"\r", newline, end))
+        columns.add(content.count(separator.encode(), first, end))
+    return columns
+
+
+def _padded_integers(text: Array, separator: str, mark: str) -> Iterator[int]:
+    """Yield the place before each cell like 007, +7 or -0, which an integer would not give back."""
     is_edge = np.isin(np.arange(256), list(f'{separator} \t\r\n"'.encode()))
     # Blocks that fit the processor's cache are far quicker than a regular expression.
     for first in range(0, len(text), BLOCK_BYTES):
@@ -127,9 +156,8 @@ def _has_padded_integer(text: Array, separator: str, mark: str) -> bool:
         before, one, two, three = block[:-3], block[1:-2], block[2:-1], block[3:]
         is_padded = ((one == ord("0")) | (one == ord("+"))) & (two - ord("0") < 10)
         is_padded |= (one == ord("-")) & (two == ord("0")) & (three != ord(mark))
-        if is_edge[before[is_padded.nonzero()]].any():
-            return True
-    return False
+        places = np.flatnonzero(is_padded)
+        yield from (first + places[is_edge[before[places]]]).tolist()
 
 
 def _parse(content: bytes, offset: int, source: str, skipped: int, **options: Any) -> pd.DataFrame:

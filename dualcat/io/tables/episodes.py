@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from dualcat.arrays import Array
+from dualcat.errors import ModelError
+from dualcat.io.tables import traces
 from dualcat.io.tables.header import DONE, EPISODE, TRUNCATED, WORKER
 from dualcat.io.tables.sheet import Sheet
 
@@ -14,6 +16,12 @@ MOST_WORKERS = 1024
 
 UNLIKELY = 1e-3
 """The likelihood ratio below which the states after cut-offs are not believed."""
+
+OVERWRITTEN = (
+    "truncated episodes seem to stop in the next one's first state, as where a reset has "
+    "overwritten next_state; log info['final_obs'] there or leave those rows out, or pass "
+    "autoreset=False (--no-autoreset) if these are the states that they really entered"
+)
 
 
 class Episodes:
@@ -64,19 +72,34 @@ class Episodes:
         follows = self.after(self.stops & ~trailing) & ~self._lingering
         unpaid = (rewards[self.rows] == 0) & ~self.flagged
         resets = follows & self.linked & unpaid
-        if autoreset is not None:
-            return resets & autoreset
+        if autoreset is False:
+            return np.zeros_like(resets)
 
         # Nothing but a reset leaves a state that only the last steps of episodes enter.
         is_live = ~unpaid | self.opens | (self.origins == self.successors)
         live = np.append(self.origins[is_live], self.successors[~self.ended])
         stranded = np.isin(self.origins, self.successors[self.ended]) & ~np.isin(self.origins, live)
+        possible = unpaid & np.isin(self.origins, self.successors[self.flagged])
+        if autoreset:
+            # Whole episodes may be shuffled too, which parts each from the reset that follows it.
+            is_parted = (follows & ~self.linked).sum() > (follows & self.linked).sum()
+            if self._is_out_of_order or is_parted:
+                if (doubtful := possible & ~stranded).any():
+                    raise self._disorder_error(doubtful)
+                resets = stranded
+            if not resets.any():
+                self._check_cut_offs()
+            return resets
+        if self._is_out_of_order and stranded.any() and (possible & ~stranded).any():
+            raise self._disorder_error(stranded)
         openings = self.origins[self.opens]
         leaves_start, enters_start = (
             np.isin(states[resets], openings) for states in (self.origins, self.successors)
         )
         is_regular = resets.any() and np.array_equal(resets, follows) and not self.jumps.any()
         if not stranded.any() and (not is_regular or leaves_start.all() > enters_start.all()):
+            if possible.any() and self._may_hide_resets(rewards[self.rows] == 0):
+                raise self._disorder_error(possible)
             self._check_cut_offs()
             return np.zeros_like(resets)
         is_clear = enters_start.all() > leaves_start.all() or (
@@ -94,8 +117,20 @@ class Episodes:
 
     def unmarked_first_steps(self) -> Array:
         """Return the mask of jumps that begin an episode, unless the rows seem out of order."""
+        if self._is_out_of_order:
+            raise self.sheet.error(
+                self.rows[self.jumps.argmax()],
+                "the state is not the next_state of the row before, so rows may be interleaved or "
+                "shuffled, and the episodes' first states are unknown; add a column 'worker', "
+                "'episode' or 'truncated', or pass start= (--start)",
+            )
+        return self.jumps & (not self.sheet.find(EPISODE))
+
+    @cached_property
+    def _is_out_of_order(self) -> bool:
+        """Whether the jumps are better explained by the rows' order than by unmarked cut-offs."""
         if not self.jumps.any():
-            return self.jumps
+            return False
         begins = np.flatnonzero(self.opens | self.jumps | self.after(self.stops))
         lasts = np.append(begins[1:], len(self.rows)) - 1
         heads, tails, lengths = self.origins[begins], self.successors[lasts], lasts + 1 - begins
@@ -109,14 +144,33 @@ class Episodes:
         # A time limit cuts runs of one length, but so do workers that take turns in blocks.
         is_timed = (lengths[np.roll(self.jumps[begins], -1)] == lengths.max()).all()
         is_timed &= lengths.max() > 1 and _turns(heads, tails, self.stops[lasts]) == 1
-        if resumes.any() and not is_timed and len(np.unique(heads)) > 1:
-            raise self.sheet.error(
-                self.rows[self.jumps.argmax()],
-                "the state is not the next_state of the row before, so rows may be interleaved or "
-                "shuffled, and the episodes' first states are unknown; add a column 'worker', "
-                "'episode' or 'truncated', or pass start= (--start)",
-            )
-        return self.jumps & (not self.sheet.find(EPISODE))
+        return bool(resumes.any() and not is_timed and len(np.unique(heads)) > 1)
+
+    @cached_property
+    def _runs_on_unseen(self) -> bool:
+        """Whether rows out of order could be put so that each episode starts where one stopped."""
+        stopped = self.successors[self.flagged]
+        if not self._is_out_of_order or not stopped.size:
+            return False
+        return traces.shortfall(self.successors, self.origins) <= traces.loose_ends(stopped)
+
+    def _may_hide_resets(self, unpaid: Array) -> bool:
+        """Say whether the counts of rows show resets that do not follow their episodes."""
+        stopped, leaving = self.successors[self.flagged], self.origins[unpaid & ~self.flagged]
+        if self._runs_on_unseen and traces.shortfall(stopped, leaving) <= traces.loose_ends(
+            stopped
+        ):
+            return True
+        return traces.only_resets_are_unpaid(self.origins, stopped, unpaid, self.flagged)
+
+    def _disorder_error(self, suspects: Array) -> ModelError:
+        return self.sheet.error(
+            self.rows[suspects.argmax()],
+            "this row may be an automatic reset, but the rows seem shuffled or interleaved, so "
+            "resets cannot be told from steps; give the rows in the order of time, with a column "
+            "'worker' if there are several, or pass autoreset=False (--no-autoreset) if every row "
+            "is a real step and no reset has overwritten a next_state",
+        )
 
     @cached_property
     def _lingering(self) -> Array:
@@ -127,8 +181,22 @@ class Episodes:
 
     def _check_cut_offs(self) -> None:
         """Refuse a log whose cut-off rows seem to hold the next episode's first state."""
-        cut = np.roll(self.after(self.stops & ~self.ended), -1)
-        if not cut.any() or not self.linked[self.after(cut)].all():
+        marked = self.flagged & ~self.ended
+        cut = marked if self._is_out_of_order else np.roll(self.after(self.stops & ~self.ended), -1)
+        if not cut.any():
+            return
+        is_linked = not self._is_out_of_order and self.linked[self.after(cut)].all()
+        if not is_linked and not self._runs_on_unseen:
+            # A part of a log, or one with its episodes shuffled, shows only in its frequencies.
+            going = ~self.ended
+            favoured = traces.favoured_by_cut_offs(
+                self.pairs[going], self.successors[going], marked[going]
+            )
+            # No episode starts in a state that no row leaves, such as one out of bounds.
+            if (
+                odd := marked & np.isin(self.successors, np.intersect1d(favoured, self.origins))
+            ).any():
+                raise self.sheet.error(self.rows[odd.argmax()], OVERWRITTEN)
             return
         # Either the episodes run on from each other, and the other rows explain these states, or
         # the states are drawn afresh whatever the pair.
@@ -138,12 +206,7 @@ class Episodes:
         entered = self.successors[cut]
         as_starts = np.bincount(entered)[entered] / len(entered)
         if as_steps.min() == 0 or np.log(as_steps / as_starts).sum() < np.log(UNLIKELY):
-            raise self.sheet.error(
-                self.rows[cut][as_steps.argmin()],
-                "every truncated episode stops in the next one's first state, as where a reset "
-                "has overwritten next_state; log info['final_obs'] there or leave those rows out, "
-                "or pass autoreset=False (--no-autoreset) if the episodes do run on",
-            )
+            raise self.sheet.error(self.rows[cut][as_steps.argmin()], OVERWRITTEN)
 
 
 def _workers(sheet: Sheet, origins: Array, successors: Array, stops: Array) -> Array:

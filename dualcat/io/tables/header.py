@@ -4,6 +4,7 @@ import csv
 import difflib
 import re
 from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from dualcat.errors import ModelError
@@ -14,12 +15,19 @@ SEPARATORS = ",;\t| "
 MAX_TITLE_LINES = 100
 
 # These match the `key_of` each usual name for a column.
-TERMINATED = re.compile(r"(is|episode)?(terminated|terminate|termination|terminal|absorbing)s?")
-TRUNCATED = re.compile(r"(is|episode|timelimit)?(truncated|truncation|trunc|timeout)s?")
-DONE = re.compile(r"(is|episode)?(done|end|ended|finished)s?|endofepisode|gameover")
+_FLAG = "(is|has|was)?(episode|ep)?(is|has)?({})s?((of|the)?(episode|ep))?(flag)?"
+TERMINATED = re.compile(_FLAG.format("terminat(e|ed|ion|ing)|terminal|absorbing"))
+TRUNCATED = re.compile(_FLAG.format("(timelimit)?(truncat(e|ed|ion)|trunc|timed?out)"))
+DONE = re.compile(_FLAG.format("done|end|ended|ending|finish(ed|es)|gameover"))
 _NUMBER = "(s|id|idx|index|no|num|number|name)?"
 EPISODE = re.compile(f"(episode|ep|trajectory|traj|rollout){_NUMBER}")
 WORKER = re.compile(f"(env|environment|worker|actor|process|thread|rank|run|seed){_NUMBER}")
+
+# These match a word in a name that only hints at an end, or at a cut-off.
+END_HINT = re.compile(
+    r"term|termina.*|absorb.*|(not)?dones?|end(s|ed|ing)?|finish.*|final|last|eoe"
+)
+CUT_HINT = re.compile(r"trunc.*|timed?outs?|timelimit|cutoff")
 
 
 class Header(NamedTuple):
@@ -34,6 +42,12 @@ def key_of(name: Hashable) -> str:
     """Return a column's name without capitals, spaces or punctuation, and CRAAM's as ours."""
     key = "".join(filter(str.isalnum, str(name).casefold()))
     return ALIASES.get(key, key)
+
+
+def hints_at(hint: re.Pattern[str], name: str) -> bool:
+    """Say whether a word of a name such as `next_isTerminal`, or two run together, fit a hint."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return any(map(hint.fullmatch, [*words, *map("".join, pairwise(words))]))
 
 
 def known_names(names: Sequence[str]) -> int:

@@ -12,7 +12,16 @@ import pandas as pd
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.tables.cells import NUMERIC, from_cell, visible
-from dualcat.io.tables.header import key_of, position_of
+from dualcat.io.tables.header import (
+    CUT_HINT,
+    DONE,
+    END_HINT,
+    TERMINATED,
+    TRUNCATED,
+    hints_at,
+    key_of,
+    position_of,
+)
 from dualcat.io.tables.numbering import Numbering, numbered, numbered_directly
 from dualcat.io.tables.numerals import MARKS, TRUTHS, evident_mark, read_number
 
@@ -32,13 +41,14 @@ class Sheet:
     ) -> None:
         self.names, self.source, self.mark = names, source, mark
         frame = frame.set_axis(range(frame.shape[1]), axis=1)
-        is_blank = np.ones(len(frame), dtype=bool)
-        # Columns of numbers go first, since they rule out most rows at little cost.
-        for place in sorted(frame, key=lambda place: frame[place].dtype.kind == "O"):
-            is_blank[is_blank] = is_empty(frame[place].array[is_blank])
+        is_blank = blank_rows(frame)
         self.frame = frame[~is_blank] if is_blank.any() else frame
         if self.frame.empty:
             raise ModelError(f"{source} has no rows")
+        if not self.find(TERMINATED) and not self.find(DONE):
+            self._refuse_flag(END_HINT, "terminated", "come to their end")
+        if "probability" not in self and not self.find(TRUNCATED) and not self.find(DONE):
+            self._refuse_flag(CUT_HINT, "truncated", "are cut off")
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, source: str, mark: str | None) -> Sheet:
@@ -125,6 +135,17 @@ class Sheet:
             raise self.twins_error(names[0], labels, indices, twins)
         return numbered(labels, indices)
 
+    def _refuse_flag(self, hint: re.Pattern[str], proper: str, event: str) -> None:
+        """Refuse a column of true and false that may mean `proper`, rather than ignore it."""
+        for name in (name for name in self.names if hints_at(hint, name)):
+            cells = self._column(name).dropna().astype(str).unique()
+            words = {cell.strip().lower().removesuffix(".0") for cell in cells} - {""}
+            if words and words <= {*TRUTHS, "0", "1"}:
+                raise ModelError(
+                    f"{self.source}: the column {name!r} may mark where episodes {event}; if it "
+                    f"is true just there, name it {proper!r}, and else add a column {proper!r}"
+                )
+
     def _column(self, name: str) -> pd.Series:
         return self.frame[position_of(name, self.names, self.source)]
 
@@ -172,6 +193,15 @@ class TypedSheet(Sheet):
         if spellings.dtype.kind in "iu":
             return spellings
         return np.fromiter((from_cell(str(cell)) for cell in spellings), object, len(spellings))
+
+
+def blank_rows(frame: pd.DataFrame) -> Array:
+    """Return which rows hold nothing but spaces."""
+    is_blank = np.ones(len(frame), dtype=bool)
+    # Columns of numbers go first, since they rule out most rows at little cost.
+    for place in sorted(frame, key=lambda place: frame[place].dtype.kind == "O"):
+        is_blank[is_blank] = is_empty(frame[place].array[is_blank])
+    return is_blank
 
 
 def is_empty(column: Any) -> Array:

@@ -282,3 +282,46 @@ def test_bad_logs_are_refused(rows, message):
 def test_done_is_not_taken_for_terminated():
     with pytest.raises(dc.ModelError, match="time limit"):
         dc.from_log(pd.DataFrame([(0, 0, 0, 0, True)], columns=[*COLUMNS[:4], "done"]), 0.5)
+
+
+def disordered(frame, how):
+    if how == "episodes":
+        order = np.random.default_rng(0).permutation(frame["episode"].max() + 1)
+        frame = frame.iloc[np.argsort(order[frame["episode"]], kind="stable")]
+    else:
+        frame = frame.sample(frac=1 if how == "rows" else 0.7, random_state=0)
+    return frame.drop(columns=["episode", "env_id"])
+
+
+@pytest.mark.parametrize("how", ["rows", "a sample", "episodes"])
+@pytest.mark.parametrize("autoreset", [None, True])
+@pytest.mark.parametrize("loop", ["next step", "same step"])
+def test_resets_are_noticed_in_any_order(loop, autoreset, how):
+    frame = disordered(played(0, loop, "CliffWalking-v1", steps=1200), how)
+    cause = "seem shuffled" if loop == "next step" else "final_obs"
+    with pytest.raises(dc.ModelError, match=cause):
+        dc.from_log(frame, 0.9, start="uniform", autoreset=autoreset)
+
+
+@pytest.mark.parametrize("loop", ["next step", "same step"])
+@pytest.mark.parametrize("options", [{"desc": ["SFFF", "FFFF"] * 2}, {"name": "Taxi-v4"}])
+def test_shuffled_resets_are_noticed_without_rewards_or_with_many_starts(options, loop):
+    with pytest.raises(dc.ModelError, match="reset"):
+        dc.from_log(disordered(played(0, loop, **options), "rows"), 0.9, start="uniform")
+
+
+@pytest.mark.parametrize("how", ["rows", "a sample", "episodes"])
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "CliffWalking-v1", "Taxi-v4"])
+def test_a_shuffled_log_without_resets_keeps_every_row(name, how):
+    frame = disordered(played(1, "plain", name), how)
+    assert dc.from_log(frame, 0.9, start="uniform").counts.sum() == len(frame)
+
+
+def test_shuffled_resets_that_all_leave_an_end_are_left_out():
+    frame, clean = (played(0, loop, limit=1000) for loop in ("next step", "plain"))
+    assert_same_model(disordered(frame, "rows"), clean, start={0: 1}, autoreset=True)
+
+
+def test_an_unknown_name_for_a_cut_off_is_refused():
+    with pytest.raises(dc.ModelError, match=r"'hit_time_limit'.*name it 'truncated'"):
+        log_of(("a", "x", 1, "a", False), hit_time_limit=True)

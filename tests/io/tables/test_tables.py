@@ -398,7 +398,20 @@ def test_further_columns_follow_their_rows(load):
 
 
 @pytest.mark.parametrize(
-    "name", ["terminated", "done", "terminals", "Dones", "is_terminal", "isDone", "episode end"]
+    "name",
+    [
+        "terminated",
+        "done",
+        "terminals",
+        "Dones",
+        "is_terminal",
+        "isDone",
+        "episode end",
+        "ends_episode",
+        "terminates_episode",
+        "done_flag",
+        "end of episode",
+    ],
 )
 def test_a_table_may_end_episodes(load, name):
     table = load(HEADER.replace("\n", f",{name}\na,x,a,1,3,true\n"), read=dc.io.load_table)
@@ -469,3 +482,23 @@ def test_a_frames_fault_is_named_with_its_row(change, message):
 def test_a_table_needs_a_discount(tmp_path):
     with pytest.raises(dc.ModelError, match="discount="):
         dc.load(tmp_path / "table.csv")
+
+
+@pytest.mark.parametrize("name", ["not_done", "nextIsTerminal", "last step", "TERM"])
+def test_an_unknown_column_that_may_end_episodes_is_refused(load, name):
+    header = HEADER.replace("\n", f",{name}")
+    with pytest.raises(dc.ModelError, match=f"{name!r}.*name it 'terminated'"):
+        load(f"{header}\na,x,a,1,3,1\n")
+    assert load(f"{header},terminated\na,x,a,1,3,1,false\n").states == ("a",)
+    assert load(f"{header}\na,x,a,1,3,2.5\n").states == ("a",)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("gap", ["\n", ",,,,\n", "\n\n \n"])
+def test_a_large_file_with_empty_rows_keeps_its_ids_and_line_numbers(load, gap, newline):
+    rows = HEADER + "1,0,1,0,0\n" * (delimited.LARGE_BYTES // 10) + gap
+    mdp = load(f"{rows}1,0,2,1,0\n{gap}3,05,1,1,0\n".replace("\n", newline))
+    assert repr((mdp.states, mdp.actions)) == repr(((1, 2, 3), (0, "05")))
+    line = rows.count("\n") + 1
+    with pytest.raises(dc.ModelError, match=f"line {line}: the cell for action is empty"):
+        load(f"{rows}1,,2,1,0\n".replace("\n", newline))
