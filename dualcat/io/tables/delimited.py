@@ -107,9 +107,9 @@ def _sheet(content: bytes, source: str, mark: str | None) -> Sheet:
     # Empty rows turn integers into floats, and a second pass without them is quicker than text.
     floats = [p for p in sorted(integers) if frame[p].dtype.kind == "f"]
     if floats and (blank := blank_rows(frame)).any() and not _has_lone_return(content):
-        frame = frame[~blank].copy()
         again = parse(skiprows=np.flatnonzero(blank), usecols=floats, names=range(floats[-1] + 1))
-        frame[floats] = again.set_axis(frame.index)
+        columns = {p: again[p].array if p in floats else frame[p].array[~blank] for p in frame}
+        frame = pd.DataFrame(columns, index=np.flatnonzero(~blank), copy=False)
     # An id of another kind further down, such as 1.50, must stay as it was typed.
     mixed = [p for p in integers if frame[p].dtype.kind != "i"]
     mixed += [p for p in words if pd.api.types.infer_dtype(frame[p]) != "string"]
