@@ -55,12 +55,12 @@ def test_the_problem_holds_an_optimal_flow_and_its_multipliers(seed):
     if solved := check_against_brute_force(seed, 1.0, "auto"):
         program, solution = solved
         assert program.problem.value == pytest.approx(solution.objective)
+        assert program.problem.solve("HIGHS") == pytest.approx(solution.objective)
         if (finite := np.isfinite(solution.values)).any():
             # An infinite objective has no Lagrangian to check.
             program = dc.total_reward_program(program.mdp.with_start(finite / finite.sum()))
             program.solve()
             assert_optimality_conditions(program.problem)
-        assert program.problem.solve("HIGHS") == pytest.approx(solution.objective)
 
 
 def test_the_four_by_three_world_of_russell_and_norvig():
