@@ -7,6 +7,9 @@ from .cautions.barrier import Barrier as Barrier
 from .cautions.budget import Budget as Budget
 from .cautions.caution import Caution as Caution
 from .cautions.divergences import KL as KL
+from .cautions.divergences import ChiSquared as ChiSquared
+from .cautions.divergences import NegativeEntropy as NegativeEntropy
+from .cautions.divergences import TotalVariation as TotalVariation
 from .cautions.variance import Variance as Variance
 from .errors import DualcatError as DualcatError
 from .errors import InfeasibleError as InfeasibleError

@@ -56,6 +56,10 @@ class BarrierTerm(LinearLimit):
     name, domain = "barrier", "the barrier"
 
     @property
+    def symbol(self) -> str:  # type: ignore[override]
+        return rf"\bigl(-\log({self.limit:g} - \langle d, \mathrm{{danger}} \rangle)\bigr)"
+
+    @property
     def danger(self) -> Array:
         return np.array([1 / self.limit])
 

@@ -71,6 +71,11 @@ class BoundBudget:
     least: float
     scale: float
 
+    @property
+    def formula(self) -> str:
+        """The constraint in LaTeX."""
+        return rf"\langle d, \mathrm{{cost}} \rangle \le {self.limit + self.offset:g}"
+
     @classmethod
     def of(cls, name: str, costs: Array, limit: float, allowed: Array) -> BoundBudget:
         """Return the budget of `(S, A)` costs, of which only the `allowed` ones count."""

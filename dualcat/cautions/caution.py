@@ -12,6 +12,7 @@ import numpy as np
 from dualcat.arguments import as_non_negative
 from dualcat.arrays import Array, Immutable, frozen
 from dualcat.cautions.bound import BoundCaution
+from dualcat.cautions.limit import Limit
 from dualcat.cautions.terms import Term
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
@@ -47,7 +48,20 @@ class Caution(Immutable):
         if not tables:
             raise ModelError("a caution needs a list of at least one statistic")
         self._tables = [as_table(table, f"statistic {k}") for k, table in enumerate(tables)]
-        self._function = ConvexFunction(function, len(tables))
+        takes = f"one CVXPY vector of its {len(tables)} statistics"
+        self._function = ConvexFunction(function, (len(tables),), takes)
+
+    @staticmethod
+    def of(function: Callable[[cp.Expression], cp.Expression]) -> Caution:
+        """Return the caution ρ(d) = `function(d)`.
+
+        Args:
+            function: Takes the occupancy as an `(S, A)` CVXPY expression, and returns a convex
+                scalar. If it brings variables of its own, ρ is the least value over them.
+        """
+        if not callable(function):
+            raise ModelError(f"Caution.of takes a function of d, not {type(function).__name__}")
+        return _Whole(function)
 
     @property
     def parts(self) -> tuple[tuple[float, Caution], ...]:
@@ -101,8 +115,27 @@ class Caution(Immutable):
 
     __radd__ = __add__
 
+    def __le__(self, limit: float) -> Limit:
+        return Limit(self, limit)
+
+    def __ge__(self, limit: float) -> Limit:
+        raise ModelError("a lower limit on a convex caution is not convex; write caution <= limit")
+
     def __repr__(self) -> str:
         return f"Caution({self._function.expression})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Whole(Caution):
+    function: Callable[[cp.Expression], cp.Expression]
+
+    def _term(self, mdp: MDP, weight: float) -> Term:
+        from dualcat.cautions.convex import term_of
+
+        return term_of(self.function, mdp, weight)
+
+    def __repr__(self) -> str:
+        return f"Caution.of({getattr(self.function, '__name__', 'function')})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -123,7 +156,7 @@ def bind(caution: Caution | None, mdp: MDP) -> BoundCaution:
         return BoundCaution(mdp.shape)
     if not isinstance(caution, Caution):
         raise ModelError(
-            "caution must be a Barrier, KL, Variance or Caution, or a weighted sum of them, "
-            f"not {type(caution).__name__}; a Budget goes in constraints="
+            "caution must be a Caution, such as Barrier or KL, or a weighted sum of them, "
+            f"not {type(caution).__name__}; a Budget or a limit goes in constraints="
         )
     return caution.bind(mdp)

@@ -1,82 +1,131 @@
-"""The user's own convex function of a few statistics."""
+"""The user's own convex functions, written in CVXPY atoms."""
+
+from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from dualcat.arrays import Array
-from dualcat.cautions.expressions import substituted, value_at
-from dualcat.cautions.terms import UNBOUNDED, Constants, Summary
+from dualcat.arrays import Array, frozen
+from dualcat.cautions.cones import ConeForm
+from dualcat.cautions.expressions import copies_of, is_atoms, substituted, value_at, variables_in
+from dualcat.cautions.pieces import Piece, RelativeEntropy
+from dualcat.cautions.separable import PieceTerm
+from dualcat.cautions.structure import Unstructured, as_pieces, as_statistics
+from dualcat.cautions.terms import UNBOUNDED, Constants, Separable, Summary, Term
 from dualcat.errors import ModelError
+from dualcat.model.mdp import MDP
 
 MAX_CORNER_STATISTICS = 10
 CHEAP_POINTS = 20_000
 """The most points at which to evaluate it unasked, since it may take them one at a time."""
 
+Atoms = Callable[[cp.Expression], cp.Expression]
+
 
 class ConvexFunction:
-    """A function written in CVXPY atoms, evaluated and differentiated numerically."""
+    """A function of one variable, and the least over any others that it brings."""
 
-    def __init__(self, function: Callable[[cp.Expression], cp.Expression], size: int) -> None:
-        self.function = function
-        self.point = cp.Variable(size, name="x")
-        try:
-            self.expression = function(self.point)
-        except Exception as error:
-            raise ModelError(
-                f"a caution's function must take one CVXPY vector of its {size} statistics and "
-                f"use CVXPY atoms, but it raised: {' '.join(str(error).split())}"
-            ) from error
-        if not isinstance(self.expression, cp.Expression) or self.expression.size != 1:
-            raise ModelError("a caution's function must return a scalar CVXPY expression")
+    def __init__(self, function: Atoms, shape: tuple[int, ...], takes: str) -> None:
+        self.function, self.point = (
+            function,
+            cp.Variable(shape, name="x" if len(shape) < 2 else "d"),
+        )
+        self.expression = self._called(takes)
+        if not self.expression.is_convex() and len(shape) == 2:
+            # Some functions are convex only because an occupancy is not negative.
+            self.point = cp.Variable(shape, name="d", nonneg=True)
+            self.expression = self._called(takes)
         if not self.expression.is_convex():
             raise ModelError(f"a caution's function must be convex, but {self.expression} is not")
-        if {variable.id for variable in self.expression.variables()} - {self.point.id}:
-            raise ModelError("a caution's function must not bring variables of its own")
-        if not all(isinstance(wall, cp.constraints.Inequality) for wall in self.expression.domain):
-            raise ModelError("a caution's function must not use atoms of symmetric matrices")
-        self.walls = [constraint.expr for constraint in self.expression.domain]
+        self.others = [v for v in variables_in(self.expression) if v is not self.point]
+        if any(v.attributes["boolean"] or v.attributes["integer"] for v in self.others):
+            raise ModelError("a caution's function must be convex, but it has integer variables")
+        domain = self.expression.domain if is_atoms(self.expression) else []
+        self.walls = [wall.expr for wall in domain if isinstance(wall, cp.constraints.Inequality)]
+        self.matrices = [wall.expr for wall in domain if isinstance(wall, cp.constraints.PSD)]
+        # CVXPY's own partial minimisation is an expression without atoms to evaluate.
+        self.is_implicit = bool(self.others) or not is_atoms(self.expression)
+
+    def atoms(self, x: cp.Expression) -> cp.Expression:
+        """Return the function of another expression, with its own variables made anew."""
+        if not is_atoms(self.expression):
+            return cp.sum(self.function(x))
+        return cp.sum(substituted(self.expression, copies_of(self.others) | {id(self.point): x}))
 
     def value(self, x: Array) -> float:
         """Return the value at one point, or infinity outside the domain."""
+        if self.is_implicit:
+            return self._form.at(x.ravel())[0]
         with np.errstate(all="ignore"):
             # Atoms such as inv_pos give a finite, wrong value outside their domain.
             if any(np.any(value_at(wall, x) > 0) for wall in self.walls):
                 return math.inf
+            for matrix in (value_at(matrix, x) for matrix in self.matrices):
+                eigenvalues = np.linalg.eigvalsh(matrix + matrix.T)
+                if eigenvalues[0] < -1e-12 * eigenvalues[-1]:
+                    return math.inf
             value = np.asarray(value_at(self.expression, x)).item()
         return math.inf if math.isnan(value) else value
 
     def values(self, x: Array) -> Array:
         """Return the value at each column of `x`."""
-        batch = self._elementwise(x) if x.shape[1] > 64 else None
-        if batch is not None:
+        if x.shape[1] <= 64:
+            return np.array([self.value(point) for point in x.T])
+        if (batch := self._elementwise(x)) is not None:
             return batch
         distinct, places = np.unique(x, axis=1, return_inverse=True)
         return np.array([self.value(point) for point in distinct.T])[places.ravel()]
 
+    def slope(self, x: Array) -> Array:
+        """Return a subgradient, or NaN where there is none."""
+        if not self.is_implicit and x.ndim == 1:
+            jacobian = self.jacobian(self.expression, x)
+            if jacobian is not None:
+                return jacobian[0]
+        return self._form.at(x.ravel())[1].reshape(x.shape)
+
     def jacobian(self, expression: cp.Expression, x: Array) -> Array | None:
-        """Return a subgradient of each entry of `expression`, `(n, k)`, or None if it has none."""
+        """Return a subgradient of each entry of `expression`, `(n, k)`, if CVXPY has one."""
         point = cp.Variable(len(x))
         point.save_value(x)
         try:
             with np.errstate(all="ignore"):
                 gradients = substituted(expression, {id(self.point): point}).grad
-            gradient = gradients.get(point, np.zeros((len(x), expression.size)))
-        except (NotImplementedError, TypeError, ValueError) as error:
-            raise ModelError(
-                f"CVXPY cannot differentiate the caution {self.expression}; write it in other "
-                "atoms, such as cp.max(cp.abs(x)) for cp.norm_inf(x)"
-            ) from error
-        if gradient is None:
+        except (NotImplementedError, TypeError, ValueError, np.linalg.LinAlgError):
+            return None
+        if (gradient := gradients.get(point, np.zeros((len(x), expression.size)))) is None:
             return None
         dense = gradient.toarray() if sparse.issparse(gradient) else np.asarray(gradient)
         return dense.reshape(len(x), -1).T if np.isfinite(dense).all() else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_form"}
+
+    @cached_property
+    def _form(self) -> ConeForm:
+        x, cost = cp.Variable(self.point.shape, nonneg=self.point.is_nonneg()), cp.Variable()
+        return ConeForm(x, [cost >= self.atoms(x)], cost)
+
+    def _called(self, takes: str) -> cp.Expression:
+        try:
+            expression = self.function(self.point)
+        except Exception as error:
+            raise ModelError(
+                f"a caution's function must take {takes} and use CVXPY atoms, but it raised: "
+                f"{' '.join(str(error).split())}"
+            ) from error
+        if not isinstance(expression, cp.Expression) or expression.size != 1:
+            raise ModelError("a caution's function must return a scalar CVXPY expression")
+        return expression
 
     def _elementwise(self, x: Array) -> Array | None:
         """Evaluate all columns at once, if the function turns out to treat them separately."""
@@ -84,7 +133,7 @@ class ConvexFunction:
         batch.save_value(x)
         try:
             expression = self.function(batch)
-            if expression.size != x.shape[1]:
+            if expression.size != x.shape[1] or self.is_implicit or self.matrices:
                 return None
             with np.errstate(all="ignore"):
                 values = np.array(expression.value, dtype=float).ravel()
@@ -98,9 +147,77 @@ class ConvexFunction:
         return values if np.allclose(values[sample], singly, rtol=1e-12, atol=0) else None
 
 
+def term_of(function: Atoms, mdp: MDP, weight: float) -> Term:
+    """Return a function of the whole occupancy as a term, with whatever structure it has."""
+    whole = ConvexFunction(function, mdp.shape, f"the occupancy, a CVXPY {mdp.shape} matrix,")
+    found: Term = ConicTerm(weight, mdp, whole)
+    if not is_atoms(whole.expression):
+        return found
+    with suppress(Unstructured, ModelError):
+        tables, inner = as_statistics(whole.expression, whole.point)
+        statistics = frozen(tables.reshape(-1, *mdp.shape) * mdp.allowed)
+        found = ConvexTerm(weight, statistics, ConvexFunction(inner, (len(tables),), ""))
+        # A table for every state is no summary, if a sum over the states will do.
+        if 2 * len(tables) <= mdp.n_states:
+            return found
+    with suppress(Unstructured):
+        return _piece_term(whole, mdp, weight)
+    return found
+
+
+def _piece_term(whole: ConvexFunction, mdp: MDP, weight: float) -> PieceTerm:
+    pieces, costs, constant = as_pieces(whole.expression, whole.point)
+    if not pieces:
+        raise Unstructured
+    support = np.array(mdp.allowed)
+    for piece in pieces:
+        if isinstance(piece.function, RelativeEntropy):
+            support &= piece.spread(1.0 * (piece.reference == 0), mdp.shape) == 0
+    kept, rests = zip(*(piece.times(weight).within(support) for piece in pieces), strict=True)
+    term = PieceTerm(weight, mdp, frozen(support), list(kept), weight * constant + sum(rests))
+    if costs.any():
+        return replace(term, costs=frozen(weight * costs.reshape(mdp.shape)))
+    # An entropy's temperature is the weight that its pairs share.
+    entropic = replace(term, weight=float(kept[0].weight.max(initial=0)))
+    return entropic if entropic.is_entropic else term
+
+
+@dataclass(frozen=True, eq=False)
+class ConicTerm(Separable):
+    """The user's function of the whole occupancy, in which no structure was found."""
+
+    weight: float
+    mdp: MDP
+    function: ConvexFunction
+
+    @property
+    def support(self) -> Array:  # type: ignore[override]
+        return self.mdp.allowed
+
+    @cached_property
+    def unit(self) -> float:
+        """The weight, or less if the function itself is smaller."""
+        size = abs(self.value(self.reference)) / self.weight
+        return self.weight * (min(100 * size, 1.0) if size > 0 else 1.0)
+
+    def values(self, occupancies: Array) -> Array:
+        each = [self.function.value(d) for d in occupancies.reshape(-1, *self.mdp.shape)]
+        return self.weight * np.reshape(each, occupancies.shape[:-2])
+
+    def gradient(self, occupancy: Array) -> Array:
+        return self.weight * self.function.slope(occupancy)
+
+    def expression(self, occupancy: cp.Expression) -> cp.Expression:
+        return self.weight * self.function.atoms(cp.reshape(occupancy, self.mdp.shape, order="C"))
+
+    def suits(self, n_policies: int) -> bool:
+        points = n_policies * self.support.size * (20 if self.function.is_implicit else 1)
+        return points <= CHEAP_POINTS and super().suits(n_policies)
+
+
 @dataclass(frozen=True, eq=False)
 class ConvexTerm(Summary):
-    """The user's caution on a model."""
+    """The user's function of a few statistics, on a model."""
 
     weight: float
     statistics: Array
@@ -114,9 +231,19 @@ class ConvexTerm(Summary):
     def unit(self) -> float:
         """The weight, or less if the function itself varies by less than 1."""
         low, high = self.ranges
-        paid = self.at(np.linspace(low, high, 5).T)
+        paid = self.at(np.linspace(low, high, 4).T)
         spread = float(np.ptp(paid[np.isfinite(paid)])) if np.isfinite(paid).any() else 0.0
         return min(self.weight, spread or self.weight)
+
+    @cached_property
+    def as_pieces(self) -> tuple[list[Piece], Array, float] | None:
+        function, tables = self.function, self.statistics.reshape(len(self.statistics), -1)
+        try:
+            pieces, costs, constant = as_pieces(function.expression, function.point, tables)
+        except Unstructured:
+            return None
+        costs = self.weight * costs.reshape(self.statistics.shape[1:])
+        return [piece.times(self.weight) for piece in pieces], costs, self.weight * constant
 
     def at(self, x: Array) -> Array:
         if x.ndim == 1:
@@ -124,16 +251,14 @@ class ConvexTerm(Summary):
         return self.weight * self.function.values(x.reshape(len(x), -1)).reshape(x.shape[1:])
 
     def slope(self, x: Array) -> Array:
-        jacobian = self.function.jacobian(self.function.expression, x)
-        return np.full(len(x), np.nan) if jacobian is None else self.weight * jacobian[0]
+        return self.weight * self.function.slope(x)
 
     def atoms(self, x: cp.Expression) -> cp.Expression:
-        own = substituted(self.function.expression, {id(self.function.point): x})
-        return self.weight * cp.sum(own)
+        return self.weight * self.function.atoms(x)
 
     def walls(self, x: Array) -> list[tuple[Array, float]]:
         found = []
-        for wall in self.function.walls:
+        for wall in () if self.function.is_implicit else self.function.walls:
             heights = np.ravel(value_at(wall, x), order="F")
             if (heights >= 0).any() and (jacobian := self.function.jacobian(wall, x)) is not None:
                 rows = zip(jacobian[heights >= 0], heights[heights >= 0], strict=True)
@@ -141,7 +266,8 @@ class ConvexTerm(Summary):
         return found
 
     def suits(self, n_policies: int) -> bool:
-        return n_policies * self.statistics[0].size <= CHEAP_POINTS
+        points = n_policies * self.statistics[0].size * (20 if self.function.is_implicit else 1)
+        return points <= CHEAP_POINTS
 
     def constants(self, low: Array, high: Array) -> Constants:
         """Bound the function by the box's corners, since it is convex.

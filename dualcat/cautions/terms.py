@@ -1,7 +1,7 @@
 """Terms: cautions and limits on one model, which is the only form that the other layers see.
 
 They never ask which caution a term comes from, only for its structure. A `Summary` reads a few
-statistics of the occupancy, a `Separable` term adds up one function of each pair, and an `Envelope`
+statistics of the occupancy, a `Separable` term reads every pair or state, and an `Envelope`
 is the least of a family of linear functions.
 """
 
@@ -11,15 +11,25 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from dualcat.arrays import Array
+from dualcat.cautions.pieces import Piece
+from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
+from dualcat.model.tables import policy_matrix
 
 if TYPE_CHECKING:
     import cvxpy as cp
+
+MAX_DENSE = 2**24
+"""The largest S²·A at which every start is scored: 2,048 states with four actions."""
+CHEAP_DENSE = 2**20
+"""The largest at which that is done without being asked for."""
+STEEPNESS = 10.0
+"""About how far a divergence moves with an ℓ₁ change in the occupancy."""
 
 DiscountedSums = Callable[[Array], Array]
 """Takes a reward `(S,)`, and returns a policy's values for it."""
@@ -40,6 +50,11 @@ class Constants(NamedTuple):
 
 
 UNBOUNDED = Constants(math.inf, math.inf, math.inf)
+
+
+def weighted(constants: Constants, weight: float) -> Constants:
+    """Return the constants of a caution times a weight."""
+    return Constants(*(weight * constant for constant in constants))
 
 
 class OccupancyError(NamedTuple):
@@ -67,13 +82,25 @@ class Term(ABC):
         weight: c; 0 for a hard limit.
         name: What messages call it.
         domain: What they call the occupancies on which it is finite.
+        symbol: ρ(d) in LaTeX.
         needs_sign: Whether an entry of d just below 0, as solvers leave, can make it infinite.
     """
 
     weight: float
     name = "the caution"
     domain = "the caution's domain"
+    symbol = r"\rho(d)"
     needs_sign = False
+
+    @property
+    def formula(self) -> str:
+        """c·ρ(d) in LaTeX."""
+        return self.symbol if self.weight == 1 else rf"{self.weight:g} \cdot {self.symbol}"
+
+    @property
+    def as_pieces(self) -> tuple[list[Piece], Array | None, float] | None:
+        """The pieces, the costs and the constant that it adds up, if it has that form."""
+        return None
 
     @property
     def unit(self) -> float:
@@ -195,31 +222,104 @@ class Scored(Term):
 
 
 class Separable(Scored):
-    """A convex function that adds up one function of each pair's occupancy.
+    """A convex function that reads every pair or state, and usually each by itself.
 
     Attributes:
-        reference: The occupancy that it pulls toward.
         support: The `(S, A)` mask of the pairs on which d may be positive.
-        is_entropic: Whether it is Σ d·log(d / reference), whose best response is a softmax.
+        pieces: What it adds up, beside `costs` and `constant`; none if it does not separate.
+        is_entropic: Whether its best response is a softmax.
+        is_conditional: Whether it is the entropy of the policy, and not of the occupancy.
     """
 
     mdp: MDP
-    reference: Array
     support: Array
-    is_entropic: bool
-    needs_sign = True
+    pieces: list[Piece] = []  # noqa: RUF012
+    costs: Array | None = None
+    constant = 0.0
+    is_entropic = is_conditional = False
+    needs_sign, solves = True, 1
+
+    @abstractmethod
+    def values(self, occupancies: Array) -> Array:
+        """Return c·ρ for occupancies `(..., S, A)` that keep to the support."""
 
     @abstractmethod
     def expression(self, occupancy: cp.Expression) -> cp.Expression:
-        """Return c·ρ(d) in CVXPY atoms, for a flat occupancy `(S·A,)`."""
+        """Return c·ρ(d) in CVXPY atoms, for a flat occupancy that keeps to the support."""
 
-    @abstractmethod
+    @property
+    def reference(self) -> Array:
+        """A positive table on the support, which the term finds acceptable."""
+        return self.support / np.count_nonzero(self.support)
+
+    @property
+    def as_pieces(self) -> tuple[list[Piece], Array | None, float] | None:
+        return (self.pieces, self.costs, self.constant) if self.pieces else None
+
     def conjugate(self, advantages: Array) -> float:
         """Return a number that ⟨d, advantages⟩ − c·ρ(d) exceeds for no d that sums to 1."""
+        return math.inf
 
-    @abstractmethod
+    @property
+    def has_closed_conjugate(self) -> bool:
+        """Whether it has `conjugate_atoms`."""
+        return False
+
+    def conjugate_atoms(
+        self, advantages: cp.Expression, pairs: Array, unit: float, is_explicit: bool
+    ) -> tuple[Any, list[cp.Constraint]]:
+        """Return its conjugate over d ≥ 0 in `unit`s, and the constraints under which that holds.
+
+        `advantages` belong to the flat `pairs`. If `is_explicit`, they enter only the first
+        constraint, as a bound on a variable of prices.
+        """
+        raise ModelError(f"{self.name} has no conjugate in closed form")
+
     def within(self, pairs: Array) -> Self:
         """Return the same term for occupancies that are 0 outside this mask."""
+        return self
+
+    def value(self, occupancy: Array) -> float:
+        return math.inf if np.vdot(occupancy, ~self.support) else float(self.values(occupancy))
+
+    def doubt(self, occupancy: Array, error: OccupancyError) -> float:
+        return STEEPNESS * self.weight * (error.absolute + error.relative)
+
+    def constants(self, low: Array, high: Array) -> Constants:
+        return UNBOUNDED
+
+    def breach(self, occupancy: Array) -> str:
+        if not (strays := occupancy * ~self.support).any():
+            return "it lies outside the caution's domain"
+        return f"the expert never takes {self.mdp.name_pair(int(strays.argmax()))}"
+
+    def suits(self, n_policies: int) -> bool:
+        return self.mdp.n_states * self.support.size <= CHEAP_DENSE
+
+    def from_each_start(self, policy: Array, sums: DiscountedSums, of_pairs: bool) -> Array:
+        mdp, on = self.mdp, self.support
+        if mdp.n_states * policy.size > MAX_DENSE:
+            raise ModelError(
+                f"{self.name} in the scopes 'state' and 'action' needs S²·A = "
+                f"{mdp.n_states * policy.size:,} numbers, and the limit is {MAX_DENSE:,}; "
+                "use scope='policy' or guarded_transfer"
+            )
+        step = mdp.discount * policy_matrix(policy) @ mdp.transitions
+        visits = mdp.leak * np.linalg.inv(np.eye(mdp.n_states) - step.toarray()).clip(0)
+        # Whether a start leaves the support is read from the graph, since rounding blurs a zero.
+        strays: Array = np.asarray(((policy > 0) & ~on).any(axis=1))
+        while (added := (step @ strays > 0) & ~strays).any():
+            strays |= added
+        if of_pairs:
+            visits = mdp.discount * (mdp.transitions @ visits)
+            strays = ~on.ravel() | (mdp.discount * (mdp.transitions @ strays) > 0)
+        paid, starts = np.full(len(strays), np.inf), np.flatnonzero(~strays)
+        for some in np.array_split(starts, 1 + len(starts) * policy.size // CHEAP_DENSE):
+            occupancies = visits[some, :, None] * (policy * on)
+            if of_pairs:
+                occupancies.reshape(-1, policy.size)[np.arange(len(some)), some] += mdp.leak
+            paid[some] = self.values(occupancies) if len(some) else 0.0
+        return paid.reshape(mdp.n_states, -1)
 
 
 class Envelope(Scored):
@@ -238,8 +338,8 @@ class Envelope(Scored):
         """Return the m at which the linear function is least."""
 
     @abstractmethod
-    def expression_at(self, occupancy: cp.Expression, parameter: cp.Parameter) -> cp.Expression:
-        """Return ⟨d, costs(m)⟩ for a CVXPY parameter m."""
+    def costs_at(self, parameter: cp.Parameter) -> cp.Expression:
+        """Return the flat `costs` for a CVXPY parameter m."""
 
     @property
     def unit(self) -> float:

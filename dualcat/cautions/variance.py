@@ -43,7 +43,7 @@ class VarianceTerm(Envelope):
     weight: float
     mdp: MDP
 
-    name, solves = "Variance", 2
+    name, symbol, solves = "Variance", r"\operatorname{Var}_d[r]", 2
 
     def costs(self, parameter: float) -> Array:
         mdp = self.mdp
@@ -52,13 +52,13 @@ class VarianceTerm(Envelope):
     def best(self, occupancy: Array) -> float:
         return float(np.vdot(occupancy, self.mdp.rewards) / occupancy.sum())
 
-    def expression_at(self, occupancy: cp.Expression, parameter: cp.Parameter) -> cp.Expression:
+    def costs_at(self, parameter: cp.Parameter) -> cp.Expression:
         import cvxpy as cp
 
         # As a parameter of its own, m² leaves the program linear.
         square = cp.CallbackParam(lambda: parameter.value**2, name="m²")
-        mean = self.mdp.rewards.ravel() @ occupancy
-        return self.costs(0.0).ravel() @ occupancy + self.weight * (square - 2 * parameter * mean)
+        slopes = -2 * self.weight * self.mdp.rewards.ravel()
+        return self.costs(0.0).ravel() + parameter * slopes + self.weight * square
 
     def from_each_start(self, policy: Array, sums: DiscountedSums, of_pairs: bool) -> Array:
         # By the law of total variance, a start's variance is its first step's squared distance

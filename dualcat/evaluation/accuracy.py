@@ -16,6 +16,8 @@ OUTLYING = 100.0
 """A number this many times larger than those that matter must not set their scale."""
 LEAST_SHARE = 1e-9
 """The share of an offset that still counts, since its rounding reaches every value."""
+FAINT = 1e-6
+"""A start that is worth less than this share of the smallest reward counts as worth that."""
 MAX_REFINEMENTS = 60
 """Each gains several digits, and doubles span about 600."""
 
@@ -66,12 +68,12 @@ def size_of(values: Array, paid: Array, start: Array, steps: float) -> float:
     if top <= OUTLYING * felt:
         return top
     felt, least = float(start @ np.abs(values)), np.abs(paid).min(where=paid != 0, initial=top)
-    if top <= OUTLYING * (felt + least * steps):
+    if top <= OUTLYING * felt:
         return top
     # Outliers may have hidden an offset that all the other rewards share.
     usual = paid[np.abs(values) <= OUTLYING * felt]
     spread = float(np.ptp(usual)) * steps + LEAST_SHARE * felt
-    return spread if 0 < OUTLYING * spread < felt else felt + float(least)
+    return spread if 0 < OUTLYING * spread < felt else felt + FAINT * float(least)
 
 
 def refine(

@@ -47,9 +47,7 @@ class FlowProgram(Program[Answer]):
 
     @property
     def _needs_cvxpy(self) -> bool:
-        return bool(
-            self.added or not all(term.is_entropic for term in self._data.caution.separable)
-        )
+        return bool(self.added) or self._data.method == "conic"
 
     def _solve(self, tolerance: float) -> Answer:
         return cast(Answer, solve_any(self._data, tolerance, solve_convex))
@@ -90,7 +88,8 @@ class FlowProgram(Program[Answer]):
             caution = problem.caution.without(problem.caution.scored if problem.conic_terms else ())
             with suppress(SolverError):
                 solve_convex(
-                    replace(problem, caution=caution, budgets=(*problem.budgets, *rows)), 1e-2
+                    replace(problem, caution=caution, budgets=(*problem.budgets, *rows), limits=()),
+                    1e-2,
                 )
 
 

@@ -4,24 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.cautions.budget import Budget
+from dualcat.cautions.budget import LIMIT_TOLERANCE, Budget, Constraint
 from dualcat.cautions.caution import Caution, bind
+from dualcat.cautions.limit import BoundLimit, Limit
+from dualcat.errors import DualcatError, InfeasibleError, ModelError, SolverError
 from dualcat.evaluation.evaluate import action_values
 from dualcat.model.mdp import MDP
 from dualcat.programs.flow import FlowProgram
 from dualcat.programs.program import Scaling
+from dualcat.progress import seconds_left
+from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.discounted.criterion import Discounted
-from dualcat.solvers.solution import Solution
+from dualcat.solvers.problem import Problem
+from dualcat.solvers.scalar_search import solve_any
+from dualcat.solvers.solution import STRUCTURED, Shown, Solution
+from dualcat.solvers.structured import solve_convex
 
 if TYPE_CHECKING:
     import cvxpy as cp
 
+    from dualcat.cautions.written import Recast
+    from dualcat.programs.value import ValueProgram
+    from dualcat.solvers.conic.added import Added
     from dualcat.solvers.conic.run import Attempt
 
 SOLVERS_MARGIN = 1e-8
@@ -32,8 +43,8 @@ class OccupancyProgram(FlowProgram[Solution]):
     """max ⟨d, r⟩/h − c·ρ(d) subject to the flow constraint, d ≥ 0, and the budgets.
 
     Its constraints are, in order: flow, d ≥ 0, the budgets, d = 0 on any pairs that may not be
-    taken, and those added. Under `Variance`, `problem` is the convex program at one value of the
-    parameter `mean`, and only `solve` is the oracle.
+    taken, the limits on cautions, and those added. Under `Variance`, `problem` is the convex
+    program at one value of the parameter `mean`, and only `solve` is the oracle.
     """
 
     variable_name = "d"
@@ -44,6 +55,12 @@ class OccupancyProgram(FlowProgram[Solution]):
         if given and constraints is not None:
             self._adopt_variable(given)
             self._constrain(given, self)
+
+    def dual(self) -> ValueProgram:
+        """Return the program in V with the same caution and constraints."""
+        from dualcat.programs.value import ValueProgram
+
+        return ValueProgram(self)
 
     @cached_property
     def mean(self) -> cp.Parameter:
@@ -61,7 +78,7 @@ class OccupancyProgram(FlowProgram[Solution]):
         costs = [term.expression(d) for term in data.caution.summaries]
         costs += [term.expression(d) for term in data.separable if term not in left_out]
         if data.caution.envelope:
-            costs.append(data.caution.envelope.expression_at(d, self.mean))
+            costs.append(data.caution.envelope.costs_at(self.mean) @ d)
         objective = scaling.rewards.ravel() @ d / mdp.leak
         for cost in costs:
             objective -= cost / scaling.unit if scaling.is_private else cost
@@ -75,29 +92,146 @@ class OccupancyProgram(FlowProgram[Solution]):
                 constraints.append((row + budget.offset) @ d <= limit + budget.offset)
         if len(closed := np.flatnonzero(~data.open_pairs)):
             constraints.append(d[closed] == 0)
+        if not (scaling.is_private and data.conic_limits):
+            constraints += [limit(d) for limit in self._limits_on(data.limits)]
         return cp.Problem(cp.Maximize(objective), constraints)
+
+    def _limits_on(self, limits: Iterable[BoundLimit]) -> list[Any]:
+        return [partial(limit.constraint, pairs=self._data.open_pairs) for limit in limits]
+
+    def _added(self) -> Added | None:
+        from dualcat.solvers.conic.added import Added
+
+        data = self._data
+        if not self._needs_cvxpy:
+            return None
+        return Added(
+            self.variable, self.added, data.conic_terms, self._limits_on(data.conic_limits)
+        )
+
+    def _recast(self) -> tuple[Problem, list[Recast]] | None:
+        """Return the problem with the CVXPY constraints in it, if they have structure."""
+        data, parts = self._data, []
+        for k, constraint in enumerate(self.added):
+            from dualcat.cautions.written import recast
+
+            if (part := recast(constraint, self.variable, self.mdp, f"constraint {k}")) is None:
+                return None
+            parts.append(part)
+            budgets, limits = (*data.budgets, *part.budgets), (*data.limits, *part.limits)
+            data = replace(data, budgets=budgets, limits=limits)
+        return None if data.method == "conic" else (data, parts)
+
+    def _solve(
+        self, tolerance: float, recast: tuple[Problem, list[Recast]] | None = None
+    ) -> Solution:
+        problem, parts = recast or (self._data, [])
+        try:
+            found = solve_any(problem, tolerance, solve_convex)
+        except DualcatError:
+            check_limits(problem)
+            raise
+        if not (parts or problem.limits):
+            return found
+        of_budgets, of_limits = iter(found.prices), iter(found.prices[len(problem.budgets) :])
+        own = [
+            *islice(of_budgets, len(self._data.budgets)),
+            *islice(of_limits, len(self._data.limits)),
+        ]
+        duals = [
+            part.multipliers(
+                [*islice(of_budgets, len(part.budgets)), *islice(of_limits, len(part.limits))]
+            )
+            for part in parts
+        ]
+        return replace(found, prices=self._in_order(as_prices(own), duals), _shown=Shown(duals))
+
+    def _answer(
+        self, solver: str, tolerance: float, polish: bool, options: dict[str, Any]
+    ) -> Solution:
+        """Take the fast path if the terms have the structure for it, and else a CVXPY solver."""
+        is_auto, failure = solver.lower() == "auto" and not options, None
+        if not (is_auto or (solver.lower() == STRUCTURED and not options)):
+            return super()._answer(solver, tolerance, polish, options)
+        if recast := self._recast():
+            try:
+                return self._solve(tolerance, recast)
+            except SolverError as error:
+                is_usual = not (self.added or recast[0].limits or recast[0].method == "interior")
+                if (
+                    not is_auto
+                    or seconds_left() <= 0
+                    or (is_usual and not recast[0].caution.curves)
+                ):
+                    raise
+                failure = error
+        try:
+            return super()._answer(
+                "CLARABEL" if failure and not self.added else solver, tolerance, polish, {}
+            )
+        except DualcatError as error:
+            check_limits(self._data)
+            if isinstance(error, SolverError) and (slack := self._if_slack(tolerance)):
+                return slack
+            raise (failure if failure and isinstance(error, SolverError) else error) from None
+
+    def _oracle(self, tolerance: float) -> Solution:
+        return self._answer("auto", tolerance, True, {})
+
+    def _if_slack(self, tolerance: float) -> Solution | None:
+        """Return the optimum without the CVXPY constraints, if it meets them."""
+        added = self._added() if self.added and self._data.method != "conic" else None
+        if added is None or added.variables:
+            return None
+        found, z = solve_any(self._data, tolerance, solve_convex), np.zeros(len(added.form.c_z))
+        if not added.is_met(found.occupancy, z, 1.0, LIMIT_TOLERANCE):
+            return None
+        duals, _ = added.report(found.occupancy, z, np.zeros(len(added.form.b)))
+        return replace(found, prices=self._in_order(found.prices, duals), _shown=Shown(duals))
+
+    def _in_order(self, of_budgets: Array, of_added: list[Any]) -> Array:
+        # The engine lists the budgets' prices first, and then the other limits'.
+        sources = iter(of_budgets[len(self._data.budgets) :]), iter(of_budgets)
+        own = [
+            next(sources[isinstance(c, Budget)])
+            for c in self.constraints
+            if isinstance(c, Constraint)
+        ]
+        return super()._in_order(as_prices(own), of_added)
 
     def _new_variables(self) -> list[cp.Variable]:
         import cvxpy as cp
 
         # CVXPY then rounds a solver's negative dust up to 0, where such a caution is finite.
-        nonneg = any(term.needs_sign for term in self._data.caution.terms)
+        cautions = [self._data.caution, *(limit.caution for limit in self._data.limits)]
+        nonneg = any(term.needs_sign for caution in cautions for term in caution.terms)
         return [cp.Variable(self.shape, name=self.variable_name, nonneg=nonneg)]
 
     def _adopt_variable(self, constraints: list[Any]) -> None:
         """Take as the variable the one of its shape that CVXPY constraints were written in."""
         written = [given for given in constraints if hasattr(given, "variables")]
         alike = {id(v): v for c in written for v in c.variables() if v.shape == self.shape}
-        named = [v for v in alike.values() if v.name() == self.variable_name] or [*alike.values()]
+        named = [v for v in alike.values() if v.name() == self.variable_name]
+        # Beside a function that asks for the variable, any other is the constraints' own.
+        if not named and not any(map(callable, constraints)):
+            named = list(alike.values())
         if len(named) == 1:
+            if any(
+                v is not None and v is not False
+                for k, v in named[0].attributes.items()
+                if k != "nonneg"
+            ):
+                raise ModelError("the occupancy's variable takes no attributes; write constraints")
             self._variables = named
 
     def _take_budgets(self, budgets: list[Any]) -> None:
         bound: dict[str, Any] = {}
-        for k, budget in enumerate(budgets):
+        for k, budget in enumerate(given for given in budgets if isinstance(given, Budget)):
             name = f"budget {k}" if budget.name in (None, "barrier", *bound) else str(budget.name)
             bound[name] = budget.bind(self.mdp, name)
-        self._data = replace(self._data, budgets=tuple(bound.values()))
+        others = [given for given in budgets if not isinstance(given, Budget)]
+        limits = tuple(limit.bind(self.mdp, repr(limit)) for limit in others)
+        self._data = replace(self._data, budgets=tuple(bound.values()), limits=limits)
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         return super()._scaling(attempt, self._data.caution.unit, 1 / self.mdp.leak)
@@ -114,23 +248,37 @@ class OccupancyProgram(FlowProgram[Solution]):
                 duals[0] = duals[0] - duals[place] * budget.offset
         return values, duals
 
-    def _budget_prices(self, answer: Solution) -> list[float]:
-        pairs = zip(self.constraints, answer.prices, strict=True)
-        return [price for given, price in pairs if isinstance(given, Budget)]
-
     def _values_to_show(self, answer: Solution) -> tuple[list[Array], list[Any]]:
-        mdp, data, prices = self.mdp, self._data, self._budget_prices(answer)
-        if self.added:
-            # Only the solver knows the slope of the user's constraints.
-            return [answer.occupancy], [answer.duals, None, *prices]
-        costs = np.where(data.open_pairs, data.caution.gradient(answer.occupancy), 0.0)
-        costs += sum(
-            price * (b.costs + b.offset) for price, b in zip(prices, data.budgets, strict=True)
+        mdp, is_open, pairs = (
+            self.mdp,
+            self._data.open_pairs,
+            list(zip(self.constraints, answer.prices, strict=True)),
         )
+        of_budgets = [price for given, price in pairs if isinstance(given, Budget)]
+        of_limits = [price for given, price in pairs if isinstance(given, Limit)]
+        costs = np.where(is_open, 0.0 if answer._costs is None else answer._costs, 0.0)
         q = action_values(mdp, mdp.rewards - mdp.leak * costs, answer.duals)
-        reduced_costs = np.where(data.open_pairs, answer.duals[:, None] - q, 0.0).clip(0) / mdp.leak
-        closed = [np.zeros(np.count_nonzero(~data.open_pairs))] * (not data.open_pairs.all())
-        return [answer.occupancy], [answer.duals, reduced_costs, *prices, *closed]
+        reduced_costs = np.where(is_open, answer.duals[:, None] - q, 0.0).clip(0) / mdp.leak
+        closed = [np.zeros(np.count_nonzero(~is_open))] * (not is_open.all())
+        return [answer.occupancy], [answer.duals, reduced_costs, *of_budgets, *closed, *of_limits]
+
+
+def check_limits(problem: Problem) -> None:
+    """Raise an `InfeasibleError` if a limit is below the least that any policy achieves."""
+    unpaid = problem.mdp.with_rewards(np.zeros(problem.mdp.shape))
+    for limit in (limit for limit in problem.limits if not limit.wall):
+        program = OccupancyProgram(unpaid, None, ())
+        program._data = replace(program._data, caution=limit.caution)
+        try:
+            best = program._oracle(1e-7)
+        except SolverError:
+            continue
+        if (least := best.caution) - best.error > limit.limit:
+            raise InfeasibleError(
+                f"no policy meets {limit.name}: the least that any achieves is {least:.6g}",
+                (limit.name,),
+                {limit.name: least - limit.limit},
+            ) from None
 
 
 def occupancy_program(

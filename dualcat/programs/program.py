@@ -130,8 +130,8 @@ class Program(ABC, Generic[Answer]):
         """Solve the program, and certify the answer.
 
         Args:
-            solver: `"structured"`, the name of a CVXPY solver, or `"auto"`: structured, unless
-                there is a CVXPY constraint, and then Clarabel, or HiGHS should that fail.
+            solver: `"structured"`, the name of a CVXPY solver, or `"auto"`: structured if the
+                terms and constraints allow it, and else Clarabel, or HiGHS should that fail.
             tolerance: The largest gap and residual to accept, relative to the size of the values
                 and the caution.
             time_limit: Seconds after which to give up.
@@ -145,19 +145,8 @@ class Program(ABC, Generic[Answer]):
             InfeasibleError: No policy meets the barriers and constraints.
         """
         as_strict_share(tolerance, "tolerance")
-        attempts = self._attempts(str(solver), options)
         with watched(time_limit):
-            failures = []
-            for attempt in attempts:
-                try:
-                    answer = self._attempt(attempt, tolerance, polish)
-                    break
-                except SolverError as error:
-                    failures.append(error)
-            else:
-                if failures:
-                    raise failures[0]
-                answer = self._solve(tolerance)
+            answer = self._answer(str(solver), tolerance, polish, options)
         self._latest = answer
         if "problem" in vars(self):
             self._show(self.problem)
@@ -228,6 +217,20 @@ class Program(ABC, Generic[Answer]):
             raise ModelError(
                 "this program takes only CVXPY constraints; others limit the occupancy program"
             )
+
+    def _answer(
+        self, solver: str, tolerance: float, polish: bool, options: dict[str, Any]
+    ) -> Answer:
+        """Return the first certified answer of the runs that `solver` stands for."""
+        failures = []
+        for attempt in self._attempts(solver, options):
+            try:
+                return self._attempt(attempt, tolerance, polish)
+            except SolverError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        return self._solve(tolerance)
 
     def _attempts(self, solver: str, options: dict[str, Any]) -> list[Attempt]:
         """Return the runs of CVXPY solvers to try in turn; none for the structured solver."""

@@ -6,13 +6,15 @@ hold whatever was proposed, so a method's mistake can only widen the gap.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
-from dualcat.cautions.budget import LIMIT_TOLERANCE
+from dualcat.cautions.budget import LIMIT_TOLERANCE, BoundBudget
+from dualcat.cautions.limit import BoundLimit
 from dualcat.cautions.terms import OccupancyError
 from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.evaluate import ROUGHEST
@@ -27,13 +29,13 @@ class Minorant(NamedTuple):
     """Within the limits, the terms that it stands for add up to at least ⟨visits, costs⟩ − offset.
 
     Attributes:
-        prices: Those of the budgets.
+        prices: Those of the budgets, and then of the other limits.
         leverage: The size of the numbers in `costs` and `offset`, by which their rounding goes.
     """
 
     costs: Array
     offset: float
-    prices: Array
+    prices: Sequence[Any] | Array
     leverage: float
 
     def plus(self, other: "Minorant") -> "Minorant":
@@ -73,15 +75,18 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
 
     occupancy, error = found.occupancy, criterion.error_in(found.occupancy)
     doubt = caution.doubt(occupancy, error)
+    limits: list[BoundBudget | BoundLimit] = [*problem.budgets, *problem.limits]
     pricing = 8 * EPSILON * (minorant.leverage + abs(found.caution) + caution.unit)
     # A limit's slight excess can lift the objective above the optimum, and that counts too.
     gap = abs(bound.upper + minorant.offset - found.objective) + found.error + doubt + pricing
-    if not (gap < math.inf and all(budget.is_met(occupancy, error) for budget in problem.budgets)):
+    if not (gap < math.inf and all(own.is_met(occupancy, error) for own in limits)):
         return replace(found, gap=math.inf, residual=bound.residual, _duals=bound.duals)
 
     shift = sum(
-        p * budget.offset for p, budget in zip(minorant.prices, problem.budgets, strict=True)
+        p * budget.offset for p, budget in zip(minorant.prices, problem.budgets, strict=False)
     )
+    costs = minorant.costs + shift if shift else minorant.costs
+    costs = costs + problem.soft.gradient(occupancy) if problem.soft else costs
     own = caution.unit + abs(found.caution) * (not caution.unit)
     # A policy that earns alike everywhere has no size of its own, but its prices show one.
     size = found._gap_scale.size + min(minorant.leverage, abs(found.expected_return))
@@ -103,11 +108,18 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
         found,
         gap=gap,
         residual=bound.residual + pricing,
-        prices=frozen(minorant.prices),
+        prices=as_prices(minorant.prices),
+        _costs=costs,
         _duals=frozen(bound.duals - shift) if shift else bound.duals,
         _gap_scale=Scale(size, floor),
         _residual_scale=Scale(top, worst),
     )
+
+
+def as_prices(prices: Sequence[Any] | Array) -> Array:
+    """Return numbers as an array, or as one of objects if some limit has a price for each row."""
+    is_plain = not any(np.ndim(price) for price in prices)
+    return frozen(np.array(prices, dtype=float)) if is_plain else np.fromiter(prices, dtype=object)
 
 
 def _share_met(visits: Array, values: Array) -> float:

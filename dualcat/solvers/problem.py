@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.budget import BoundBudget
-from dualcat.cautions.terms import Separable
+from dualcat.cautions.limit import BoundLimit
+from dualcat.cautions.terms import Separable, Term
 from dualcat.errors import InfeasibleError
 from dualcat.evaluation.evaluate import visitable_states
 from dualcat.kernels.bellman import row_maxima
@@ -19,14 +21,18 @@ from dualcat.model.mdp import MDP
 from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.criteria.discounted.criterion import Discounted
 
+FEW_STATISTICS = 16
+"""Beyond this many, column generation needs so many rounds that the interior point is quicker."""
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Maximise the criterion's objective less `caution`, within `budgets`."""
+    """Maximise the criterion's objective less `caution`, within `budgets` and `limits`."""
 
     criterion: Criterion
     caution: BoundCaution
     budgets: tuple[BoundBudget, ...] = ()
+    limits: tuple[BoundLimit, ...] = ()
 
     @property
     def mdp(self) -> MDP:
@@ -35,16 +41,16 @@ class Problem:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has neither a caution nor a budget."""
-        return not (self.caution or self.budgets)
+        """Whether it has no caution and no constraint."""
+        return not (self.caution or self.budgets or self.limits)
 
     @cached_property
     def statistics(self) -> Array:
-        """The caution's tables and then the budgets' costs, `(K, S, A)`."""
-        if not self.budgets:
+        """The caution's tables, the limits', and then the budgets' costs, `(K, S, A)`."""
+        if not (self.budgets or self.limits):
             return self.caution.statistics
-        costs = [budget.costs for budget in self.budgets]
-        return frozen(np.concatenate([self.caution.statistics, costs]))
+        tables = [self.caution.statistics, *(limit.caution.statistics for limit in self.limits)]
+        return frozen(np.concatenate(tables + [budget.costs[None] for budget in self.budgets]))
 
     @cached_property
     def ranges(self) -> tuple[Array, Array]:
@@ -57,7 +63,7 @@ class Problem:
     def sizes(self) -> Array:
         """A positive size for each statistic: its largest magnitude, or a budget's own scale."""
         sizes = np.maximum(-self.ranges[0], self.ranges[1])
-        sizes[len(self.caution.statistics) :] = [budget.scale for budget in self.budgets]
+        sizes[len(sizes) - len(self.budgets) :] = [budget.scale for budget in self.budgets]
         return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
@@ -74,7 +80,7 @@ class Problem:
     @cached_property
     def usable(self) -> Array:
         """The pairs that keep the caution finite; every allowed one in states that have none."""
-        mdp, terms = self.mdp, self.caution.separable
+        mdp, terms = self.mdp, self._supported
         if not terms:
             return mdp.allowed
         support = np.logical_and.reduce([term.support for term in terms])
@@ -93,7 +99,7 @@ class Problem:
     @cached_property
     def open_pairs(self) -> Array:
         """The pairs on which the program lets the visits be positive."""
-        if not self.caution.separable:
+        if not (self._supported or self.limits):
             return self.usable
         return frozen(self.usable & visitable_states(self.mdp, self.usable)[:, None])
 
@@ -104,13 +110,36 @@ class Problem:
 
     @cached_property
     def soft(self) -> Separable | None:
-        """The entropic term, which the best response takes in with the rewards."""
-        return next((term for term in self.separable if term.is_entropic), None)
+        """The entropic term that the best response takes in with the rewards, if it can."""
+        terms = self.caution.separable
+        is_summarised = self._has_summary_limits and len(self.statistics) <= FEW_STATISTICS
+        return (
+            self.separable[0]
+            if len(terms) == 1 and terms[0].is_entropic and is_summarised
+            else None
+        )
+
+    @cached_property
+    def method(self) -> Literal["columns", "interior", "conic"]:
+        """What can take its terms: column generation, the interior point, or a CVXPY solver."""
+        is_summarised = self._has_summary_limits and (self.soft or not self.caution.separable)
+        if is_summarised and len(self.statistics) <= FEW_STATISTICS:
+            return "columns"
+        terms: list[Term] = [*(term for term, _ in self.caution.curves), *self.caution.separable]
+        terms += [term for limit in self.limits for term in limit.caution.terms]
+        if self.criterion.mixes and all(term.as_pieces for term in terms):
+            return "interior"
+        return "columns" if is_summarised else "conic"
 
     @property
     def conic_terms(self) -> list[Separable]:
-        """The terms for which the structured solver has no method."""
-        return [term for term in self.separable if not term.is_entropic]
+        """The terms that a CVXPY solver must price, since the structured solver cannot."""
+        return self.separable if self.method == "conic" else []
+
+    @property
+    def conic_limits(self) -> tuple[BoundLimit, ...]:
+        """The same of the limits."""
+        return self.limits if self.method == "conic" else ()
 
     def costs(self, prices: Array) -> Array:
         """Return the statistics at their prices, `(S, A)`; infinite on the pairs not `usable`."""
@@ -131,6 +160,14 @@ class Problem:
             else mdp.with_rewards(mdp.rewards - costs)
         )
         return replace(self, criterion=Discounted(task), caution=caution)
+
+    @cached_property
+    def _supported(self) -> list[Separable]:
+        return self.caution.separable + [t for own in self.limits for t in own.caution.separable]
+
+    @cached_property
+    def _has_summary_limits(self) -> bool:
+        return not any(limit.wall or limit.caution.scored for limit in self.limits)
 
     @cached_property
     def _is_all_usable(self) -> bool:

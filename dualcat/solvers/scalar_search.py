@@ -117,6 +117,7 @@ class _Search:
             inner,
             **{name: getattr(found, name) for name in ("mdp", "values", "caution", "_q")},
             _occupancy=found.occupancy,
+            _costs=self.term.costs(parameter) + (0 if inner._costs is None else inner._costs),
             gap=max(-self.intervals[0][0] - found.objective, 0.0) + doubt,
             _gap_scale=Scale(size, floor),
         )

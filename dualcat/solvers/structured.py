@@ -9,8 +9,12 @@ from dualcat.solvers.certificate import Minorant, Proposal, certify
 from dualcat.solvers.columns.search import Search
 from dualcat.solvers.criteria.criterion import aim
 from dualcat.solvers.interior.newton import soften
+from dualcat.solvers.interior.primal_dual import InteriorPoint
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.solution import Solution, unmet
+
+PATIENCE = 3
+"""How many answers with a small gap are tried for one that is optimal in every state."""
 
 
 def solve_convex(problem: Problem, tolerance: float, guess: Array | None = None) -> Solution:
@@ -25,15 +29,26 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
     if problem.is_plain:
         best, free = problem.criterion.best(tolerance, guess), np.zeros(problem.criterion.shape)
         return best, Proposal(best._choices, best.values, Minorant(free, 0.0, best.prices, 0.0))
+    close = []
     for proposal in proposals(problem, tolerance, guess):
         solution = certify(problem, proposal, tolerance)
         if solution.meets(tolerance):
             return solution, proposal
+        if problem.method == "interior" and solution.meets(tolerance, in_every_state=False):
+            # Such terms govern rarely visited states in ways that no prices resolve.
+            close.append((solution, proposal))
+            if len(close) == PATIENCE:
+                break
+    if close:
+        return min(close, key=lambda found: found[0].residual)
     raise unmet(solution, tolerance)
 
 
 def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterator[Proposal]:
     """Yield ever better answers."""
+    if problem.method == "interior":
+        yield from InteriorPoint(problem, tolerance).proposals()
+        return
     if len(problem.statistics):
         yield from Search(problem, tolerance, guess).proposals()
         return

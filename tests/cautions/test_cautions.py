@@ -8,6 +8,7 @@ from reference import occupancy_of, random_mdp, random_policy, seeds
 
 import dualcat as dc
 from dualcat.cautions.divergences import Divergence
+from dualcat.cautions.pieces import Function
 from dualcat.cautions.terms import Constants
 
 KINDS = ["barrier", "variance", "kl", "two kl", "quadratic", "kinked", "walled", "sum"]
@@ -154,21 +155,29 @@ def test_a_bad_caution_names_its_cause(make, message):
         dc.solve(random_mdp(0, 3, 2), make())
 
 
+class RootDistance(Function):
+    slopes = (-np.inf, 1 - 1e-12)
+
+    def value(self, x, b):
+        return (np.sqrt(x) - np.sqrt(b)) ** 2
+
+    def slope(self, x, b):
+        return 1 - np.sqrt(b / x)
+
+    def curvature(self, x, b):
+        return np.sqrt(b / x) / (2 * x)
+
+    def conjugate(self, y, b):
+        return b * y / (1 - y)
+
+    def atoms(self, x, b):
+        return x - 2 * cp.multiply(np.sqrt(b), cp.sqrt(x)) + b
+
+
 class Hellinger(Divergence):
     """All that a new divergence needs."""
 
-    def _entries(self, d, expert):
-        return np.where((expert == 0) & (d > 0), np.inf, (np.sqrt(d) - np.sqrt(expert)) ** 2)
-
-    def _slopes(self, d, expert):
-        return 1 - np.sqrt(expert / d)
-
-    def _atoms(self, d, expert):
-        return d - 2 * cp.multiply(np.sqrt(expert), cp.sqrt(d)) + expert
-
-    def _conjugate(self, prices, expert):
-        below = prices - prices.max()
-        return prices.max() + np.sum(expert * below / (1 - below))
+    _addend, _symbol = RootDistance(), r"(\sqrt X - \sqrt B)^2"
 
     def _constants(self, least):
         return Constants(np.inf, 2, 2)

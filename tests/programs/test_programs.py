@@ -87,14 +87,14 @@ CONSTRAINTS = {
 @pytest.mark.parametrize("kind", CONSTRAINTS)
 @given(seed=seeds, caution=st.sampled_from(["none", "barrier", "kl"]))
 def test_an_added_constraint_gives_cvxpys_optimum_and_a_policy_that_meets_it(kind, seed, caution):
-    mdp = random_mdp(seed, discount=0.9)
+    mdp, solver = random_mdp(seed, discount=0.9), ["auto", "CLARABEL"][seed % 2]
     uniform = mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
     d0 = dc.evaluate(mdp, (uniform + random_policy(mdp, seed)) / 2).occupancy
     cautions = {"none": None, "barrier": dc.Barrier(mdp.start, 1.1), "kl": dc.KL(d0)}
     plain = dc.occupancy_program(mdp, cautions[caution])
     program = plain.subject_to(*CONSTRAINTS[kind](plain.variable, d0))
-    solution = program.solve()
-    assert (solution.solver, plain.added) == ("CLARABEL", ())
+    solution = program.solve(solver)
+    assert plain.added == ()
     assert solution.gap is not None
     np.testing.assert_allclose(plain.variable.value, occupancy_of(mdp, solution.policy), atol=1e-9)
     assert all(np.max(constraint.violation()) < 2e-6 for constraint in program.added)
@@ -125,7 +125,11 @@ def test_misuse_names_its_cause():
     d = program.variable
     for error, message, call in [
         (dc.InfeasibleError, "cannot all be met", lambda: program.subject_to(d >= 0.5).solve()),
-        (dc.ModelError, "Budget", lambda: program.subject_to(d <= 1).solve("structured")),
+        (
+            dc.ModelError,
+            "Budget",
+            lambda: program.subject_to(d <= cp.Variable()).solve("structured"),
+        ),
         (dc.ModelError, "not convex", lambda: program.subject_to(cp.sum_squares(d) >= 1)),
         (dc.ModelError, "this program's variable", lambda: program.subject_to(cp.Variable() >= 1)),
         (dc.ModelError, "no solver 'fast'", lambda: program.solve("fast")),

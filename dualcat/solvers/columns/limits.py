@@ -29,6 +29,7 @@ class Row:
         margin: How far the mixing program lets the row be exceeded; a barrier's keeps rounding
             from carrying the mixture onto it.
         offset: What to add to the limit when it is shown to the user.
+        prices: Those of the limits on cautions that a tangent takes in.
     """
 
     kind: Literal["barrier", "budget", "wall", "tangent"]
@@ -38,6 +39,7 @@ class Row:
     weight: float = 0.0
     margin: float = 0.0
     offset: float = 0.0
+    prices: tuple[float, ...] = ()
 
 
 class Limits:
@@ -50,7 +52,6 @@ class Limits:
         self.weights = np.array([row.weight for row in rows])
         self.margins = np.array([row.margin for row in rows])
         self.relaxed = (self.limits + self.margins)[:, None]
-        self.is_tangent = np.array([row.kind == "tangent" for row in rows], dtype=bool)
 
     @classmethod
     def of(cls, problem: Problem) -> Limits:
@@ -86,16 +87,13 @@ class Limits:
     def minorant(self, multipliers: Array) -> tuple[Array, float]:
         """Return λ and b such that the caution is ≥ λ·x − b wherever x is within the limits.
 
-        It holds for any positive multipliers, however they were found.
+        It holds for any positive multipliers, however they were found; a tangent's must be 1.
         """
-        shares = multipliers.copy()
-        if np.count_nonzero(self.is_tangent):
-            shares[self.is_tangent] /= shares[self.is_tangent].sum()
-        offset = float(shares @ self.limits)
-        for row, share in zip(self.rows, shares.tolist(), strict=True):
+        offset = float(multipliers @ self.limits)
+        for row, share in zip(self.rows, multipliers.tolist(), strict=True):
             if row.weight > 0:
                 offset += row.weight * (math.log(row.weight / share) - 1)
-        return shares @ self.slopes, offset
+        return multipliers @ self.slopes, offset
 
     def least_prices(self) -> Array:
         """Return the statistics' prices if nothing were spent: each barrier's c/δ."""
@@ -104,9 +102,10 @@ class Limits:
     def on_pairs(self, problem: Problem, multipliers: Array) -> Minorant:
         """Return `minorant` as costs of the pairs, for the certificate."""
         prices, offset = self.minorant(multipliers)
-        of_budgets = multipliers[np.array([row.kind == "budget" for row in self.rows], dtype=bool)]
+        own = [m for m, row in zip(multipliers, self.rows, strict=True) if row.kind == "budget"]
+        own += [price for row in self.rows for price in row.prices]
         leverage = float(np.abs(prices) @ problem.sizes) + abs(offset)
-        return Minorant(problem.costs(prices), offset, of_budgets, leverage)
+        return Minorant(problem.costs(prices), offset, own, leverage)
 
 
 def wall_margin(problem: Problem, limit: float, size: float) -> float:

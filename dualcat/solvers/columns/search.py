@@ -44,7 +44,7 @@ class Search(ColumnGeneration):
         super().__init__(problem, 1.0)
         mdp, self.tolerance, self.fineness = problem.mdp, tolerance, 1.0
         self.is_small = mdp.n_states <= SMALL_MODEL
-        is_smooth = problem.caution.curves or problem.soft
+        is_smooth = self.master.curves or problem.soft
         self.aim = tolerance * ((1e-2 if is_smooth else 1e-5) if self.is_small else 0.4)
         self.prices, rough = self.master.limits.least_prices(), ROUGH * (not self.is_small)
         self.response = first = self._respond(guess, rough * problem.caution.unit, rough * mdp.leak)

@@ -1,6 +1,6 @@
 """The part of a program that only a CVXPY solver can take, compiled once for one solve."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -9,13 +9,12 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 
 from dualcat.arrays import EPSILON, Array, largest
 from dualcat.cautions.budget import PROHIBITIVE, BoundBudget
-from dualcat.cautions.expressions import substituted, variables_in
+from dualcat.cautions.cones import ConeForm
+from dualcat.cautions.expressions import copies_of, is_atoms, substituted, variables_in
 from dualcat.cautions.terms import Separable
+from dualcat.cautions.written import MAX_BUDGETS
 from dualcat.errors import ModelError
-from dualcat.solvers.conic.cones import ConeForm
 
-MAX_BUDGETS = 16
-"""Linear constraints of up to this many rows are polished as budgets; an equality is two."""
 NUDGE = 1e-3
 """How far visits are moved to see how much a constraint depends on them."""
 
@@ -27,6 +26,7 @@ class Added:
         variable: The program's.
         constraints: On it, and on variables of their own.
         terms: Convex functions of it to minimise.
+        limits: Each takes it, flat, and returns one more constraint.
 
     Attributes:
         form: All of them together.
@@ -38,13 +38,17 @@ class Added:
         variable: cp.Variable,
         constraints: Sequence[cp.Constraint],
         terms: Sequence[Separable] = (),
+        limits: Sequence[Callable[[cp.Expression], cp.Constraint]] = (),
     ) -> None:
         own = {id(v): v for c in constraints for v in variables_in(c) if v is not variable}
-        self.variables = [(v, cp.Variable(v.shape, **_attributes(v))) for v in own.values()]
-        copies = {id(original): copy for original, copy in self.variables}
+        # A transform cannot be copied, so then the user's variables are used, and tied to ours.
+        is_copied = all(map(is_atoms, constraints))
+        copies = copies_of(own.values()) if is_copied else dict(own)
+        self._tied = None if is_copied else variable
+        self.variables = [(original, copies[key]) for key, original in own.items()]
         # A sign on the variable adds a row for each entry, so it is given only if it is needed.
-        for attributes in ({}, _attributes(variable)):
-            self._x = cp.Variable(variable.shape, **attributes)
+        for nonneg in (False, variable.is_nonneg()):
+            self._x = cp.Variable(variable.shape, nonneg=nonneg)
             self._constraints = [
                 substituted(c, copies | {id(variable): self._x}) for c in constraints
             ]
@@ -52,12 +56,14 @@ class Added:
                 break
         cost, flat = cp.Variable() if terms else None, cp.vec(self._x, order="C")
         costs = [] if cost is None else [cost >= sum(term.expression(flat) for term in terms)]
-        self.form = ConeForm(self._x, [*self._constraints, *costs], cost)
+        ties = [] if is_copied else [variable == self._x]
+        self._limits = [limit(flat) for limit in limits]
+        self.form = ConeForm(self._x, [*self._constraints, *self._limits, *costs, *ties], cost)
 
     def budgets(self, allowed: Array) -> list[BoundBudget] | None:
         """Return a budget for each row, and two for an equality; None unless few and linear."""
         form = self.form
-        if not form.is_linear or len(form.b) + form.n_equal > MAX_BUDGETS:
+        if self._limits or not form.is_linear or len(form.b) + form.n_equal > MAX_BUDGETS:
             return None
         # Given its own number as its multiplier, each row turns up in the constraint that owns it.
         marks = self.report(np.zeros(self._x.shape), np.empty(0), 1.0 + np.arange(len(form.b)))[0]
@@ -85,6 +91,11 @@ class Added:
         values = [(original.id, copy.value) for original, copy in self.variables]
         return [constraint.dual_value for constraint in self._constraints], values
 
+    def limit_prices(self, x: Array, z: Array, y: Array) -> list[float]:
+        """Return the multipliers of the `limits`."""
+        self.form.unpack(x.ravel(), z, y)
+        return [float(limit.dual_value) for limit in self._limits]
+
     def is_met(self, x: Array, z: Array, size: float, tolerance: float) -> bool:
         """Return whether `x` meets every constraint, to a share of that constraint's own scale."""
         form, flat = self.form, x.ravel()
@@ -105,13 +116,17 @@ class Added:
     def _is_row(self, constraint: cp.Constraint) -> bool:
         is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
         is_alone = all(variable is self._x for variable in variables_in(constraint))
-        return is_plain and is_alone and constraint.expr.is_affine()
+        return is_plain and is_alone and is_atoms(constraint) and constraint.expr.is_affine()
 
     def _holds(self, constraint: cp.Constraint, x: Array, tolerance: float) -> bool:
         """Judge a constraint by how far its terms move with x; no infinite scale can excuse it."""
         parts = [
             p for a in constraint.args for p in (a.args if isinstance(a, AddExpression) else [a])
         ]
+        if self._tied is not None and not is_atoms(constraint):
+            self._tied.save_value(np.array(x))
+            size = max(_finite_size(side.value) for side in constraint.args)
+            return bool(np.max(constraint.violation()) <= 100 * tolerance * max(size, 1.0))
         nudge = np.random.default_rng(0).dirichlet(np.ones(x.size)).reshape(x.shape) * (x != 0)
         with np.errstate(all="ignore"):
             self._x.save_value(x + NUDGE * np.abs(x).sum() * nudge)
@@ -143,16 +158,14 @@ def check_constraints(
             if any(variable is other for other in variables[1:]):
                 raise ModelError(f"only the program's own variable can be limited, not {variable}")
     known = {id(variables[0])} | {id(v) for old in earlier for v in variables_in(old)}
-    if not known & {id(v) for new in constraints for v in variables_in(new)}:
-        raise ModelError("the constraints do not involve this program's variable")
-
-
-def _attributes(variable: cp.Variable) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in variable.attributes.items()
-        if value is not None and value is not False
-    }
+    loose = [(c, {id(v) for v in variables_in(c)}) for c in constraints]
+    while tied := [own for _, own in loose if own & known]:
+        loose, known = [pair for pair in loose if not pair[1] & known], known.union(*tied)
+    for constraint, _ in loose:
+        raise ModelError(
+            f"the constraint {constraint} does not involve this program's variable, even through "
+            "the others; it may be written in another program's"
+        )
 
 
 def _finite_size(values: Any) -> float:

@@ -12,9 +12,10 @@ import numpy as np
 
 from dualcat.arrays import Array, largest
 from dualcat.errors import SolverError
-from dualcat.solvers.certificate import Minorant, Proposal, certify
+from dualcat.solvers.certificate import Minorant, Proposal, as_prices, certify
 from dualcat.solvers.conic.added import Added
 from dualcat.solvers.conic.answer import ConicAnswer
+from dualcat.solvers.criteria.criterion import DUST
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.solution import Scale, Solution, unmet
 from dualcat.solvers.structured import certified
@@ -35,14 +36,18 @@ def polish(
     if added is None or rows is not None:
         problem = replace(problem, budgets=(*problem.budgets, *(rows or ())))
         best, proposal = certified(problem, tolerance, None)
-        y = added.multipliers_of(best.prices[count:]) if added else y
+        prices = [*best.prices[:count], *best.prices[len(problem.budgets) :]]
+        y = added.multipliers_of(best.prices[count : len(problem.budgets)]) if added else y
     else:
         best, proposal, y = _at_the_solvers_prices(problem, added, answer, tolerance)
+        prices = [*best.prices, *added.limit_prices(answer.found[0], answer.z, y)]
     given = best
     if not is_wanted:
-        policy = problem.criterion.policy_of(answer.found, best._choices)
+        # Without a discount, a policy that took a solver's dust would in the end be ruled by it.
+        least = 0.0 if problem.criterion.mixes else DUST
+        policy = problem.criterion.policy_of(answer.found, best._choices, least)
         given = _judged(problem, replace(proposal, policy=policy, visits=None), answer, tolerance)
-    return best, replace(given, prices=best.prices[:count]), y
+    return best, replace(given, prices=as_prices(prices)), y
 
 
 def _at_the_solvers_prices(
@@ -83,10 +88,9 @@ def _priced(
         leverage = abs(offset) + largest(costs * (answer.found[0] > 1e-9))
         minorant = Minorant(costs, offset, np.empty(0), leverage)
         if criterion.mixes:
-            rest = problem.caution.without(
-                t for t in problem.caution.separable if not t.is_entropic
-            )
+            rest = problem.caution.without(problem.caution.separable if problem.conic_terms else ())
             inner = problem.charged(np.where(problem.usable, costs, np.inf), rest)
+            inner = replace(inner, limits=()) if problem.conic_limits else inner
             priced, proposal = certified(inner, tolerance / 8, None)
             unusable = minorant._replace(costs=np.where(problem.usable, costs, np.inf))
             return (

@@ -34,7 +34,9 @@ class SoftDual:
 
     def __init__(self, mdp: MDP, rewards: Array, term: Separable, values: Array) -> None:
         self.mdp, self.rewards, self.term = mdp, rewards, term
-        self.log_reference = log_of(term.reference * term.support)
+        # The policy's entropy has no reference: a log-reference of 1 cancels the 1 below.
+        reference = np.e if term.is_conditional else term.reference
+        self.log_reference = log_of(reference * term.support)
         self.core = row_maxima(frozen(self.log_reference)) > -np.inf
         self.source = mdp.leak * (mdp.start + SEEPAGE / mdp.n_states * self.core)
         self.move_to(values)
@@ -56,6 +58,8 @@ class SoftDual:
     def error(self) -> float:
         """The soft Bellman residual over h, with each state's occupancy taken from its inflow."""
         mdp, core = self.mdp, self.core
+        if self.term.is_conditional:
+            return self.term.weight * largest(self.log_visits)
         occupancy = np.exp(self.log_policy + np.minimum(self.log_visits, MAX_EXPONENT)[:, None])
         arriving = mdp.discount * inflow(mdp.dynamics.rows, frozen(occupancy)) + self.source
         return self.term.weight * largest(self.log_visits[core] - np.log(arriving[core]))

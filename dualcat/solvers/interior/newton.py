@@ -21,6 +21,7 @@ from dualcat.progress import tick
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 from dualcat.solvers.interior.dual import SoftDual, normalise
 from dualcat.solvers.interior.normal_equations import NormalEquations
+from dualcat.solvers.interior.soft_iteration import iterate_softly
 
 MAX_STEPS = 300
 BOLD_STEPS = 8
@@ -60,7 +61,8 @@ def soften(mdp: MDP, rewards: Array, term: Separable, accuracy: float, guess: Ar
     """Maximise the return less an entropic term whose support holds only visitable pairs."""
     # From the reference itself, Newton's method must do policy iteration's work as well.
     start = optimise(mdp, rewards, relative=1e-6).values if guess is None else guess
-    dual = _newton(SoftDual(mdp, rewards, term, start), accuracy)
+    method = iterate_softly if term.is_conditional else _newton
+    dual = method(SoftDual(mdp, rewards, term, start), accuracy)
     policy, values = np.exp(dual.log_policy), dual.values
     if not dual.core.all():
         # No policy comes here, so the divergence is silent: act greedily.
@@ -83,7 +85,7 @@ def _newton(dual: SoftDual, accuracy: float) -> SoftDual:
         ratios = np.subtract(log_policy, dual.log_reference, out=np.zeros(mdp.shape), where=support)
         ratios += log_visits[:, None]
         slopes = np.where(support, dual.advantages - weight * mdp.leak * (ratios + 1), 0.0)
-        values = values + equations.fit(visits, policy, slopes, min(mismatch, 1e-3))
+        values = values + equations.fit(visits[:, None] * policy, slopes, min(mismatch, 1e-3))
         dual.move_to(values)
         mismatch = largest(dual.log_visits - log_visits)
         noise = rounding(mdp, largest(values[core]) + weight)

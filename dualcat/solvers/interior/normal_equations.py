@@ -1,112 +1,222 @@
-"""The linear system of each Newton step for KL."""
+"""The linear system of each Newton step over the occupancy."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
-from dualcat.arrays import Array
+from dualcat.arrays import Array, frozen
 from dualcat.errors import SolverError
+from dualcat.kernels.bellman import back_up, inflow
+from dualcat.kernels.normal import assemble, dissect
 from dualcat.model.mdp import MDP
+from dualcat.model.tables import policy_matrix
+from dualcat.solvers.interior.cholesky import Fronts
 
 DENSE_STATES = 100
 LEAST_LEAK = 5e-5
 """Below this 1 − γ, squaring the system's condition would leave too few digits."""
-MAX_BAND_ENTRIES = 20_000_000
+MAX_BAND = 250
+"""A wider band is slower than a dissection."""
+LEAF = 64
+MAX_ENTRIES = 2**29
+"""The most numbers, 4 GB of them, in the system or its factors."""
+DAMPINGS = (4e-15, 1e-13, 1e-11, 1e-8)
+"""Shares of the diagonal to add, in turn. They matter only where it is singular to rounding."""
+
+Solve = Callable[[Array, float], Array]
+"""Takes a right side, and the factor by which an iterative method must cut its residual."""
+
+
+class InverseHessian:
+    """The inverse of a diagonal 1/D over the pairs plus, within each state, k·11ᵀ.
+
+    Attributes:
+        weights: D, `(S, A)`, which is 0 on the pairs that stay at 0.
+        totals: The inverse's sum over each state's block.
+    """
+
+    def __init__(self, weights: Array, curvatures: Array | float = 0.0) -> None:
+        self.weights, sums = frozen(weights), weights @ np.ones(weights.shape[1])
+        self.totals = frozen(sums / np.maximum(1 + curvatures * sums, 1e-13))
+        self._sums = sums
+
+    def apply(self, of_pairs: Array, of_states: Array | float) -> tuple[Array, Array]:
+        """Multiply a table, given as a part per pair and one per state; also sum each state's.
+
+        Where D is huge, only differences from that action's entry keep their digits.
+        """
+        leading = of_pairs.ravel()[self._leads]
+        differences = of_pairs - leading[:, None]
+        mean = np.einsum("sa,sa->s", self._shares, differences)
+        totals = self.totals * (mean + leading + of_states)
+        return self.weights * (differences - mean[:, None]) + self._shares * totals[:, None], totals
+
+    @cached_property
+    def _shares(self) -> Array:
+        return self.weights / np.where(self._sums > 0, self._sums, 1.0)[:, None]
+
+    @cached_property
+    def _leads(self) -> Array:
+        return self.weights.argmax(axis=1) + np.arange(0, self.weights.size, self.weights.shape[1])
 
 
 class NormalEquations:
-    """Finds the V that minimises Σ d·(target − B·V)², where (B·V)(s, a) = V(s) − γ·E V(s′).
+    """Solves Bᵀ·H⁻¹·B·V = b, where (B·V)(s, a) = V(s) − γ·E V(s′). V is 0 outside the `core`.
 
-    Small, banded and planar models are factorised; on others the factors would fill in, so they
-    get a Krylov method. V is 0 outside the `core`.
+    Small, banded and planar models are factorised. On others the factors would fill in, so they
+    get a Krylov method for as long as that converges.
     """
 
     def __init__(self, mdp: MDP, core: Array) -> None:
-        self.mdp, self.core = mdp, core
-        dynamics = mdp.dynamics
-        if mdp.n_states <= DENSE_STATES:
-            places, size = dynamics.pairs * mdp.n_states + dynamics.successors, mdp.rewards.size
-            entered = np.bincount(places, dynamics.probabilities, size * mdp.n_states)
-            own = np.eye(mdp.n_states).repeat(mdp.n_actions, axis=0)
-            self.drop = (own - mdp.discount * entered.reshape(size, -1)) * core
-        else:
-            self.drop = sparse.csr_array(
-                mdp.leak * mdp.flow_matrix.T @ sparse.diags_array(1.0 * core)
-            )
-            self.rise = sparse.csr_array(self.drop.T)
+        self.mdp, self.core, dynamics = mdp, core, mdp.dynamics
+        self.iterates = False
+        if mdp.n_states > 1_000:
             local = dynamics.gathered[1] if dynamics.gathered else dynamics
-            self.iterates = mdp.n_states > 1_000 and local.typical_jump**2 > 9 * mdp.n_states
+            is_hub = dynamics.widest**2 > 100 * dynamics.n_outcomes
+            self.iterates = is_hub or local.typical_jump**2 > 9 * mdp.n_states
 
-    def fit(self, visits: Array, policy: Array, target: Array, factor: float) -> Array:
-        """Fit an `(S, A)` target under d = visits·policy; iteration gains at least `factor`."""
-        weights = (visits[:, None] * policy).ravel()
+    def ahead(self, values: Array) -> Array:
+        """Return γ·P·V, `(S, A)`."""
+        return back_up(self.mdp.dynamics.rows, self._unpaid, self.mdp.discount, frozen(values))[0]
+
+    def balance(self, flow: Array, totals: Array) -> Array:
+        """Return Bᵀ·flow, given each state's total of the flow."""
+        return totals - self.mdp.discount * inflow(self.mdp.dynamics.rows, frozen(flow))
+
+    def fit(self, weights: Array, target: Array, factor: float) -> Array:
+        """Return the V that minimises Σ weights·(target − B·V)²."""
         if self.mdp.n_states <= DENSE_STATES and self.mdp.leak < LEAST_LEAK:
-            rows = np.sqrt(weights)[:, None] * np.column_stack([self.drop, target.ravel()])
+            n, heaviest = self.mdp.n_states, np.argsort(-weights.ravel())
+            rows = np.sqrt(weights).reshape(-1, 1) * np.column_stack([self._drop, target.ravel()])
             # Sorted from the heaviest, rows keep their own digits in a QR factorisation.
-            rows = np.vstack([rows[np.argsort(-weights)], np.eye(len(visits) + 1)[:-1][~self.core]])
-            upper = np.asarray(np.linalg.qr(rows, "r"))[: len(visits)]
+            rows = np.vstack([rows[heaviest], np.eye(n, n + 1)[~self.core]])
+            upper = np.asarray(np.linalg.qr(rows, "r"))[:n]
             return solve_triangular(upper[:, :-1], upper[:, -1], check_finite=False)
         if self.mdp.n_states <= DENSE_STATES:
-            weighted = self.drop.T * weights
-            system = weighted @ self.drop
-            # Nothing is lost by damping a direction in which the system is singular to rounding.
-            system.flat[:: len(system) + 1] = system.diagonal() * (1 + 4e-15) + ~self.core
-            *_, found, failed = lapack.dposv(system, weighted @ target.ravel())
-            if failed:
-                raise SolverError("the KL program is singular to rounding; lower the discount")
-            return found
-        right = self.rise @ (weights * target.ravel())
-        if self.iterates and (found := self._iterate(weights, right, factor)) is not None:
-            return found
-        self.iterates = False
-        return self._factorise(weights, right)
+            weighted = self._drop.T * weights.ravel()
+            return self._densely(weighted @ self._drop)(weighted @ target.ravel(), factor)
+        flow = weights * target
+        return self.solver(InverseHessian(weights))(self.balance(flow, flow.sum(axis=1)), factor)
 
-    def _iterate(self, weights: Array, right: Array, factor: float) -> Array | None:
+    def solver(self, inverse: InverseHessian) -> Solve:
+        """Return the solver for one H."""
+        if self.mdp.n_states <= DENSE_STATES:
+            rows = self._drop.reshape(*self.mdp.shape, -1)
+            differences = rows - self._drop[inverse._leads][:, None]
+            mean = np.einsum("sa,sat->st", inverse._shares, differences)
+            centred = (differences - mean[:, None]).reshape(self._drop.shape)
+            mean += self._drop[inverse._leads]
+            spread = (centred.T * inverse.weights.ravel()) @ centred
+            return self._densely(spread + (mean.T * inverse.totals) @ mean)
+        factors: list[Solve] = []
+
+        def solve(right: Array, factor: float) -> Array:
+            if self.iterates and (found := self._iterate(inverse, right, factor)) is not None:
+                return found
+            self.iterates = False
+            factors[:] = factors or [self._factorise(inverse)]
+            return factors[0](right * self.core, factor)
+
+        return solve
+
+    def _densely(self, system: Array) -> Solve:
+        diagonal = system.diagonal() + ~self.core
+        for damping in DAMPINGS:
+            system.flat[:: len(system) + 1] = diagonal * (1 + damping)
+            factor, failed = lapack.dpotrf(system)
+            if not failed:
+                return lambda right, _: lapack.dpotrs(factor, right * self.core)[0]
+        raise _singular()
+
+    def _iterate(self, inverse: InverseHessian, right: Array, factor: float) -> Array | None:
         from scipy.sparse import linalg
+
+        def times(values: Array) -> Array:
+            return self.balance(*inverse.apply(-self.ahead(values), values)) / diagonal
 
         # Rows are scaled, so that the residual weighs a rarely visited state like any other.
-        diagonal = self._squares @ weights + ~self.core
-        system = linalg.LinearOperator(
-            (len(right),) * 2,
-            lambda x: self.rise @ (weights * (self.drop @ x)) / diagonal,
-            dtype=float,
-        )
+        entering = inverse.weights.ravel() @ self._squares
+        diagonal = inverse.totals + self.mdp.discount**2 * entering + ~self.core
+        system = linalg.LinearOperator((len(right),) * 2, times, dtype=float)
         unit = np.linalg.norm(right / diagonal) or 1.0
         scaled = right / diagonal / unit
-        found, _ = linalg.bicgstab(system, scaled, rtol=max(factor, 1e-8), maxiter=5_000)
-        return unit * found if np.linalg.norm(scaled - system @ found) < 0.1 else None
+        found, _ = linalg.bicgstab(system, scaled, rtol=max(factor, 1e-10), maxiter=5_000)
+        return (
+            unit * found
+            if np.linalg.norm(scaled - system @ found) < max(100 * factor, 1e-4)
+            else None
+        )
 
-    def _factorise(self, weights: Array, right: Array) -> Array:
-        from scipy.sparse import linalg
+    def _factorise(self, inverse: InverseHessian) -> Solve:
+        mdp, (order, near, upper, fronts) = self.mdp, self._structure
+        entries, diagonal = np.zeros(upper.nnz), upper.indptr[:-1]
+        pattern = upper.indptr, upper.indices, entries
+        assemble(mdp.dynamics.rows, mdp.discount, inverse.weights, inverse.totals, near, pattern)
+        undamped = entries[diagonal] + ~self.core[order]
+        for damping in DAMPINGS:
+            entries[diagonal] = undamped * (1 + damping)
+            if fronts and (factors := fronts.factorise(entries)):
+                return lambda right, _: fronts.solve(factors, right[order])[near[2]]
+            if not fronts:
+                rows = np.repeat(np.arange(mdp.n_states), np.diff(upper.indptr))
+                band = np.zeros((int((upper.indices - rows).max()) + 1, mdp.n_states), order="F")
+                band[upper.indices - rows, rows] = entries
+                band, failed = lapack.dpbtrf(band, lower=True, overwrite_ab=True)
+                if not failed:
+                    return lambda right, _: lapack.dpbtrs(band, right[order], lower=True)[0][
+                        near[2]
+                    ]
+        raise _singular()
 
-        weighted = self.rise.copy()
-        weighted.data *= weights[weighted.indices]
-        system = weighted @ self.drop
-        system = system + sparse.diags_array(4e-15 * system.diagonal() + ~self.core)
-        order, place, width = self._band
-        if (width + 1) * len(right) <= MAX_BAND_ENTRIES:
-            entries = system.tocoo()
-            rows, columns = place[entries.row], place[entries.col]
-            band, lower = np.zeros((width + 1, len(right)), order="F"), rows >= columns
-            band[(rows - columns)[lower], columns[lower]] = entries.data[lower]
-            _, found, failed = lapack.dpbsv(band, right[order], lower=True, overwrite_ab=True)
-            if not failed:
-                return found[place]
-        options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0}
-        return linalg.splu(system.T, options={"SymmetricMode": True}, **options).solve(right)
+    @cached_property
+    def _structure(
+        self,
+    ) -> tuple[Array, tuple[Array, Array, Array], sparse.csr_array, Fronts | None]:
+        """An order of elimination, what each state touches, the pattern, and its fronts if wide."""
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        mdp = self.mdp
+        near = policy_matrix(np.ones(mdp.shape)) @ mdp.transitions + sparse.eye_array(mdp.n_states)
+        near = sparse.csr_array(near, dtype=bool)
+        _check_size(float(np.square(np.diff(near.indptr), dtype=float).sum()) / 8)
+        pattern = sparse.csr_array(near.T @ near)
+        order, begins = reverse_cuthill_mckee(pattern, symmetric_mode=True), None
+        place = np.argsort(order)
+        width = int((np.repeat(place, np.diff(pattern.indptr)) - place[pattern.indices]).max())
+        if width > MAX_BAND or width * mdp.n_states > MAX_ENTRIES / 16:
+            order, begins = dissect(pattern.indptr, pattern.indices, LEAF)
+        near, upper = near[:, order], sparse.triu(pattern[order][:, order], format="csr")
+        near.sort_indices()
+        upper.sort_indices()
+        fronts = None if begins is None else Fronts(upper, begins)
+        _check_size(fronts.entries if fronts else 0)
+        return order, (near.indptr, near.indices, np.argsort(order)), upper, fronts
+
+    @cached_property
+    def _drop(self) -> Array:
+        """B, dense."""
+        mdp, dynamics = self.mdp, self.mdp.dynamics
+        places, size = dynamics.pairs * mdp.n_states + dynamics.successors, mdp.rewards.size
+        entered = np.bincount(places, dynamics.probabilities, size * mdp.n_states)
+        own = np.eye(mdp.n_states).repeat(mdp.n_actions, axis=0)
+        return (own - mdp.discount * entered.reshape(size, -1)) * self.core
 
     @cached_property
     def _squares(self) -> sparse.csr_array:
-        return self.rise.power(2)
+        return self.mdp.transitions.power(2)
 
     @cached_property
-    def _band(self) -> tuple[Array, Array, int]:
-        """An order that keeps the system narrow, each state's place in it, and the bandwidth."""
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
+    def _unpaid(self) -> Array:
+        return frozen(np.zeros(self.mdp.shape))
 
-        pattern = abs(self.rise) @ abs(self.drop)
-        order = reverse_cuthill_mckee(pattern, symmetric_mode=True)
-        place, entries = np.argsort(order), pattern.tocoo()
-        return order, place, int(np.abs(place[entries.row] - place[entries.col]).max())
+
+def _check_size(entries: float) -> None:
+    if entries > MAX_ENTRIES:
+        raise SolverError("the Newton step's factors would not fit in memory; try solver='SCS'")
+
+
+def _singular() -> SolverError:
+    return SolverError("the Newton step is singular to rounding; lower the discount")

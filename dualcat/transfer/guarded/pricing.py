@@ -109,6 +109,10 @@ class Lookahead(Candidates):
         upper = conjugate_bound(mdp, rewards, terms[0], own) + sum(least[1:])
         if values is not None:
             upper = min(upper, self._look_ahead(rewards, values)[1] + sum(least))
+        # Each term also lies above its tangent.
+        at, is_open = self._tangent_at, self.problem.open_pairs
+        offset = np.asarray(slopes)[is_open] @ at[is_open] - sum(term.value(at) for term in terms)
+        upper = min(upper, self._look_ahead(tangent, own)[1] + offset + 1e-9 * abs(offset))
         return proposals, upper
 
     def _look_ahead(self, rewards: Array, values: Array) -> tuple[Array, float]:

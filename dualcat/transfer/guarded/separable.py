@@ -44,7 +44,7 @@ def mix_separably(master: Master, start: Mixture, charges: Array) -> tuple[Array
         slope = margins - np.nan_to_num(sum(pulls))
         return -value / unit, (slope @ shares - slope) / unit
 
-    limits = master.limits.selected(~master.limits.is_tangent)
+    limits = master.limits
     constraints = [optimize.LinearConstraint(np.ones(len(gains)), 1, 1)]
     if limits.rows:
         constraints.append(optimize.LinearConstraint(limits.excess(statistics), ub=0))

@@ -9,8 +9,11 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
+import clarabel
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
@@ -19,6 +22,7 @@ from scipy.sparse.linalg import lsmr
 from dualcat.arrays import TINY, Array, largest
 from dualcat.errors import ModelError
 
+CLOSELY = 1e-11
 REACH = 10.0
 """What y misses of Bᵀy = c is charged as if z could be this many times the largest found."""
 
@@ -91,6 +95,69 @@ class ConeForm:
             found = {"x": point, "y": duals, "info": info}
             self._problem.unpack_results(found, self._chain, self._inverse)
 
+    def solve(
+        self, gains: Array, x: Any, rows: Any, bounds: Array, n_equal: int, slack: Any = None
+    ) -> Any:
+        """Maximise gains·(v, z) by Clarabel, with x = `x`·v and the cones, and rows·v ≤ bounds.
+
+        The first `n_equal` rows are equalities. `slack` is a table that v adds to the cones' rows.
+        The result has `x` = (v, z), and multipliers `z`: the rows' and then the form's.
+        """
+        order, cones = self._for_clarabel
+        own = self.a @ x if slack is None else self.a @ x - slack
+        matrix = sparse.bmat([[rows, None], [sparse.csr_array(own)[order], self.a_z[order]]], "csc")
+        first = [clarabel.ZeroConeT(n_equal), clarabel.NonnegativeConeT(len(bounds) - n_equal)]
+        settings = clarabel.DefaultSettings()
+        settings.verbose, settings.max_threads = False, 1
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = CLOSELY
+        problem = (
+            sparse.csc_array((len(gains),) * 2),
+            -gains,
+            matrix,
+            np.append(bounds, self.b[order]),
+        )
+        found = clarabel.DefaultSolver(*problem, first + cones, settings).solve()
+        duals = np.array(found.z)
+        duals[len(bounds) + order] = duals[len(bounds) :].copy()
+        return SimpleNamespace(x=np.array(found.x), z=duals, status=str(found.status))
+
+    def at(self, x: Array) -> tuple[float, Array]:
+        """Return the least cost at one x and its slope; infinity and NaN if there is none."""
+        found = self.solve(np.append(0.0, -self.c_z), x[:, None], np.ones((1, 1)), np.ones(1), 1)
+        if "Dual" in found.status:
+            raise ModelError("a caution's function has no least value over its own variables")
+        if "Solved" not in found.status:
+            return math.inf, np.full(len(x), np.nan)
+        return float(self.c_z @ found.x[1:]), self.a.T @ found.z[1:]
+
+    def dual(self, unit: float) -> tuple[cp.Expression, cp.Expression, list[cp.Constraint]]:
+        """Return `minorant`'s g and b in `unit`s for a CVXPY variable y, and y's constraints."""
+        y = cp.Variable(len(self.b), name="y")
+        signed = np.arange(self.n_equal, self.n_linear)
+        constraints = [y[signed] >= 0] if len(signed) else []
+        constraints += [self.a_z.T @ y + self.c_z / unit == 0] if len(self.c_z) else []
+        for cone in self.cones:
+            constraints += cone.holds(cone.to_primal(y[cone.rows]))
+        return self.a.T @ y, self.b @ y, constraints
+
+    @cached_property
+    def centre(self) -> Array:
+        """A point well inside every cone but that of the equalities."""
+        point = 1.0 * (np.arange(len(self.b)) >= self.n_equal)
+        for cone in self.cones:
+            point[cone.rows] = cone.centre()
+        return point
+
+    @cached_property
+    def _for_clarabel(self) -> tuple[Array, list[Any]]:
+        """The order in which Clarabel takes the rows, and its cones."""
+        order = [np.arange(self.n_linear)] + [cone.clarabel_rows().ravel() for cone in self.cones]
+        cones = [
+            clarabel.ZeroConeT(self.n_equal),
+            clarabel.NonnegativeConeT(self.n_linear - self.n_equal),
+        ]
+        return np.concatenate(order), cones + [c for cone in self.cones for c in cone.clarabel()]
+
     def _miss(self, y: Array) -> float:
         return float(np.abs(self.c_z + self.a_z.T @ y).sum())
 
@@ -141,11 +208,10 @@ class Posed:
             self._links.append(-room[linear] <= slack)
         if len(rest):
             # The multipliers of one link are easier to read than those of each kind of cone.
-            inside, centre = cp.Variable(len(rest)), np.zeros(len(form.b))
+            inside = cp.Variable(len(rest))
             for cone in form.cones:
                 self.constraints += cone.holds(inside[cone.rows - form.n_linear])
-                centre[cone.rows] = cone.centre()
-            self._links.append(inside - room[rest] - slack * centre[rest] == 0)
+            self._links.append(inside - room[rest] - slack * form.centre[rest] == 0)
         self.constraints += self._links
 
     @property
@@ -180,6 +246,29 @@ class _Cones:
                 return [cp.PowCone3D(s[:, 0], s[:, 1], s[:, 2], self.powers)]
         matrices = [cp.Variable((self.side, self.side), PSD=True) for _ in self.rows]
         return [cp.multiply(self.stretch, m[self.triangle]) == s[k] for k, m in enumerate(matrices)]
+
+    def to_primal(self, y: cp.Expression) -> cp.Expression:
+        """Return what lies in these cones exactly when `y` lies in their duals."""
+        if self.kind == "exp":
+            return cp.vstack([-y[:, 1], -y[:, 0], math.e * y[:, 2]]).T
+        if self.kind == "power":
+            return cp.vstack([y[:, 0] / self.powers, y[:, 1] / (1 - self.powers), y[:, 2]]).T
+        return y
+
+    def clarabel_rows(self) -> Array:
+        """Return `rows` in Clarabel's order, which lists a triangle by columns."""
+        return self.rows[:, np.lexsort(self.triangle)] if self.kind == "psd" else self.rows
+
+    def clarabel(self) -> list[Any]:
+        """Return the cones as Clarabel's."""
+        match self.kind:
+            case "soc":
+                return [clarabel.SecondOrderConeT(self.rows.shape[1])] * len(self.rows)
+            case "exp":
+                return [clarabel.ExponentialConeT()] * len(self.rows)
+            case "power":
+                return [clarabel.PowerConeT(power) for power in self.powers]
+        return [clarabel.PSDTriangleConeT(self.side)] * len(self.rows)
 
     def centre(self) -> Array:
         """Return a point well inside each cone."""

@@ -1,0 +1,125 @@
+"""Mixing under the user's own functions of the statistics: a small cone program for Clarabel."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from dualcat.arrays import Array
+from dualcat.cautions.bound import BoundCaution
+from dualcat.cautions.budget import LIMIT_TOLERANCE
+from dualcat.cautions.cones import ConeForm
+from dualcat.errors import SolverError
+from dualcat.solvers.columns.limits import Limits, Row
+from dualcat.solvers.columns.pool import Column, Mixture
+from dualcat.solvers.problem import Problem
+
+MARGIN = 1e-9
+"""Gives an interior to a limit that only just holds, as a share of its scale."""
+
+
+class Curves:
+    """A problem's summaries and its limits on summaries, compiled once over the statistics."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, first = problem, len(problem.caution.statistics)
+        self.weight = problem.caution.without(problem.caution.scored).unit or 1.0
+        self.limits = [
+            (limit, slice(first, first := first + len(limit.caution.statistics)))
+            for limit in problem.limits
+        ]
+
+    def is_within(self, x: Array, share: float = 0.1 * LIMIT_TOLERANCE) -> bool:
+        """Return whether statistics meet every limit, to a share of its scale."""
+        return all(
+            limit.caution.of_statistics(x[span]) <= limit.limit + share * limit.scale
+            for limit, span in self.limits
+        )
+
+    def best(
+        self, columns: list[Column], limits: Limits, gains: Array, statistics: Array, unit: float
+    ) -> Mixture:
+        """Return the best mixture, with a tangent below the caution; its value is unset."""
+        (form, constraints), n = self._whole, len(columns)
+        limits = limits.selected(limits.weights == 0)
+        excess, sizes = self._rows(limits, statistics)
+        scaled = np.append((gains - gains.max()) / unit, -self.weight / unit * form.c_z)
+        found = form.solve(scaled, statistics, *_simplex(excess, n))
+        rows, y = np.split(found.z[1 + n :], [len(excess)])
+        slope, offset, y = form.minorant(y * unit / self.weight, found.x[n:])
+        if constraints:
+            form.unpack(statistics @ found.x[:n], found.x[n:], y)
+        prices = tuple(
+            self.weight * float(c.dual_value) / limit.scale
+            for c, (limit, _) in zip(constraints, self.limits, strict=True)
+        )
+        tangent = Row(
+            "tangent", "tangent", self.weight * slope, self.weight * offset, prices=prices
+        )
+        multipliers = np.append(rows.clip(0) * unit / sizes, 1.0)
+        return Mixture(
+            columns, _shares(found, n), limits.extended([tangent]), multipliers, math.nan
+        )
+
+    def least_violation(self, columns: list[Column], limits: Limits, statistics: Array) -> Mixture:
+        """Return the mixture deepest within the domain and limits, and a cut that they imply."""
+        form, n = self._domain, len(columns)
+        excess, sizes = self._rows(limits, statistics)
+        # One more variable, t ≥ −1, loosens every row and cone.
+        rows, bounds, _ = _simplex(excess, n)
+        loosening = np.append(np.zeros(1 + n), -np.ones(len(excess) + 1))
+        rows = np.column_stack([np.vstack([rows, np.zeros(n)]), loosening])
+        slack = sparse.csr_array(np.outer(form.centre, np.arange(n + 1) == n))
+        gains = -1.0 * (np.arange(n + 1 + len(form.c_z)) == n)
+        x = np.column_stack([statistics, np.zeros(len(statistics))])
+        found = form.solve(gains, x, rows, np.append(bounds, 1.0), 1, slack)
+        own, _, y = np.split(found.z[1 + n :], [len(excess), len(excess) + 1])
+        slope, offset, _ = form.minorant(y, found.x[n + 1 :])
+        name = " and ".join(limit.name for limit, _ in self.limits) or "the caution's domain"
+        cut, multipliers = Row("wall", name, slope, offset), np.append(own.clip(0) / sizes, 1.0)
+        return Mixture(columns, _shares(found, n), limits.extended([cut]), multipliers, -found.x[n])
+
+    def _rows(self, limits: Limits, statistics: Array) -> tuple[Array, Array]:
+        sizes = np.abs(limits.slopes) @ self.problem.sizes
+        return limits.excess(statistics) / sizes[:, None], sizes
+
+    def _posed(self) -> tuple[cp.Variable, Any, list[cp.Constraint]]:
+        x = cp.Variable(len(self.problem.statistics))
+        bounds = [
+            (_atoms(limit.caution, x[span]) - limit.limit) / limit.scale <= MARGIN
+            for limit, span in self.limits
+        ]
+        return x, _atoms(self.problem.caution, x), bounds
+
+    @cached_property
+    def _whole(self) -> tuple[ConeForm, list[cp.Constraint]]:
+        (x, paid, bounds), cost = self._posed(), cp.Variable()
+        return ConeForm(x, [*bounds, cost >= paid / self.weight], cost), bounds
+
+    @cached_property
+    def _domain(self) -> ConeForm:
+        x, paid, bounds = self._posed()
+        return ConeForm(x, [*bounds, *paid.domain])
+
+
+def _atoms(caution: BoundCaution, x: cp.Expression) -> cp.Expression:
+    parts = [term.atoms(x[span]) for term, span in caution.spans]
+    return sum(parts[1:], parts[0]) if parts else cp.Constant(0.0)
+
+
+def _simplex(excess: Array, n: int) -> tuple[Array, Array, int]:
+    """Return the rows that keep n shares on the simplex and within the linear limits."""
+    return np.vstack([np.ones(n), -np.eye(n), excess]), np.eye(1, 1 + n + len(excess))[0], 1
+
+
+def _shares(found: Any, n: int) -> Array:
+    if not (np.isfinite(found.x).all() and np.isfinite(found.z).all() and found.x[:n].max() > 0):
+        raise SolverError(f"mixing the policies failed ({found.status}); try solver='CLARABEL'")
+    # An interior point leaves dust on the columns that are priced out.
+    shares = found.x[:n] * (found.x[:n] > np.minimum(1e-3 * found.z[1 : 1 + n], 1e-7))
+    return shares / shares.sum()
