@@ -147,8 +147,14 @@ class BarrierKeys(CautionKeys):
 
 
 class DivergenceKeys(CautionKeys):
-    expert: Any
+    expert: Any = None
+    reference: Any = None
     smoothing: Number = 0.0
+    of: str | None = None
+
+
+class EntropyKeys(CautionKeys):
+    of: str = "pairs"
 
 
 MODELS: dict[str, type[ModelKeys]] = {
@@ -158,9 +164,13 @@ MODELS: dict[str, type[ModelKeys]] = {
     "log": LogKeys,
     "transitions": ArrayKeys,
 }
-DIVERGENCES = {kind.__name__.lower(): kind for kind in Divergence.__subclasses__()}
+# A divergence's kind is its class's name in snake case, as chi_squared is for ChiSquared.
+DIVERGENCES = {
+    re.sub("(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower(): kind
+    for kind in Divergence.__subclasses__()
+}
 CAUTIONS: dict[str, type[CautionKeys]] = {"barrier": BarrierKeys, "variance": CautionKeys}
-CAUTIONS |= dict.fromkeys(DIVERGENCES, DivergenceKeys)
+CAUTIONS |= dict.fromkeys(DIVERGENCES, DivergenceKeys) | {"negative_entropy": EntropyKeys}
 
 Parsed = TypeVar("Parsed", bound=Keys)
 
