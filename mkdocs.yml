@@ -10,6 +10,7 @@ nav:
       - programs.md
       - cautions.md
       - constraints.md
+      - inspecting.md
       - criteria.md
       - solvers.md
       - benchmarks.md

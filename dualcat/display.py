@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import html
+import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from dualcat.arrays import Array, Immutable
 
@@ -14,6 +18,16 @@ if TYPE_CHECKING:
 
 PREVIEW_ROWS = 10
 PREVIEW_COLUMNS = 16
+# Inside \text, LaTeX needs these escaped and MathJax would print the escape, so they stand outside.
+_AS_MATHEMATICS = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "<>|"},
+    "\\": r"{\backslash}",
+    "^": r"{\wedge}",
+    "~": r"{\sim}",
+    "`": r"{\grave{\ }}",
+    '"': r'\texttt{"}',
+}
 
 
 class Displayable(Immutable, ABC):
@@ -27,6 +41,9 @@ class Displayable(Immutable, ABC):
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return the result as a table, or only its first `rows` rows."""
 
+    def _preview(self, rows: int) -> pd.DataFrame:
+        return self.to_frame(rows)
+
     def __repr__(self) -> str:
         figures = ", ".join(f"{name}={_text(value)}" for name, value in self.summary().items())
         return f"{type(self).__name__}({figures})"
@@ -36,13 +53,14 @@ class Displayable(Immutable, ABC):
             f"{html.escape(name)} <b>{html.escape(_text(value))}</b>"
             for name, value in self.summary().items()
         )
-        frame = self.to_frame(PREVIEW_ROWS + 1)
+        frame = self._preview(PREVIEW_ROWS + 1)
         table = frame.head(PREVIEW_ROWS).to_html(max_cols=PREVIEW_COLUMNS, float_format=_text)
         more = "<p>… <code>to_frame()</code> has every row.</p>" * (len(frame) > PREVIEW_ROWS)
         # The classes stop Jupyter from typesetting a label that holds dollar signs.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<p><b>{type(self).__name__}</b>: {figures}</p>{table}{more}</div>"
+            f"<p><b>{type(self).__name__}</b>: {figures}</p>"
+            f'<div style="white-space: nowrap">{table}</div>{more}</div>'
         )
 
 
@@ -55,8 +73,28 @@ def label_index(labels: Sequence[Hashable], name: str) -> pd.Index:
 
 def likeliest(policy: Array, actions: Sequence[Hashable]) -> dict[str, Any]:
     """Return the columns of each row's likeliest action, by its label, and of its probability."""
-    chosen = label_index(actions, "action")[policy.argmax(axis=1)]
-    return {"action": chosen, "probability": policy.max(axis=1)}
+    best = policy.argmax(axis=1)
+    chances = np.take_along_axis(policy, best[:, None], axis=1)[:, 0]
+    return {"action": label_index(actions, "action")[best], "probability": chances}
+
+
+def math_text(text: object) -> str:
+    """Return a user's text for mathematics mode, which LaTeX and browsers both print as typed."""
+    line = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    # The second pattern keeps two hyphens from joining into a dash.
+    pieces = re.split(f"([{re.escape(''.join(_AS_MATHEMATICS))}]|-(?=-))", line)
+    return "".join(_AS_MATHEMATICS.get(piece, rf"\text{{{piece}}}") for piece in pieces if piece)
+
+
+def math_number(number: float, digits: int = 6) -> str:
+    """Return a number for mathematics mode."""
+    if math.isinf(number):
+        return "-" * bool(number < 0) + r"\infty"
+    mantissa, _, exponent = f"{number:.{digits}g}".partition("e")
+    if not exponent:
+        return mantissa
+    factor = {"1": "", "-1": "-"}.get(mantissa, rf"{mantissa} \cdot ")
+    return f"{factor}10^{{{int(exponent)}}}"
 
 
 def _text(value: object) -> str:

@@ -1,9 +1,9 @@
 # %% [markdown]
 # # An MDP as linear programs
 #
-# A machine wears out. Running it pays while it works, and repairing it costs. We pose its optimal
-# values and its optimal occupancy as two LPs, see that each is the other's dual, and then add a
-# constraint that dynamic programming could not take.
+# A machine wears out. Running it pays while it works, and repairing it costs. We pose this as two
+# pairs of LPs, see that the programs in each pair are dual, and read from the multipliers what
+# dynamic programming does not tell. Throughout, $\mu$ is the start and $\gamma$ the discount.
 
 # %%
 import cvxpy as cp
@@ -22,82 +22,181 @@ mdp = dc.MDP(
     states=["new", "used", "worn", "broken"],
     actions=["run", "repair"],
 )
-mdp
-
+best = dc.solve(mdp)
+ax = dc.report.plot_flow(best)
 # %% [markdown]
-# ## Primal and dual
+# ## The V-LP and the occupancy LP
 #
-# The V-LP minimises the start's value over all $V$ that dominate their own Bellman backup. The
-# occupancy LP maximises the return over all flows $d$. Both are ordinary CVXPY problems.
+# The optimal values are the least $V$ that no action can improve on. There is a row for each pair.
 
 # %%
-primal, dual = dc.value_program(mdp), dc.occupancy_program(mdp)
-with np.printoptions(precision=1):
-    print(primal.problem)
+primal = dc.value_program(mdp)
+primal
+
+# %%
+primal.latex(rows=True)
+
+# %% [markdown]
+# Give each row a multiplier $d(s,a) \ge 0$, and the dual is a program over flows: $d$ is the
+# discounted share of time in each pair. Its matrix is the transpose of the one above.
+
+# %%
+dual = primal.dual()
+dual
+
+# %%
+dual.latex(rows=True)
+
+# %% [markdown]
+# ## Strong duality
+#
+# We give one program to a simplex solver and the other to an interior-point solver, and keep their
+# own numbers, unpolished. They find one optimum, and each one's multipliers are the other's
+# variable.
 
 # %%
 values, flows = primal.solve("HIGHS", polish=False), dual.solve("CLARABEL", polish=False)
-flows
-
-# %% [markdown]
-# These are two unrelated solvers' own numbers, unpolished. They have one optimum,
-# and each one's multipliers are the other's variable.
-
-# %%
-print(f"V-LP {values.raw.objective:.6f}, occupancy LP {flows.raw.objective:.6f}")
+print(f"HiGHS's minimum {values.raw.objective:.6f}, Clarabel's maximum {flows.raw.objective:.6f}")
+bellman, flow = primal.problem.constraints[0], dual.problem.constraints[0]
 pd.DataFrame(
     {
-        "V": primal.variable.value,
-        "duals of the flow": dual.problem.constraints[0].dual_value,
-        "d": dual.variable.value.sum(axis=1),
-        "duals of the V-LP": primal.problem.constraints[0]
-        .dual_value.reshape(mdp.shape)
-        .sum(axis=1),
+        "V (HiGHS)": values.raw.variable,
+        "flow's multipliers (Clarabel)": flow.dual_value,
+        "time in state (Clarabel)": flows.raw.variable.sum(axis=1),
+        "Bellman's multipliers (HiGHS)": bellman.dual_value.reshape(mdp.shape).sum(axis=1),
     },
     index=mdp.states,
 ).round(4)
 
 # %% [markdown]
-# ## Slack
-#
-# An action's slack in the V-LP is what it loses against the best one. Only actions without slack
-# carry flow.
+# With only two states, both feasible sets can be drawn. Each corner is a deterministic policy.
 
 # %%
-pairs = pd.MultiIndex.from_product([mdp.states, mdp.actions], names=["state", "action"])
-slack = values.values[:, None] - values.q
-pd.DataFrame({"slack": slack.ravel(), "occupancy": flows.occupancy.ravel()}, pairs).round(4).abs()
+small = dc.MDP(
+    [[[0.6, 0.4], [0.95, 0.05]], [[0, 1], [0.9, 0.1]]],
+    rewards=[[10, 5], [2, -1]],
+    discount=0.7,
+    states=["good", "bad"],
+    actions=["run", "service"],
+)
+panels = dc.report.plot_polytope(dc.solve(small))
+# %% [markdown]
+# ## Complementary slackness
+#
+# An action's slack is what one use of it loses, and only actions without slack carry flow:
+#
+# $$d(s,a) \cdot \Bigl( V(s) - r(s,a) - \gamma \sum_{s'} P(s' \mid s,a)\, V(s') \Bigr) = 0.$$
+
+# %%
+best.to_frame(by="pair").round(3)
 
 # %% [markdown]
 # ## One policy: the Q-LP and its dual
 #
-# Fix a policy, here "repair as soon as it is used", and the same pair gives its action values and
-# its occupancy. It never visits the last two states, and its action values are right there too.
+# Fix a policy $\pi$, here "repair as soon as it is used", and the same construction gives its
+# action values and its occupancy.
 
 # %%
-eager = [0, 1, 1, 1]
-q, d = dc.q_program(mdp, eager).solve(), dc.dual_q_program(mdp, eager).solve()
-pd.DataFrame(
-    {
-        "Q": q.q.ravel(),
-        "duals of the dual Q-LP": d.duals.ravel(),
-        "d": d.occupancy.ravel(),
-        "duals of the Q-LP": q.duals.ravel(),
-    },
-    pairs,
-).round(4)
+eager = dc.q_program(mdp, [0, 1, 1, 1])
+eager
+
+# %%
+eager.dual()
+
+# %%
+q, d = eager.solve("HIGHS").raw, eager.dual().solve("CLARABEL").raw
+print(f"minimum {q.objective:.6f}, maximum {d.objective:.6f}; the best is {best.objective:.6f}")
 
 # %% [markdown]
-# ## Your own constraint
+# ## Constraints and their prices
 #
-# Allow the machine to be broken for at most 2% of the discounted time. The best policy now
-# randomises in one state, and the price is the return gained per unit of the limit.
+# Let the machine be broken for at most 2% of the time, and be repaired for at most 15% in any one
+# state. A price is the return gained per unit that its row is loosened.
 
 # %%
-limited = dual.subject_to(cp.sum(dual.variable[mdp.mask(["broken"])]) <= 0.02).solve()
+limited = dual.subject_to(
+    downtime=dc.Budget(mdp.mask(["broken"]), 0.02), workshop=lambda d: d[:, 1] <= 0.15
+)
 limited
 
 # %%
-looser = dc.solve(mdp, constraints=[dc.Budget(mdp.mask(["broken"]), 0.021)])
-print(f"price {limited.prices[0]:.3f}")
-print(f"finite difference {(looser.objective - limited.objective) / 0.001:.3f}")
+limited.solve().to_frame(by="constraint").round(3)
+
+# %% [markdown]
+# ## The regularised pair
+#
+# Subtract a divergence from a reference occupancy $\bar d$, and the policy turns soft. In the dual,
+# the Bellman inequalities turn into a smooth penalty on the advantage $A$, the caution's conjugate:
+#
+# $$(c \cdot \mathrm{KL})^*(A) = c \sum_{s,a} \bar d(s,a)\, e^{A(s,a)/c - 1}.$$
+
+# %%
+reference = dc.evaluate(mdp, np.full(mdp.shape, 0.5)).occupancy
+soft = dc.occupancy_program(mdp, 10 * dc.KL(reference))
+soft
+
+# %%
+soft.dual()
+
+# %%
+top, bottom = soft.solve("CLARABEL"), soft.dual().solve("SCS")
+print(f"Clarabel's maximum {top.raw.objective:.3f}, SCS's minimum {bottom.raw.objective:.3f}")
+top.to_frame().round(3)
+
+# %% [markdown]
+# The multipliers are no longer the policy's values, but prices that include the caution. On a
+# grid with a barrier on the time in danger, they dip around the dangerous cells.
+
+# %%
+grid = dc.domains.Grid("......\n..xx..\nS.xx.G\n..xx..\n......", 0.9, rewards={"x": 0.3})
+panels = dc.report.plot_values(dc.solve(grid.mdp, dc.Barrier(grid.danger, 0.1)))
+# %% [markdown]
+# ## Sensitivity
+#
+# The multipliers are also the derivatives of the optimum $J$, so they need no further solve:
+#
+# $$\frac{\partial J}{\partial r} = \frac{d}{1-\gamma}, \qquad
+# \frac{\partial J}{\partial \mu} = V, \qquad
+# \frac{\partial J}{\partial P(s' \mid s,a)} =
+# \frac{d(s,a)}{1-\gamma} \bigl(r + \gamma V(s')\bigr).$$
+
+# %%
+stay, wear = best.gradient.transitions.toarray()[0, :2]
+print(f"cutting a new machine's wear from 30% to 29% gains about {0.01 * (stay - wear):.3f}")
+patient = dc.solve(mdp.with_discount(0.9 + 1e-6))
+print(f"dJ/dγ is {best.gradient.discount:.1f}; by difference", end=" ")
+print(f"{(patient.objective - best.objective) / 1e-6:.1f}")
+low, high = best.stable_range([[0, 1]] * 4)
+print(f"the policy stays optimal while a subsidy on repairs lies in [{low:.2f}, {high:.2f}]")
+
+# %% [markdown]
+# ## Recipe: approximate LP
+#
+# Confine $V$ to the span of a few features, $V = \Phi w$. Every feasible $V$ lies above the optimal
+# one, so the answer is an upper bound.
+
+# %%
+features, w = np.vander(np.arange(4), 2), cp.Variable(2)
+approximate = primal.subject_to(span=lambda v: v == features @ w).solve()
+pd.DataFrame(
+    {"Φw": features @ w.value, "optimal": best.values, "greedy policy": approximate.values},
+    index=mdp.states,
+).round(2)
+
+# %% [markdown]
+# ## Recipe: inverse RL
+#
+# Which rewards would make the eager policy optimal? Those with no negative slack. Slack is linear
+# in the rewards, through the policy's successor features $\psi$, so the smallest change is an LP.
+
+# %%
+successors = dc.successor_program(mdp, eager.policy, np.eye(8).reshape(4, 2, 8)).solve()
+slack_of = (successors.values[:, None] - successors.psi).reshape(8, 8)
+change = cp.Variable(8)
+explains = slack_of @ (mdp.rewards.ravel() + change) >= 0
+cp.Problem(cp.Minimize(cp.norm1(change)), [explains]).solve("HIGHS")
+pd.DataFrame(change.value.reshape(mdp.shape), mdp.states, mdp.actions).round(3) + 0
+
+# %% [markdown]
+# To take a program elsewhere, `limited.write("machine.lp")` saves it for any LP solver, and
+# `print(limited.latex())` gives its source for a paper.

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import copy
+import os
+import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -17,6 +21,7 @@ from dualcat.cautions.budget import Constraint
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.progress import watched
+from dualcat.solvers.inspection.limits import Standing
 from dualcat.solvers.problem import reward_unit
 from dualcat.solvers.solution import STRUCTURED, Shown, Solution
 
@@ -62,6 +67,7 @@ class Program(ABC, Generic[Answer]):
         check_model(mdp)
         self.mdp = mdp
         self.constraints: tuple[Constraint | cp.Constraint, ...] = ()
+        self._given_names: dict[int, str] = {}
         self._latest: Answer | None = None
 
     @property
@@ -93,6 +99,22 @@ class Program(ABC, Generic[Answer]):
         return tuple(given for given in self.constraints if not isinstance(given, Constraint))
 
     @property
+    def constraint_names(self) -> tuple[str, ...]:
+        """What displays, tables and files call each of the `constraints`."""
+        names: dict[str, None] = {}
+        counts: Counter[str] = Counter()
+        for place, given in enumerate(self.constraints):
+            is_own = isinstance(given, Constraint)
+            name = self._given_names.get(place) or getattr(given, "name" if is_own else "label", "")
+            kind = type(given).__name__.lower() if is_own else "constraint"
+            usual = f"{kind} {counts[kind]}"
+            name = str(name) if name and str(name) not in names else usual
+            while name in names:
+                name += "'"
+            names[name], counts[kind] = None, counts[kind] + 1
+        return tuple(names)
+
+    @property
     def variable(self) -> cp.Variable:
         """The CVXPY variable. After a solve, its `value` is the answer."""
         return self._variables[0]
@@ -107,16 +129,45 @@ class Program(ABC, Generic[Answer]):
         self._show(problem)
         return problem
 
-    def subject_to(self, *constraints: Any) -> Self:
+    def subject_to(self, /, *constraints: Any, **named: Any) -> Self:
         """Return a new program over the same variable, with these constraints added.
 
         Each is a `Budget`, a CVXPY constraint, a function that takes the variable and returns
-        constraints, or a list of such.
+        constraints, or a list of such. A keyword names it, as in `subject_to(wear=d[3] <= 0.1)`.
         """
         program = copy.copy(self)
         program._latest = None
-        program._constrain(constraints, self)
+        program._given_names, given = dict(self._given_names), list(_flattened(constraints, self))
+        for name, constraint in named.items():
+            parts = list(_flattened([constraint], self))
+            for k, part in enumerate(parts):
+                place = len(self.constraints) + len(given)
+                program._given_names[place] = name if len(parts) == 1 else f"{name} {k}"
+                given.append(part)
+        program._constrain(given, self)
         return program
+
+    def latex(self, *, rows: bool = False) -> str:
+        """Return the program as LaTeX for mathematics mode, which a notebook also typesets.
+
+        It is one `aligned` environment, so a paper needs the package `amsmath`.
+
+        Args:
+            rows: Whether to write a small linear program out row by row, in the model's labels.
+        """
+        from dualcat.programs.inspection import formulas
+
+        return formulas.row_by_row(self) if rows else formulas.in_symbols(self)
+
+    def write(self, path: str | os.PathLike[str]) -> Path:
+        """Save a linear program as `.lp` or `.mps`, with the model's labels on rows and columns.
+
+        Raises:
+            ModelError: The program is not linear, or the suffix is another.
+        """
+        from dualcat.programs.inspection.files import write
+
+        return write(self, path)
 
     def solve(
         self,
@@ -146,8 +197,11 @@ class Program(ABC, Generic[Answer]):
         """
         as_strict_share(tolerance, "tolerance")
         with watched(time_limit):
-            answer = self._answer(str(solver), tolerance, polish, options)
-        self._latest = answer
+            try:
+                answer = self._answer(str(solver), tolerance, polish, options)
+            except InfeasibleError as error:
+                raise getattr(self, "primal", self)._in_given_names(error) from None
+        self._latest = answer = self._annotated(answer)
         if "problem" in vars(self):
             self._show(self.problem)
         elif self.added:
@@ -159,6 +213,11 @@ class Program(ABC, Generic[Answer]):
     def __repr__(self) -> str:
         added = f", {len(self.added)} added constraint(s)" * bool(self.added)
         return f"{type(self).__name__}({self.variable_name} of shape {self.shape}{added})"
+
+    def _repr_latex_(self) -> str:
+        from dualcat.programs.inspection.formulas import in_symbols
+
+        return in_symbols(self)._repr_latex_()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "problem"}
@@ -301,6 +360,47 @@ class Program(ABC, Generic[Answer]):
         if all(not isinstance(dual, list) and np.size(dual) == 1 for dual in duals):
             return frozen(np.array([np.asarray(dual).item() for dual in duals]))
         return np.fromiter(duals, dtype=object)
+
+    def _in_given_names(self, error: InfeasibleError) -> InfeasibleError:
+        """Return the error with the names that `subject_to` was given for the solvers' own."""
+        unnamed = copy.copy(self)
+        unnamed._given_names = {}
+        usual, names, renamed = unnamed.constraint_names, self.constraint_names, {}
+        for place in self._given_names:
+            renamed[usual[place]] = renamed[repr(self.constraints[place])] = names[place]
+        if not renamed:
+            return error
+        known = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, renamed))})(?![\w.])")
+        return InfeasibleError(
+            known.sub(lambda found: renamed[found[0]], str(error)),
+            tuple(renamed.get(name, name) for name in error.conflict),
+            {renamed.get(name, name): amount for name, amount in error.loosening.items()},
+        )
+
+    def _annotated(self, answer: Answer) -> Answer:
+        """Return the answer with what its tables and derivatives need to know of the program."""
+        # A program in V answers for the caution and the constraints of its primal.
+        primal: Any = getattr(self, "primal", self)
+        envelope = primal._data.caution.envelope if hasattr(primal, "_data") else None
+        owners = [primal] if primal is self else [primal, self]
+        given = [
+            (owner, constraint, name)
+            for owner in owners
+            for constraint, name in zip(owner.constraints, owner.constraint_names, strict=True)
+        ]
+        if not (envelope or given):
+            return answer
+        standings = []
+        for (owner, constraint, name), price in zip(given, answer.prices, strict=True):
+            if isinstance(constraint, Constraint):
+                standings.append(Standing.of(constraint, name, answer, price))
+                continue
+            from dualcat.programs.inspection.standings import standing_of
+
+            x = self._shown(answer)[0][0] if owner is self else answer.occupancy
+            at = {owner.variable.id: x, **dict(answer._shown.variables)}
+            standings.append(standing_of(owner, constraint, name, price, at))
+        return replace(answer, _standings=tuple(standings), _envelope=envelope)
 
     def _shown(self, answer: Answer) -> tuple[list[Array], list[Any]]:
         return answer._shown.own or self._values_to_show(answer)

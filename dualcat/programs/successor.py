@@ -59,7 +59,7 @@ class SuccessorFeatures(Solution):
         """Return the number of features and the certificate."""
         return {"features": self.psi.shape[2], "residual": self.residual, "solver": self.solver}
 
-    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+    def _by_state(self, rows: int | None) -> pd.DataFrame:
         """Return each state's successor features, with a column for each feature."""
         import pandas as pd
 
@@ -80,6 +80,7 @@ class SuccessorProgram(DerivedProgram[SuccessorFeatures]):
             as_features(features, mdp.dynamics, mdp.labels),
         )
         check_fits((*mdp.shape, signal.table.shape[1]), "the successor features")
+        self._feature_labels = signal.labels
         self._features = densely(signal.on_pairs(mdp.dynamics)) * mdp.allowed.reshape(-1, 1)
 
     @property

@@ -23,8 +23,10 @@ from .plots.comparison import plot_methods as plot_methods
 from .plots.comparison import plot_policies as plot_policies
 from .plots.comparison import plot_sweep as plot_sweep
 from .plots.distribution import plot_distribution as plot_distribution
+from .plots.flow import plot_flow as plot_flow
 from .plots.frontier import plot_frontier as plot_frontier
 from .plots.policy import plot_policy as plot_policy
+from .plots.polytope import plot_polytope as plot_polytope
 from .plots.ratios import plot_ratios as plot_ratios
 from .plots.ratios import plot_tightness as plot_tightness
 from .plots.ratios import save_ratio_plots as save_ratio_plots
@@ -33,4 +35,5 @@ from .plots.reacher import plot_beta_bands as plot_beta_bands
 from .plots.reacher import plot_failure_rates as plot_failure_rates
 from .plots.reacher import plot_final_distances as plot_final_distances
 from .plots.reacher import plot_fingertips as plot_fingertips
+from .plots.values import plot_values as plot_values
 from .tables import latex_table as latex_table

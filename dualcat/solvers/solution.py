@@ -5,16 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from dualcat.arguments import as_choice, as_count
 from dualcat.arrays import Array, Immutable, frozen
+from dualcat.cautions.terms import Envelope
+from dualcat.display import label_index, likeliest
 from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import Evaluation
+from dualcat.solvers.inspection.limits import Standing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dualcat.solvers.inspection.sensitivity import Gradient
 
 STRUCTURED = "structured"
 NO_PRICES = frozen(np.empty(0))
+FULL_PREVIEW = 10_000
+"""With more states than this, a display leaves out the columns that would take a solve."""
 
 
 class Scale(NamedTuple):
@@ -90,6 +102,8 @@ class Solution(Evaluation):
     # The priced reward is the reward less these (S, A) costs per unit of occupancy.
     _costs: Array | None = None
     _shown: Shown = field(default_factory=Shown)
+    _standings: tuple[Standing, ...] = ()
+    _envelope: Envelope | None = None
     _gap_scale: Scale
     _residual_scale: Scale
 
@@ -122,6 +136,78 @@ class Solution(Evaluation):
     def summary(self) -> dict[str, object]:
         """Return the objective and its certificate."""
         return super().summary() | ({"gap": "not proved"} if self.gap is None else {})
+
+    @cached_property
+    def gradient(self) -> Gradient:
+        """The objective's derivatives in the rewards, transitions, start and discount."""
+        from dualcat.solvers.inspection.sensitivity import gradient_of
+
+        return gradient_of(self)
+
+    def stable_range(self, direction: Any) -> tuple[float, float]:
+        """Return the least and the largest t for which the policy is optimal under r + t·direction.
+
+        Optimal means in every state, visited or not. The prices of budgets move with t. Where a
+        caution has a kink at the answer, the true range may be wider.
+
+        Args:
+            direction: In any form that rewards take, such as `(S,)` or `(S, A)`.
+        """
+        from dualcat.solvers.inspection.sensitivity import stable_range
+
+        return stable_range(self, direction)
+
+    def to_frame(self, rows: int | None = None, *, by: str = "state") -> pd.DataFrame:
+        """Return the answer as a table, whose `attrs["units"]` gives the columns' units.
+
+        Args:
+            rows: How many of the first rows to keep; all by default.
+            by: `"state"`: the value, the occupancy, the likeliest action and, where a caution or a
+                constraint makes it differ from the value, the flow constraint's `dual`.
+                `"pair"`: for each allowed pair the policy, occupancy, q, `slack` V − r̃ − γPV in
+                the rewards' units, `reduced_cost` (the multiplier of d ≥ 0) and whether it `binds`.
+                `"constraint"`: for each row of your constraints its value, limit, slack and price.
+        """
+        from dualcat.solvers.inspection import tables
+
+        rows = None if rows is None else as_count(rows, "rows", 0)
+        if as_choice(by, ("state", "pair", "constraint"), "table") != "state":
+            return (tables.by_pair if by == "pair" else tables.by_constraint)(self, rows)
+        frame = self._by_state(rows)
+        frame.attrs["units"] = tables.state_units(self, frame.columns)
+        return frame
+
+    def __init_subclass__(cls) -> None:
+        # A criterion's own `to_frame` is its table by state; the other tables serve all criteria.
+        if own := vars(cls).get("to_frame"):
+            cls._by_state = own  # type: ignore[method-assign]
+            del cls.to_frame
+
+    def _by_state(self, rows: int | None) -> pd.DataFrame:
+        return super().to_frame(rows)
+
+    def _columns(self) -> dict[str, Array]:
+        return super()._columns() | ({} if self._costs is None else {"dual": self._state_prices})
+
+    def _preview(self, rows: int) -> pd.DataFrame:
+        import pandas as pd
+
+        count, choices = self.mdp.n_states, self._choices
+        if count <= FULL_PREVIEW or self.values.shape[-1] != count:
+            return self.to_frame(rows)
+        # Over a horizon, the first rows are the first step's.
+        first = choices if len(choices) == count else choices[0]
+        chosen = likeliest(self._probabilities(first[:rows]), self.mdp.actions)
+        states = label_index(self.mdp.states[:rows], "state")
+        return pd.DataFrame({"value": self.values.flat[:rows]} | chosen, states)
+
+    @property
+    def _state_prices(self) -> Array:
+        """The values of the priced reward, whichever program of a dual pair was solved."""
+        if (priced := getattr(self, "priced_values", None)) is not None:
+            return priced
+        is_of_flow = self._duals is not None and self._duals.shape == self.values.shape
+        return self.duals if is_of_flow else self.values
 
     def _own_duals(self) -> Array:
         return self.occupancy

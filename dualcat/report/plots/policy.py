@@ -1,8 +1,11 @@
 """A picture of one policy: where it spends its time, and what it does there."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
@@ -26,6 +29,16 @@ MAX_ARROW_CELLS = 2500
 MAX_LISTED_STATES = 14
 
 
+@dataclass
+class _Table:
+    """What a panel's table shows, which the panel keeps so that it can be redrawn."""
+
+    found: Evaluation
+    sets: dict[str, Any]
+    listed: tuple[list[int], list[int]] | None = None
+    artists: tuple[Artist, ...] = ()
+
+
 def plot_policy(
     evaluation: Evaluation,
     danger: Any = None,
@@ -38,7 +51,8 @@ def plot_policy(
     """Draw a policy over its occupancy.
 
     On a grid an action is an arrow, as long as it is likely; danger has a red outline and goals a
-    green one. Any other model is a table of the most occupied states and their actions.
+    green one. Any other model is a table of the most occupied states and their actions. Tables in
+    one figure list the same states, so that they can be compared.
 
     Args:
         evaluation: A solution, or the result of `evaluate`.
@@ -56,7 +70,7 @@ def plot_policy(
     if layout := layout or Layout.of(mdp):
         _draw_grid(evaluation, sets, layout, faint, axes)
     else:
-        _draw_pairs(evaluation, sets, axes)
+        _add_table(_Table(evaluation, sets), axes)
     if ax is None:
         add_key([axes])
     return axes
@@ -74,6 +88,12 @@ def add_key(panels: list[Axes]) -> None:
         panels[0].figure.legend(
             named.values(), named, loc="outside lower center", ncols=len(named), frameon=False
         )
+
+
+def most_occupied(occupancies: Sequence[Array], axis: int) -> Array:
+    """Return the states (axis 0) or actions (axis 1) to list: those that some policy uses most."""
+    time = np.max([occupancy.sum(axis=1 - axis) for occupancy in occupancies], axis=0)
+    return np.sort(np.argsort(-time, kind="stable")[:MAX_LISTED_STATES])
 
 
 def _shade(occupancy: Array, ax: Axes, **options: Any) -> None:
@@ -113,12 +133,31 @@ def _draw_grid(
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
 
 
-def _draw_pairs(found: Evaluation, sets: dict[str, Any], ax: Axes) -> None:
+def _add_table(table: _Table, ax: Axes) -> None:
+    """Draw a table, and redraw the figure's others on the same model if they list other states."""
+    vars(ax)["_dualcat_table"] = table
+    panels = {
+        panel: other
+        for panel in [*ax.figure.axes, ax]
+        if (other := vars(panel).get("_dualcat_table"))
+        and (panel.images or panel is ax)
+        and other.found.mdp.labels == table.found.mdp.labels
+    }
+    occupancies = [other.found.occupancy for other in panels.values()]
+    states, actions = (most_occupied(occupancies, axis) for axis in (0, 1))
+    for panel, other in panels.items():
+        if other.listed != (listed := (states.tolist(), actions.tolist())):
+            for artist in other.artists:
+                artist.remove()
+            before = set(panel.get_children())
+            _draw_pairs(other.found, other.sets, states, actions, panel)
+            other.listed, other.artists = listed, tuple(set(panel.get_children()) - before)
+
+
+def _draw_pairs(
+    found: Evaluation, sets: dict[str, Any], states: Array, actions: Array, ax: Axes
+) -> None:
     mdp = found.mdp
-    states, actions = (
-        np.sort(np.argsort(-found.occupancy.sum(axis=1 - axis), kind="stable")[:MAX_LISTED_STATES])
-        for axis in (0, 1)
-    )
     shown = np.ix_(states, actions)
     _shade(np.where(mdp.allowed[shown], found.occupancy[shown], np.nan), ax, aspect="auto")
     for name, weights in sets.items():

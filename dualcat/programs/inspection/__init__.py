@@ -1,0 +1,1 @@
+"""Looking inside a program: its formulas, its rows, and files for other solvers."""
