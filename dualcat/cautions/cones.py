@@ -23,6 +23,7 @@ from dualcat.arrays import TINY, Array, largest
 from dualcat.errors import ModelError
 
 CLOSELY = 1e-11
+SMALL = 50_000
 REACH = 10.0
 """What y misses of Bᵀy = c is charged as if z could be this many times the largest found."""
 
@@ -79,12 +80,12 @@ class ConeForm:
         y[self.n_equal : self.n_linear] = y[self.n_equal : self.n_linear].clip(0)
         for cone in self.cones:
             y[cone.rows] = cone.into_dual(y[cone.rows])
-        reach = REACH * (largest(z) + 1)
-        if len(z):
+        reach, on_x = REACH * (largest(z) + 1), self._tables[0]
+        if reach * self._miss(y) > CLOSELY * abs(self.b @ y):
             other = self._rescaled(y)
-            disturbance = largest(self.a.T @ (other - y)) + abs(self.b @ (other - y))
+            disturbance = largest((other - y) @ on_x) + abs(self.b @ (other - y))
             y = other if disturbance < reach * (self._miss(y) - self._miss(other)) else y
-        return self.a.T @ y, float(self.b @ y) + reach * self._miss(y), y
+        return y @ on_x, float(self.b @ y) + reach * self._miss(y), y
 
     def unpack(self, x: Array, z: Array, y: Array) -> None:
         """Give the constraints' own variables these values, and them these multipliers."""
@@ -96,22 +97,44 @@ class ConeForm:
             self._problem.unpack_results(found, self._chain, self._inverse)
 
     def solve(
-        self, gains: Array, x: Any, rows: Any, bounds: Array, n_equal: int, slack: Any = None
+        self,
+        gains: Array,
+        x: Any,
+        rows: Any,
+        bounds: Array,
+        n_equal: int,
+        slack: Any = None,
+        n_squared: int = 0,
     ) -> Any:
         """Maximise gains·(v, z) by Clarabel, with x = `x`·v and the cones, and rows·v ≤ bounds.
 
         The first `n_equal` rows are equalities. `slack` is a table that v adds to the cones' rows.
+        Half the square of each of v's first `n_squared` entries is subtracted from the gain.
         The result has `x` = (v, z), and multipliers `z`: the rows' and then the form's.
         """
         order, cones = self._for_clarabel
-        own = self.a @ x if slack is None else self.a @ x - slack
-        matrix = sparse.bmat([[rows, None], [sparse.csr_array(own)[order], self.a_z[order]]], "csc")
+        on_x, on_z = self._tables
+        own = on_x @ x if slack is None else on_x @ x - slack
+        above = np.hstack([rows, np.zeros((len(rows), on_z.shape[1]))])
+        if sparse.issparse(on_z):
+            matrix = sparse.vstack(
+                [above, sparse.hstack([sparse.csr_array(own[order]), on_z[order]])], "csc"
+            )
+        else:
+            matrix = sparse.csc_array(np.vstack([above, np.hstack([own, on_z])[order]]))
         first = [clarabel.ZeroConeT(n_equal), clarabel.NonnegativeConeT(len(bounds) - n_equal)]
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_threads = False, 1
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = CLOSELY
         problem = (
-            sparse.csc_array((len(gains),) * 2),
+            sparse.csc_array(
+                (
+                    np.ones(n_squared),
+                    np.arange(n_squared),
+                    np.arange(len(gains) + 1).clip(0, n_squared),
+                ),
+                (len(gains),) * 2,
+            ),
             -gains,
             matrix,
             np.append(bounds, self.b[order]),
@@ -149,6 +172,12 @@ class ConeForm:
         return point
 
     @cached_property
+    def _tables(self) -> tuple[Any, Any]:
+        """A and B; dense if small, since a sparse operation then costs more than Clarabel does."""
+        is_small = len(self.b) * (self.a.shape[1] + len(self.c_z)) <= SMALL
+        return (self.a.toarray(), self.a_z.toarray()) if is_small else (self.a, self.a_z)
+
+    @cached_property
     def _for_clarabel(self) -> tuple[Array, list[Any]]:
         """The order in which Clarabel takes the rows, and its cones."""
         order = [np.arange(self.n_linear)] + [cone.clarabel_rows().ravel() for cone in self.cones]
@@ -159,7 +188,7 @@ class ConeForm:
         return np.concatenate(order), cones + [c for cone in self.cones for c in cone.clarabel()]
 
     def _miss(self, y: Array) -> float:
-        return float(np.abs(self.c_z + self.a_z.T @ y).sum())
+        return float(np.abs(self.c_z + y @ self._tables[1]).sum())
 
     def _rescaled(self, y: Array) -> Array:
         """Scale each cone's part of y, which keeps it in the dual cone, to miss less."""

@@ -17,7 +17,7 @@ from scipy import sparse
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.cones import ConeForm
 from dualcat.cautions.expressions import copies_of, is_atoms, substituted, value_at, variables_in
-from dualcat.cautions.pieces import Piece, RelativeEntropy
+from dualcat.cautions.pieces import RelativeEntropy
 from dualcat.cautions.separable import PieceTerm
 from dualcat.cautions.structure import Unstructured, as_pieces, as_statistics
 from dualcat.cautions.terms import UNBOUNDED, Constants, Separable, Summary, Term
@@ -234,16 +234,6 @@ class ConvexTerm(Summary):
         paid = self.at(np.linspace(low, high, 4).T)
         spread = float(np.ptp(paid[np.isfinite(paid)])) if np.isfinite(paid).any() else 0.0
         return min(self.weight, spread or self.weight)
-
-    @cached_property
-    def as_pieces(self) -> tuple[list[Piece], Array, float] | None:
-        function, tables = self.function, self.statistics.reshape(len(self.statistics), -1)
-        try:
-            pieces, costs, constant = as_pieces(function.expression, function.point, tables)
-        except Unstructured:
-            return None
-        costs = self.weight * costs.reshape(self.statistics.shape[1:])
-        return [piece.times(self.weight) for piece in pieces], costs, self.weight * constant
 
     def at(self, x: Array) -> Array:
         if x.ndim == 1:

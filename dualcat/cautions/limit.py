@@ -65,6 +65,11 @@ class BoundLimit:
         """The constraint in LaTeX."""
         return " + ".join(term.formula for term in self.caution.terms) + rf" \le {self.limit:g}"
 
+    @property
+    def is_summary(self) -> bool:
+        """Whether it reads only a few statistics."""
+        return not (self.wall or self.caution.scored)
+
     @cached_property
     def scale(self) -> float:
         """What the tolerance on it is a share of."""

@@ -76,13 +76,8 @@ def as_statistics(expression: cp.Expression, d: cp.Variable) -> tuple[Array, Any
     return rows[kept], function
 
 
-def as_pieces(
-    expression: cp.Expression, d: cp.Variable, tables: Array | None = None
-) -> tuple[list[Piece], Array, float]:
-    """Return the pieces, the flat costs and the constant that a scalar expression adds up.
-
-    The variable is the occupancy or, if `tables` `(k, S·A)` are given, their statistics.
-    """
+def as_pieces(expression: cp.Expression, d: cp.Variable) -> tuple[list[Piece], Array, float]:
+    """Return the pieces, the flat costs and the constant that a scalar expression adds up."""
     if any(variable is not d for variable in variables_in(expression)):
         raise Unstructured
     addends = list(_addends(expression, np.ones(expression.shape)))
@@ -98,13 +93,13 @@ def as_pieces(
         constant += float(weight[is_fixed] @ function.value(offset[is_fixed], reference[is_fixed]))
         if is_used.any():
             parts = matrix[np.flatnonzero(is_used)], offset[is_used], weight[is_used]
-            pieces.append(_piece(function, *parts, reference[is_used], d.shape, tables))
-    return pieces, costs if tables is None else costs @ tables, constant
+            pieces.append(_piece(function, *parts, reference[is_used], d.shape))
+    return pieces, costs, constant
 
 
 def as_wall(matrix: sparse.csr_array, bounds: Array, shape: Any, is_equality: bool) -> Piece:
     """Return the piece that holds each row of M·d to at most its bound, or to it."""
-    on, places, scales = _rows(matrix, shape, None)
+    on, places, scales = _rows(matrix, shape)
     if is_equality or len(set(np.sign(scales))) > 1:
         raise Unstructured
     wall = Kink(0.0, math.inf) if scales[0] > 0 else Kink(-math.inf, 0.0)
@@ -118,10 +113,9 @@ def _piece(
     weight: Array,
     reference: Array,
     shape: Any,
-    tables: Array | None,
 ) -> Piece:
     """Rewrite Σ w·f(a·x + offset, b) in x itself."""
-    on, places, a = _rows(matrix, shape, tables)
+    on, places, a = _rows(matrix, shape)
     if isinstance(function, RelativeEntropy):
         if offset.any() or a.min() <= 0 or reference.min() < 0 or on == "statistics":
             raise Unstructured
@@ -136,10 +130,10 @@ def _piece(
     return Piece(function, on, places, weight * np.abs(a), centres)
 
 
-def _rows(matrix: sparse.csr_array, shape: Any, tables: Array | None) -> tuple[Any, Array, Array]:
+def _rows(matrix: sparse.csr_array, shape: Any) -> tuple[Any, Array, Array]:
     """Return whether rows are multiples of pairs, states or statistics; which; and the factors."""
     counts, first = np.diff(matrix.indptr), matrix.indptr[:-1]
-    if tables is None and counts.min() > 0:
+    if counts.min() > 0:
         matrix.sort_indices()
         places, scales, width = matrix.indices[first], matrix.data[first], shape[1]
         is_distinct = len(np.unique(places)) == len(places)
@@ -151,8 +145,7 @@ def _rows(matrix: sparse.csr_array, shape: Any, tables: Array | None) -> tuple[A
                 return "states", places // width, scales
     if matrix.shape[0] > MAX_ROWS:
         raise Unstructured
-    rows = matrix.toarray() if tables is None else matrix @ tables
-    return "statistics", rows, np.ones(matrix.shape[0])
+    return "statistics", matrix.toarray(), np.ones(matrix.shape[0])
 
 
 def _affine_parts(node: cp.Expression, d: cp.Variable) -> Iterator[cp.Expression]:

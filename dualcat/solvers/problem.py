@@ -20,9 +20,9 @@ from dualcat.model.graph import viable_pairs
 from dualcat.model.mdp import MDP
 from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.criteria.discounted.criterion import Discounted
+from dualcat.solvers.interior.normal_equations import fills_in
 
-FEW_STATISTICS = 16
-"""Beyond this many, column generation needs so many rounds that the interior point is quicker."""
+FEW_STATISTICS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,24 +112,28 @@ class Problem:
     def soft(self) -> Separable | None:
         """The entropic term that the best response takes in with the rewards, if it can."""
         terms = self.caution.separable
-        is_summarised = self._has_summary_limits and len(self.statistics) <= FEW_STATISTICS
+        is_summarised = self._has_summary_limits and self._has_few_statistics
         return (
             self.separable[0]
             if len(terms) == 1 and terms[0].is_entropic and is_summarised
             else None
         )
 
+    @property
+    def is_summarised(self) -> bool:
+        """Whether pricing its statistics leaves a plain or a soft MDP."""
+        return self._has_summary_limits and bool(self.soft or not self.caution.separable)
+
     @cached_property
     def method(self) -> Literal["columns", "interior", "conic"]:
         """What can take its terms: column generation, the interior point, or a CVXPY solver."""
-        is_summarised = self._has_summary_limits and (self.soft or not self.caution.separable)
-        if is_summarised and len(self.statistics) <= FEW_STATISTICS:
+        if self.is_summarised and self._has_few_statistics:
             return "columns"
-        terms: list[Term] = [*(term for term, _ in self.caution.curves), *self.caution.separable]
-        terms += [term for limit in self.limits for term in limit.caution.terms]
+        terms: list[Term] = [*self.caution.separable]
+        terms += [t for limit in self.limits if not limit.is_summary for t in limit.caution.terms]
         if self.criterion.mixes and all(term.as_pieces for term in terms):
             return "interior"
-        return "columns" if is_summarised else "conic"
+        return "columns" if self.is_summarised else "conic"
 
     @property
     def conic_terms(self) -> list[Separable]:
@@ -167,7 +171,16 @@ class Problem:
 
     @cached_property
     def _has_summary_limits(self) -> bool:
-        return not any(limit.wall or limit.caution.scored for limit in self.limits)
+        return all(limit.is_summary for limit in self.limits)
+
+    @property
+    def _has_few_statistics(self) -> bool:
+        """Whether column generation, whose rounds grow with their square, beats a factorisation."""
+        if len(self.statistics) <= FEW_STATISTICS:
+            return True
+        # A budget that is slack costs no rounds.
+        is_linear = not (self.caution.curves or self.limits)
+        return (is_linear and len(self.statistics) <= 4 * FEW_STATISTICS) or fills_in(self.mdp)
 
     @cached_property
     def _is_all_usable(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dualcat.arrays import Array
+from dualcat.errors import SolverError
 from dualcat.solvers.certificate import Minorant, Proposal, certify
 from dualcat.solvers.columns.search import Search
 from dualcat.solvers.criteria.criterion import aim
@@ -37,7 +38,7 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
         if problem.method == "interior" and solution.meets(tolerance, in_every_state=False):
             # Such terms govern rarely visited states in ways that no prices resolve.
             close.append((solution, proposal))
-            if len(close) == PATIENCE:
+            if len(close) >= PATIENCE and not problem.is_summarised:
                 break
     if close:
         return min(close, key=lambda found: found[0].residual)
@@ -47,8 +48,14 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
 def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterator[Proposal]:
     """Yield ever better answers."""
     if problem.method == "interior":
-        yield from InteriorPoint(problem, tolerance).proposals()
-        return
+        try:
+            yield from InteriorPoint(problem, tolerance).proposals()
+        except SolverError:
+            if not problem.is_summarised:
+                raise
+        # Column generation needs more steps, but it keeps its digits at any discount.
+        if not problem.is_summarised:
+            return
     if len(problem.statistics):
         yield from Search(problem, tolerance, guess).proposals()
         return

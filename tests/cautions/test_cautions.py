@@ -12,6 +12,7 @@ from dualcat.cautions.pieces import Function
 from dualcat.cautions.terms import Constants
 
 KINDS = ["barrier", "variance", "kl", "two kl", "quadratic", "kinked", "walled", "sum"]
+KINDS += ["chi squared", "variation", "state kl", "pairs", "states", "policy", "own", "huber"]
 
 
 def instance(kind, seed):
@@ -32,12 +33,29 @@ def instance(kind, seed):
     def kl(d, expert):
         return np.sum(d[d > 0] * np.log(d[d > 0] / expert[d > 0]))
 
+    def entropy(d):
+        return kl(d, np.ones(d.shape))
+
     barrier = dc.Barrier(danger, 1.01)
     return mdp, *{
         "barrier": (3 * barrier, lambda d: -3 * np.log(1.01 - x(d))),
         "variance": (dc.Variance() * 2, lambda d: 2 * variance(d)),
         "kl": (dc.KL(a) / 2, lambda d: kl(d, a) / 2),
         "two kl": (dc.KL(a) + 2 * dc.KL(b), lambda d: kl(d, a) + 2 * kl(d, b)),
+        "chi squared": (dc.ChiSquared(a) / 9, lambda d: np.sum((d - a) ** 2 / a) / 9),
+        "variation": (dc.TotalVariation(a), lambda d: np.abs(d - a).sum() / 2),
+        "state kl": (dc.KL(a.sum(axis=1)), lambda d: kl(d.sum(axis=1), a.sum(axis=1))),
+        "pairs": (2 * dc.NegativeEntropy(), lambda d: 2 * entropy(d)),
+        "states": (dc.NegativeEntropy("states"), lambda d: entropy(d.sum(axis=1))),
+        "policy": (dc.NegativeEntropy("policy"), lambda d: entropy(d) - entropy(d.sum(axis=1))),
+        "own": (
+            dc.Caution.of(lambda d: cp.sum_squares(d - a) - cp.sum(cp.entr(cp.sum(d, axis=1)))),
+            lambda d: np.sum((d - a) ** 2) + entropy(d.sum(axis=1)),
+        ),
+        "huber": (
+            dc.Caution.of(lambda d: cp.sum(cp.huber(d - a, 2))),
+            lambda d: np.sum((d - a) ** 2),
+        ),
         "quadratic": (
             dc.Caution([danger, cost], lambda x: cp.sum_squares(x - 0.2)),
             lambda d: (x(d) - 0.2) ** 2 + (np.sum(d * cost) - 0.2) ** 2,
@@ -147,6 +165,12 @@ def test_a_users_function_takes_many_points_at_once(function, formula):
         (lambda: dc.Caution([[0, 0, 1]], lambda x: cp.sqrt(x[0])), "convex"),
         (lambda: dc.Caution([[0, 0, 1]], lambda x: np.log(x[0])), "CVXPY atoms"),
         (lambda: dc.Caution([[0, 0, 1]] * 2, cp.square), "scalar"),
+        (lambda: dc.Caution.of(lambda d: cp.sum(cp.entr(d))), "convex"),
+        (lambda: dc.Caution.of(cp.square), "scalar"),
+        (lambda: dc.ChiSquared([0.5, 0.5]), "shape"),
+        (lambda: dc.NegativeEntropy("actions"), "policy"),
+        (lambda: dc.Variance() <= 1, "not convex"),
+        (lambda: dc.NegativeEntropy() <= 1, "constraints="),
         (lambda: dc.Budget([0, 0, 1], 0.5), "constraints="),
     ],
 )

@@ -8,7 +8,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from dualcat.arrays import Array
 from dualcat.cautions.bound import BoundCaution
@@ -45,22 +44,14 @@ class Curves:
         self, columns: list[Column], limits: Limits, gains: Array, statistics: Array, unit: float
     ) -> Mixture:
         """Return the best mixture, with a tangent below the caution; its value is unset."""
-        (form, constraints), n = self._whole, len(columns)
+        form, n = self._whole[0], len(columns)
         limits = limits.selected(limits.weights == 0)
         excess, sizes = self._rows(limits, statistics)
         scaled = np.append((gains - gains.max()) / unit, -self.weight / unit * form.c_z)
         found = form.solve(scaled, statistics, *_simplex(excess, n))
         rows, y = np.split(found.z[1 + n :], [len(excess)])
-        slope, offset, y = form.minorant(y * unit / self.weight, found.x[n:])
-        if constraints:
-            form.unpack(statistics @ found.x[:n], found.x[n:], y)
-        prices = tuple(
-            self.weight * float(c.dual_value) / limit.scale
-            for c, (limit, _) in zip(constraints, self.limits, strict=True)
-        )
-        tangent = Row(
-            "tangent", "tangent", self.weight * slope, self.weight * offset, prices=prices
-        )
+        slope, offset, prices = self._tangent(y * unit, statistics @ found.x[:n], found.x[n:])
+        tangent = Row("tangent", "tangent", slope, offset, prices=tuple(prices))
         multipliers = np.append(rows.clip(0) * unit / sizes, 1.0)
         return Mixture(
             columns, _shares(found, n), limits.extended([tangent]), multipliers, math.nan
@@ -74,7 +65,7 @@ class Curves:
         rows, bounds, _ = _simplex(excess, n)
         loosening = np.append(np.zeros(1 + n), -np.ones(len(excess) + 1))
         rows = np.column_stack([np.vstack([rows, np.zeros(n)]), loosening])
-        slack = sparse.csr_array(np.outer(form.centre, np.arange(n + 1) == n))
+        slack = np.outer(form.centre, np.arange(n + 1) == n)
         gains = -1.0 * (np.arange(n + 1 + len(form.c_z)) == n)
         x = np.column_stack([statistics, np.zeros(len(statistics))])
         found = form.solve(gains, x, rows, np.append(bounds, 1.0), 1, slack)
@@ -83,6 +74,33 @@ class Curves:
         name = " and ".join(limit.name for limit, _ in self.limits) or "the caution's domain"
         cut, multipliers = Row("wall", name, slope, offset), np.append(own.clip(0) / sizes, 1.0)
         return Mixture(columns, _shares(found, n), limits.extended([cut]), multipliers, -found.x[n])
+
+    def nearest(
+        self, centre: Array, moves: Array, prices: Array, unit: float
+    ) -> tuple[Array, list[Any]]:
+        """Minimise ½·|u|² + (caution − prices·x)/unit within the limits; x = centre + moves·u.
+
+        Return u; and x, the caution there, its tangent's slope and offset, and the limits' prices.
+        """
+        form, k = self._whole[0], len(centre)
+        gains = np.r_[prices @ moves, 0.0, -self.weight * form.c_z] / unit
+        table, last = np.column_stack([moves, centre]), np.eye(1, k + 1, k)
+        found = form.solve(gains, table, last, np.ones(1), 1, n_squared=k)
+        if not (np.isfinite(found.x).all() and np.isfinite(found.z).all()):
+            raise SolverError(f"pricing the statistics failed ({found.status})")
+        u, _, z = np.split(found.x, [k, k + 1])
+        x, paid = centre + moves @ u, self.weight * form.c_z @ z
+        return u, [x, paid, *self._tangent(found.z[1:] * unit, x, z)]
+
+    def _tangent(self, y: Array, x: Array, z: Array) -> tuple[Array, float, Array]:
+        """Return the slope and offset that the form's multipliers prove, and each limit's price."""
+        form, constraints = self._whole
+        slope, offset, y = form.minorant(y / self.weight, z)
+        if constraints:
+            form.unpack(x, z, y)
+        both = zip(constraints, self.limits, strict=True)
+        prices = np.array([float(c.dual_value) / limit.scale for c, (limit, _) in both])
+        return self.weight * slope, self.weight * offset, self.weight * prices
 
     def _rows(self, limits: Limits, statistics: Array) -> tuple[Array, Array]:
         sizes = np.abs(limits.slopes) @ self.problem.sizes

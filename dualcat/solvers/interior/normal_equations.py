@@ -63,20 +63,25 @@ class InverseHessian:
         return self.weights.argmax(axis=1) + np.arange(0, self.weights.size, self.weights.shape[1])
 
 
+def fills_in(mdp: MDP) -> bool:
+    """Return whether a model is large, and so far from planar that its factors are nearly dense."""
+    if mdp.n_states <= 1_000:
+        return False
+    dynamics = mdp.dynamics
+    local = dynamics.gathered[1] if dynamics.gathered else dynamics
+    is_hub = dynamics.widest**2 > 100 * dynamics.n_outcomes
+    return bool(is_hub or local.typical_jump**2 > 9 * mdp.n_states)
+
+
 class NormalEquations:
     """Solves Bᵀ·H⁻¹·B·V = b, where (B·V)(s, a) = V(s) − γ·E V(s′). V is 0 outside the `core`.
 
     Small, banded and planar models are factorised. On others the factors would fill in, so they
-    get a Krylov method for as long as that converges.
+    get a Krylov method for as long as that converges sooner than a dense factorisation would.
     """
 
     def __init__(self, mdp: MDP, core: Array) -> None:
-        self.mdp, self.core, dynamics = mdp, core, mdp.dynamics
-        self.iterates = False
-        if mdp.n_states > 1_000:
-            local = dynamics.gathered[1] if dynamics.gathered else dynamics
-            is_hub = dynamics.widest**2 > 100 * dynamics.n_outcomes
-            self.iterates = is_hub or local.typical_jump**2 > 9 * mdp.n_states
+        self.mdp, self.core, self.iterates = mdp, core, fills_in(mdp)
 
     def ahead(self, values: Array) -> Array:
         """Return γ·P·V, `(S, A)`."""
@@ -112,6 +117,7 @@ class NormalEquations:
             spread = (centred.T * inverse.weights.ravel()) @ centred
             return self._densely(spread + (mean.T * inverse.totals) @ mean)
         factors: list[Solve] = []
+        self._products_left = max(self.mdp.n_states**3 / (150 * self.mdp.dynamics.n_outcomes), 500)
 
         def solve(right: Array, factor: float) -> Array:
             if self.iterates and (found := self._iterate(inverse, right, factor)) is not None:
@@ -135,6 +141,7 @@ class NormalEquations:
         from scipy.sparse import linalg
 
         def times(values: Array) -> Array:
+            self._products_left -= 1
             return self.balance(*inverse.apply(-self.ahead(values), values)) / diagonal
 
         # Rows are scaled, so that the residual weighs a rarely visited state like any other.
@@ -143,7 +150,8 @@ class NormalEquations:
         system = linalg.LinearOperator((len(right),) * 2, times, dtype=float)
         unit = np.linalg.norm(right / diagonal) or 1.0
         scaled = right / diagonal / unit
-        found, _ = linalg.bicgstab(system, scaled, rtol=max(factor, 1e-10), maxiter=5_000)
+        steps = int(np.clip(self._products_left / 2, 1, 5_000))
+        found, _ = linalg.bicgstab(system, scaled, rtol=max(factor, 1e-10), maxiter=steps)
         return (
             unit * found
             if np.linalg.norm(scaled - system @ found) < max(100 * factor, 1e-4)

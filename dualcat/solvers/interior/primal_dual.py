@@ -88,12 +88,18 @@ class InteriorPoint:
                 part.prices = part.prices + length * part.price_step
             for pair in self.pairs:
                 pair.advance(length)
+            for summaries in self.summaries:
+                summaries.advance(length)
         if not made:
             raise SolverError("the interior point did not converge; try solver='CLARABEL'")
 
     def _take_terms(self) -> None:
         problem, caution = self.problem, self.problem.caution
-        self.groups = [self._group(caution.without(term for term, _ in caution.barriers))]
+        self.groups, self.summaries = [self._group(caution.without(caution.summaries))], []
+        if caution.curves or any(limit.is_summary for limit in problem.limits):
+            from dualcat.solvers.interior.summaries import Summaries
+
+            self.summaries.append(Summaries(problem, self.size, self.occupancy))
         for term, _ in caution.barriers:
             self.groups.append(
                 self._limited(Group(term.statistics[0], term.limit), 1.0, term.weight)
@@ -105,7 +111,7 @@ class InteriorPoint:
             if limit.wall:
                 parts = [self._part(limit.wall, 1.0)]
                 self.groups.append(Group(np.zeros(self.is_open.shape), parts=parts))
-            else:
+            elif not limit.is_summary:
                 self.groups.append(self._group(limit.caution, limit.limit + MARGIN * limit.scale))
         self.parts = [part for group in self.groups for part in group.parts]
         self.pairs = [self.flow, *(pair for part in self.parts for _, _, pair in part.sides)]
@@ -154,6 +160,8 @@ class InteriorPoint:
                 part.linearise(d, group.multiplier)
                 self.gradient += part.piece.spread(part.prices, d.shape)
                 _add(diagonal, curvatures, part.piece, part.stiffness)
+        for summaries in self.summaries:
+            self.gradient += np.tensordot(summaries.prices, summaries.tables, 1)
         weights = np.divide(1, diagonal, out=np.zeros(d.shape), where=self.is_open)
         self.inverse = InverseHessian(weights, curvatures)
         self._solver: Callable[[Array, float], Array] | None = None
@@ -167,6 +175,7 @@ class InteriorPoint:
         for group, room in self.rooms.items():
             assert group.slack
             slopes += group.multiplier * abs(room - group.slack.amount.item())
+        slopes += self.size * sum(summaries.unmet(d) for summaries in self.summaries)
         return slopes / self.size + float(np.abs(self.imbalance).sum()) / mdp.leak
 
     def _solve(self, of_pairs: Array, of_states: Array, imbalance: Array | float) -> list[Array]:
@@ -180,34 +189,37 @@ class InteriorPoint:
         """Solve for each dense row: the statistics' prices, and then the limits' multipliers."""
         shape, self._solver = self.is_open.shape, self.equations.solver(self.inverse)
         self.dense = [part for part in self.parts if part.piece.on == "statistics"]
-        self.rows = [
-            (table.reshape(shape), np.zeros(shape[0]))
-            for p in self.dense
-            for table in p.piece.places
-        ]
-        ends = np.cumsum([0] + [len(part.x) for part in self.dense])
-        self.spans = {
-            part: slice(*span) for part, span in zip(self.dense, pairwise(ends), strict=True)
-        }
-        softness = [1 / part.stiffness for part in self.dense]
+        tables = [table for summaries in self.summaries for table in summaries.tables]
+        ends = np.cumsum([len(tables)] + [len(part.x) for part in self.dense])
+        tables += [table.reshape(shape) for part in self.dense for table in part.piece.places]
+        rows = [(table, np.zeros(shape[0])) for table in tables]
+        self.spans = {p: slice(*span) for p, span in zip(self.dense, pairwise(ends), strict=True)}
+        softness = [np.zeros(ends[0]), *(1 / part.stiffness for part in self.dense)]
         corner = np.diag(np.concatenate([*softness, np.zeros(len(self.rooms))]))
         for row, group in enumerate(self.rooms, ends[-1]):
             assert group.slack
-            self.rows.append((group.costs.copy(), np.zeros(shape[0])))
+            rows.append((group.costs.copy(), np.zeros(shape[0])))
             corner[row, row] = group.slack.amount.item() / group.multiplier
             for part in group.parts:
-                _add(*self.rows[-1], part.piece, part.slope)
+                _add(*rows[-1], part.piece, part.slope)
                 corner[row, row] += part.give
                 if span := self.spans.get(part):
                     corner[row, span] = corner[span, row] = -part.slope / part.stiffness
                     corner[row, row] += part.slope**2 @ (1 / part.stiffness)
-        self.answers = [self._solve(*row, 0.0) for row in self.rows]
-        self.corner = corner + np.array([self._read(answer) for answer in self.answers]).reshape(
-            corner.shape
-        )
+        self.rows = np.array([np.append(*row) for row in rows])
+        self.answers = np.array([np.concatenate(self._solve(*row, 0.0), None) for row in rows])
+        if rows:
+            self.corner = corner + self.rows @ self.answers[:, : self.rows.shape[1]].T
 
-    def _read(self, step: list[Array]) -> Array:
-        return np.array([np.vdot(pairs, step[0]) + states @ step[1] for pairs, states in self.rows])
+    def _row_prices(self, step: Array, bounds: list[float]) -> Array:
+        """Return the step in each dense row's price, given the step without any."""
+        k, drift = len(self.rows) - len(bounds), self.rows @ step[: self.rows.shape[1]]
+        scales = 1 / np.sqrt(np.abs(self.corner.diagonal()[k:, None]))
+        right = scales * np.column_stack([drift[k:] - bounds, self.corner[k:, :k]])
+        others = scales * np.linalg.lstsq(scales * self.corner[k:, k:] * scales.T, right, 1e-15)[0]
+        left = np.column_stack([drift[:k], self.corner[:k, :k]]) - self.corner[:k, k:] @ others
+        own = self.summaries[0].respond(left[:, 0], left[:, 1:]) if k else np.empty(0)
+        return np.append(own, others[:, 0] - others[:, 1:] @ own)
 
     def _direction(self, target: float) -> float:
         """Work out the step toward products of `target`, and return its longest length."""
@@ -227,15 +239,11 @@ class InteriorPoint:
             rise = own + sum(rises[part] for part in group.parts)
             bounds.append(room - rise - (group.slack.amount + slacks[group]).item())  # type: ignore[union-attr]
         step, prices = self._solve(of_pairs, of_states, self.imbalance), np.empty(0)
-        if self.rows:
-            scales = 1 / np.sqrt(np.abs(self.corner.diagonal()))
-            scaled = scales[:, None] * self.corner * scales
-            prices = (
-                scales * np.linalg.lstsq(scaled, scales * (self._read(step) - bounds), 1e-15)[0]
-            )
-            for price, answer in zip(prices, self.answers, strict=True):
-                step = [own - price * other for own, other in zip(step, answer, strict=True)]
-        flow.amount_step, self.dual_step = step[0][self.is_open], step[2]
+        if len(self.rows):
+            flat = np.concatenate(step, None)
+            prices = self._row_prices(flat, bounds)
+            step = np.split(flat - prices @ self.answers, [-2 * shape[0], -shape[0]])
+        flow.amount_step, self.dual_step = step[0].reshape(shape)[self.is_open], step[2]
         flow.price_step = flow.price / flow.amount * (wanted - flow.amount_step)
         changes = dict(zip(self.rooms, prices[len(prices) - len(self.rooms) :], strict=True))
         for group in self.groups:
@@ -294,6 +302,12 @@ class InteriorPoint:
                 multiplier if group.slack else np.abs(own) / piece.weight if group.parts else 0.0
             )
         prices = prices[1 + len(problem.caution.barriers) :]
+        for summaries in self.summaries:
+            slope, own_offset, of_limits = summaries.tangent
+            costs, offset = costs + np.tensordot(slope, summaries.tables, 1), offset + own_offset
+            places = [k for k, limit in enumerate(problem.limits) if limit.is_summary]
+            for place, price in zip(places, of_limits, strict=True):
+                prices.insert(len(problem.budgets) + place, price)
         leverage = abs(offset) + largest(costs * (self.occupancy > MARGIN))
         return Minorant(np.where(problem.usable, costs, np.inf), offset, prices, leverage)
 
