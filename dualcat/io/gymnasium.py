@@ -49,8 +49,8 @@ def from_gymnasium(env: Any, discount: float, *, start: Any = None, **options: A
         **options: For `gymnasium.make`, such as `map_name="8x8"`.
     """
     if isinstance(env, str):
-        with closing(_made(env, options)) as made:
-            return from_gymnasium(made, discount, start=start)
+        with closing(made(env, options)) as own:
+            return from_gymnasium(own, discount, start=start)
     if options:
         raise ModelError(f"{', '.join(options)} can be given only with an id, not an environment")
     if isinstance(env, TABLES):
@@ -82,7 +82,8 @@ def from_gymnasium(env: Any, discount: float, *, start: Any = None, **options: A
     )
 
 
-def _made(name: str, options: dict[str, Any]) -> gymnasium.Env:
+def made(name: str, options: dict[str, Any]) -> gymnasium.Env:
+    """Return the environment with a registered id."""
     if ":" in name:
         # Gymnasium would import what stands before the colon, and an id may come from a file.
         raise ModelError(f"{name!r} names a module; import it yourself, and give the id alone")
@@ -116,14 +117,14 @@ def _table_of(layers: list[Any]) -> Any:
     owners = [n for n, P in enumerate(tables) if isinstance(P, TABLES) and P not in tables[n + 1 :]]
     if not owners:
         raise ModelError(
-            f"{type(core).__name__} has no transition table P; log its transitions and use "
-            "dualcat.from_log"
+            f"{type(core).__name__} has no transition table P; use dualcat.from_simulator, or "
+            "log its transitions and use dualcat.from_log"
         )
     for method in ("step", "reset"):
         if change := _change(layers[: owners[0] + 1], method):
             raise ModelError(
                 f"{change}, so the table P may not describe the environment; if it does, pass the "
-                "table itself with start=, and else log transitions and use dualcat.from_log"
+                "table itself with start=, and else use dualcat.from_simulator or dualcat.from_log"
             )
     if getattr(core, "fickle_passenger", False):
         raise ModelError("Taxi's table leaves out fickle_passenger; make it without that option")

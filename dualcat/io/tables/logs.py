@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,21 @@ from dualcat.io.tables.header import DONE, TERMINATED, TRUNCATED
 from dualcat.io.tables.numbering import Numbering
 from dualcat.io.tables.sheet import Sheet
 from dualcat.io.tables.spelling import near_misses, two_spellings
-from dualcat.model.labels import TERMINAL, Labels
+from dualcat.model.labels import TERMINAL, Axes, Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.outcomes import Outcomes
+from dualcat.model.signal import Signal
 from dualcat.model.validation import checked_start
+
+
+class Samples(NamedTuple):
+    """Distinct outcomes, with their rewards' entries `(N, K)` and how often each was seen."""
+
+    pairs: Array
+    successors: Array
+    rewards: Array
+    ended: Array
+    sizes: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +54,14 @@ class Log(Displayable):
     counts: Array
     dead_ends: tuple[Hashable, ...]
     dropped: int
+    _reward_parts: Array
+
+    def features(self) -> Signal:
+        """Return each outcome's reward as features, one for each entry of a vector reward.
+
+        `mdp.with_rewards(log.features() @ weights)` is a task, and a library takes them too.
+        """
+        return Signal(self._reward_parts, "outcome")
 
     @cached_property
     def forbidden(self) -> tuple[tuple[Hashable, Hashable], ...]:
@@ -103,11 +122,12 @@ def read_log(sheet: Sheet, discount: float, start: Any, autoreset: bool | None) 
     origins, pairs, successors, rewards, ended = (
         column[kept] for column in (origins, pairs, successors, rewards, ended)
     )
-    states, successors = _ends_apart(sheet, states, origins, successors, rewards, ended)
-    outcomes, counts = _frequencies(pairs, successors, rewards, (len(states), len(actions)))
-    has_rows = counts.any(axis=1)
-    is_end = np.bincount(successors[ended], minlength=len(states)) > 0
-    is_dead_end = ~has_rows & ~is_end
+    goes_on = np.zeros(len(states), dtype=bool)
+    goes_on[successors[~ended]] = True
+    goes_on[origins[(successors != origins) | (rewards != 0)]] = True
+    states, successors = ends_apart(states, goes_on, successors, ended, sheet.source)
+    samples = _distinct(pairs, successors, rewards, ended)
+    has_rows, is_dead_end = _coverage(samples, (states, actions))
     if isinstance(start, str) and start == "uniform":
         start = has_rows / has_rows.sum()
     elif start is not None:
@@ -116,13 +136,35 @@ def read_log(sheet: Sheet, discount: float, start: Any, autoreset: bool | None) 
     if start is None:
         firsts |= episodes.unmarked_first_steps()
         start = np.bincount(episodes.origins[firsts], minlength=len(states)) / firsts.sum()
-    idle_rewards = np.where(is_dead_end, min(rewards.min(), 0.0), 0.0)
-    return Log(
-        assemble(outcomes, states, actions, discount, start, idle_rewards=idle_rewards),
-        frozen(counts),
-        dead_ends=tuple(compress(states, is_dead_end)),
-        dropped=int(resets.sum()),
-    )
+    return Log(**estimated(samples, (states, actions), discount, start), dropped=int(resets.sum()))
+
+
+def estimated(samples: Samples, labels: Axes, discount: float, start: Array) -> dict[str, Any]:
+    """Return the fields of the `Log` that these samples make."""
+    (states, actions), order = labels, samples.pairs.argsort(kind="stable")
+    pairs, successors, paid, _, sizes = (column[order] for column in samples)
+    counts = np.bincount(pairs, sizes, len(states) * len(actions)).astype(int)
+    has_rows, is_dead_end = _coverage(samples, labels)
+    idle = is_dead_end[:, None] * paid.min(axis=0).clip(max=0) + 0.0
+    outcomes = Outcomes(pairs, successors, sizes / counts[pairs], paid.sum(axis=1))
+    mdp = assemble(outcomes, states, actions, discount, start, idle_rewards=idle.sum(axis=1))
+    # The model keeps the outcomes in the order of their pairs, with the idle states' in between.
+    parts = idle[mdp.dynamics.origins]
+    parts[has_rows[mdp.dynamics.origins]] = paid
+    return {
+        "mdp": mdp,
+        "counts": frozen(counts.reshape(mdp.shape)),
+        "dead_ends": tuple(compress(states, is_dead_end)),
+        "_reward_parts": frozen(parts),
+    }
+
+
+def _coverage(samples: Samples, labels: Axes) -> tuple[Array, Array]:
+    """Return the masks of the states that have rows, and of those that neither have nor end."""
+    n_states, n_actions = map(len, labels)
+    has_rows = np.bincount(samples.pairs // n_actions, minlength=n_states) > 0
+    is_end = np.bincount(samples.successors[samples.ended], minlength=n_states) > 0
+    return has_rows, ~has_rows & ~is_end
 
 
 def _ended(sheet: Sheet) -> Array:
@@ -146,19 +188,16 @@ def _ids(sheet: Sheet, *names: str) -> Numbering:
     return labels, columns
 
 
-def _ends_apart(
-    sheet: Sheet, states: Labels, origins: Array, successors: Array, rewards: Array, ended: Array
+def ends_apart(
+    states: Labels, goes_on: Array, successors: Array, ended: Array, source: str
 ) -> tuple[Labels, Array]:
     """Send to `"terminal"` the episodes that end in a state from which others go on, or could."""
-    goes_on = np.zeros(len(states), dtype=bool)
-    goes_on[successors[~ended]] = True
-    goes_on[origins[(successors != origins) | (rewards != 0)]] = True
     if not (diverted := ended & goes_on[successors]).any():
         return states, successors
     if TERMINAL not in states:
         states = (*states, TERMINAL)
     elif goes_on[states.index(TERMINAL)]:
-        raise ModelError(f"{sheet.source}: episodes go on from {TERMINAL!r}; rename that state")
+        raise ModelError(f"{source}: episodes go on from {TERMINAL!r}; rename that state")
     return states, np.where(diverted, states.index(TERMINAL), successors)
 
 
@@ -179,12 +218,9 @@ def _check_typing(
             )
 
 
-def _frequencies(
-    pairs: Array, successors: Array, rewards: Array, shape: tuple[int, int]
-) -> tuple[Outcomes, Array]:
-    """Return the distinct outcomes, and each pair's count. Rewards are kept apart, for risk."""
-    samples = pd.DataFrame({"pair": pairs, "successor": successors, "reward": rewards})
-    seen = samples.groupby(list(samples), as_index=False).size()
-    counts = np.bincount(pairs, minlength=shape[0] * shape[1])
-    pair, successor, reward, size = (seen[name].to_numpy() for name in seen)
-    return Outcomes(pair, successor, size / counts[pair], reward), counts.reshape(shape)
+def _distinct(pairs: Array, successors: Array, rewards: Array, ended: Array) -> Samples:
+    """Count the rows of each outcome. Rewards are kept apart, for risk."""
+    rows = pd.DataFrame({"pair": pairs, "successor": successors, "reward": rewards, "ended": ended})
+    seen = rows.groupby(list(rows)[:3], as_index=False)["ended"].agg(["any", "size"])
+    pair, successor, reward, ends, size = (seen[name].to_numpy() for name in seen)
+    return Samples(pair, successor, reward[:, None], ends, size)

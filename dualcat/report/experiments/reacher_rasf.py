@@ -12,7 +12,7 @@ from dualcat.domains.reacher.episodes import checked_episodes
 from dualcat.domains.reacher.geometry import as_target
 from dualcat.domains.reacher.zones import DangerZones
 from dualcat.errors import ModelError
-from dualcat.report.intervals import errors_in_margin
+from dualcat.evaluation.intervals import errors_in_margin
 from dualcat.transfer.library import Library
 from dualcat.transfer.rasf import Scores, risk_aware_library, risk_scores
 

@@ -11,8 +11,8 @@ from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.domains.rooms import EPISODE_STEPS, FEATURES, FourRoom
 from dualcat.errors import ModelError
+from dualcat.evaluation.intervals import mean_and_margin
 from dualcat.progress import progress_bar
-from dualcat.report.intervals import mean_and_margin
 from dualcat.transfer.learning.learner import Learner, Learning
 
 MEASURES = {

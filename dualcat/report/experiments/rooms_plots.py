@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from dualcat.arguments import as_choice
 from dualcat.arrays import Array
+from dualcat.evaluation.intervals import mean_and_margin
 from dualcat.report.experiments.rooms import MEASURES, RoomsStudy
-from dualcat.report.intervals import mean_and_margin
 from dualcat.report.plots.style import axes_or_new, colour_of, draw_band, literal
 from dualcat.transfer.learning.learner import Learner
 

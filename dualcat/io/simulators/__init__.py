@@ -1,0 +1,1 @@
+"""Stepping a real Gymnasium environment: to run a policy in it, or to build its model."""
