@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import math
 import sys
 from pathlib import Path
@@ -12,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import dualcat as dc
 from dualcat.cli import REFUTED, UNSOLVED
 from dualcat.errors import ModelError
+from dualcat.report.definitions import claims_in, definitions
 
 if TYPE_CHECKING:
     from dualcat.theory.claims.claim import Claim
     from dualcat.theory.counterexamples.search import Find
     from dualcat.theory.sweeps.sweep import Sweep
 
-SWEEP_OPTIONS = ("instances", "jobs", "scheduler")
+SWEEP_OPTIONS = ("instances", "jobs", "scheduler", "cautions", "draw")
 SEARCH_OPTIONS = ("evaluations", "time_limit")
 READING_OPTIONS = ("scope", "scale", "fill", "source_caution", "L", "K")
 
@@ -31,6 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--instances", type=int, metavar="N", help="how many to check (1000)")
     parser.add_argument("--seed", type=int, default=0, metavar="K", help="fixes them all (0)")
+    parser.add_argument(
+        "--cautions", nargs="+", metavar="NAME", help="only these: barrier, variance, kl or none"
+    )
+    parser.add_argument(
+        "--draw", metavar="NAME", help="sweep your own family: this function in --define's file"
+    )
     parser.add_argument("--jobs", type=int, metavar="J", help="processes (1); -1 uses every core")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     parser.add_argument(
@@ -73,7 +79,14 @@ def run(args: argparse.Namespace) -> int:
         raise ModelError(f"--{min(misplaced).replace('_', '-')} needs --search")
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-    known = as_claims([*CLAIMS, *_defined_in(args.define)] if args.define else CLAIMS)
+    defined = definitions(args.define) if args.define else {}
+    if args.draw:
+        if not callable(defined.get(args.draw)):
+            raise ModelError(f"--draw needs --define, with a file that has a function {args.draw}")
+        args.draw = defined[args.draw]
+    elif args.define and not claims_in(defined):
+        raise ModelError(f"{args.define} defines no claim; assign a dualcat.Claim to a name in it")
+    known = as_claims([*CLAIMS, *claims_in(defined)])
     claims = as_claims(args.search or args.claim or known, known)
     if args.list:
         width = max(len(claim.name) for claim in claims)
@@ -84,21 +97,6 @@ def run(args: argparse.Namespace) -> int:
 
 def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(args, name)) is not None}
-
-
-def _defined_in(path: Path) -> list[Claim]:
-    spec = importlib.util.spec_from_file_location("your_claims", path)
-    if spec is None or spec.loader is None or not path.is_file():
-        raise ModelError(f"--define needs a Python file, which {path} is not")
-    # Left out of sys.modules, its functions travel to the workers by value.
-    module = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise ModelError(f"{path} raised {error!r}") from error
-    if not (claims := [value for value in vars(module).values() if isinstance(value, dc.Claim)]):
-        raise ModelError(f"{path} defines no claim; assign a dualcat.Claim to a name in it")
-    return claims
 
 
 def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> int:
@@ -130,8 +128,9 @@ def _table(result: Sweep, out: Path | None) -> str:
     for name in frame.index[frame["violated"] > 0]:
         index = result.violations(name)[0]
         place = out / "violated" / f"instance-{index}.toml" if out else f"instance {index}"
+        place = f"seed {plan.own_seed(index)}" if plan.draw else place
         notes.append(f"{name} is violated most by {place}")
-    if frame["violated"].any() and not out:
+    if frame["violated"].any() and not (out or plan.draw):
         notes.append("--out DIR saves the violated instances as problems for dualcat compare.")
     if unsolved := result.unsolved:
         notes.append(

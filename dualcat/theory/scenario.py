@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -71,19 +71,7 @@ class Scenario:
 
     def checks(self, claims: Iterable[Claim]) -> list[Check]:
         """Check these claims in order, and stop early if a solve fails."""
-        checks = []
-        with suppress(SolverError):
-            instance = self.instance()
-            for claim in claims:
-                try:
-                    checks.append(claim.check(instance))
-                except DualcatError:
-                    raise
-                except Exception as error:
-                    raise ModelError(
-                        f"claim {claim.name!r} raised {error!r} on {self.title or self!r}"
-                    ) from error
-        return checks
+        return check_in_order(claims, self.instance, self.title or self)
 
     def to_toml(self) -> str:
         """Return the text of a problem file, which holds every number exactly."""
@@ -133,6 +121,23 @@ class Scenario:
         if kind == "barrier":
             return Barrier(self.danger, self.delta)
         return KL(self.expert) if kind == "kl" else Variance()
+
+
+def check_in_order(
+    claims: Iterable[Claim], build: Callable[[], Instance], title: object
+) -> list[Check]:
+    """Check claims on the instance that `build` returns, and stop early if a solve fails."""
+    checks = []
+    with suppress(SolverError):
+        instance = build()
+        for claim in claims:
+            try:
+                checks.append(claim.check(instance))
+            except DualcatError:
+                raise
+            except Exception as error:
+                raise ModelError(f"claim {claim.name!r} raised {error!r} on {title}") from error
+    return checks
 
 
 def _on_one_line(array: re.Match[str]) -> str:

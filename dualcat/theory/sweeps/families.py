@@ -1,15 +1,16 @@
 """The sweep's random scenarios. Each is fixed by a seed and its index, and by nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from dualcat.arguments import as_count
+from dualcat.arguments import as_choice, as_count, listed
 from dualcat.arrays import Array
 from dualcat.domains.grid import Grid
+from dualcat.errors import ModelError
 from dualcat.theory.claims.reading import Reading
 from dualcat.theory.scenario import Scenario
 
@@ -24,6 +25,8 @@ CAUTIONS = {
     (): 0.06,
 }
 """The share of the scenarios that has each sum of cautions."""
+
+Cautions = str | Iterable[str] | None
 
 
 def _dense(rng: Generator, n_states: int, n_actions: int) -> Array:
@@ -77,14 +80,35 @@ def family_of(index: int) -> str:
     return list(FAMILIES)[index % len(FAMILIES)]
 
 
-def draw(seed: int, index: int, **reading: Any) -> Scenario:
-    """Return scenario number `index` of the sweep with this seed, under a reading."""
+def caution_name(kinds: Iterable[str]) -> str:
+    """Return the name of a sum of cautions, such as `"barrier + kl"`."""
+    return " + ".join(kinds) or "none"
+
+
+def as_cautions(cautions: Cautions) -> tuple[str, ...] | None:
+    """Return the chosen sums' names in the order of `CAUTIONS`, or None if all are wanted."""
+    if cautions is None:
+        return None
+    names = list(map(caution_name, CAUTIONS))
+    given = listed([cautions] if isinstance(cautions, str) else cautions, "cautions")
+    if not all(isinstance(name, str) for name in given):
+        raise ModelError(f"cautions takes some of {', '.join(names)}; for any other, use draw=")
+    spelt = (caution_name(sorted(map(str.strip, name.split("+")))) for name in given)
+    chosen = {as_choice(name, names, "caution") for name in spelt}
+    return tuple(name for name in names if name in chosen)
+
+
+def draw(seed: int, index: int, cautions: Cautions = None, **reading: Any) -> Scenario:
+    """Return scenario number `index` of the sweep with this seed, cautions and reading."""
     rng = np.random.default_rng([as_count(seed, "seed", 0), as_count(index, "index", 0)])
     family = family_of(index)
     transitions = FAMILIES[family](rng, int(rng.integers(2, 9)), int(rng.integers(2, 4)))
     n_states, n_actions, _ = transitions.shape
     features, rewards = _tasks(rng, transitions)
-    kinds = list(CAUTIONS)[rng.choice(len(CAUTIONS), p=list(CAUTIONS.values()))]
+    chosen, shares = as_cautions(cautions), np.array(list(CAUTIONS.values()))
+    if chosen is not None:
+        shares *= [caution_name(kinds) in chosen for kinds in CAUTIONS]
+    kinds = list(CAUTIONS)[rng.choice(len(CAUTIONS), p=shares / shares.sum())]
     starts = np.eye(n_states)[0], np.full(n_states, 1 / n_states), rng.dirichlet(np.ones(n_states))
     danger = np.maximum(rng.random(n_states) < 0.15, np.eye(n_states)[rng.integers(1, n_states)])
     expert = rng.dirichlet(np.ones(n_states * n_actions)).reshape(n_states, n_actions)

@@ -1,4 +1,4 @@
-"""A digest of everything that decides what some claims compute."""
+"""A digest of everything that decides what some claims, or a study, compute."""
 
 import builtins
 import dis
@@ -6,11 +6,19 @@ import hashlib
 import io
 import pickle
 import re
-from collections.abc import Iterator
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import joblib
+from scipy import sparse
+
+from dualcat.arrays import Immutable
 from dualcat.theory.claims.claim import Claim
 
 LIBRARIES = re.compile(
@@ -23,23 +31,31 @@ EXCEPTIONS = re.compile(
 )
 """Their functions that read files, or that look things up by a name known only when they run."""
 _MODULE_HEADER = {*vars(ModuleType("")), "__builtins__", "__cached__", "__file__", "__path__"}
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def fingerprint(claims: tuple[Claim, ...]) -> str | None:
-    """Return a digest of dualcat's source, the claims' code, and all that this code refers to.
+    """Return the claims' digest, or None if they use anything that might change unseen."""
+    digest, is_complete = describe(claims)
+    return digest if is_complete else None
 
-    Returns None if the claims use anything that might change unseen, such as a file.
+
+def describe(code: object) -> tuple[str | None, bool]:
+    """Return a digest of dualcat's source, of `code` and of all it refers to; None if that fails.
+
+    The flag says whether the digest is complete. It is not if the code reads a file, or uses a
+    class of the user's or another package, which may keep state of their own.
     """
-    description = io.BytesIO()
+    describer = _Describer(description := io.BytesIO())
     try:
-        _Describer(description).dump(claims)
+        describer.dump(code)
     except Exception:
         # Pickling runs the objects' own code, so a refusal may take any form.
-        return None
+        return None, False
     digest = hashlib.sha256(description.getvalue())
     for source in sorted(Path(__file__).parents[2].rglob("[!.]*.py")):
         digest.update(source.read_bytes())
-    return digest.hexdigest()
+    return digest.hexdigest(), describer.is_complete
 
 
 class _Describer(pickle.Pickler):
@@ -48,15 +64,10 @@ class _Describer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=4)
         # Without the memo, equal values give equal bytes whether or not they are one object.
-        self.fast = True
-        self._places: dict[object, int] = {}
+        self.fast, self.is_complete = True, True
+        self._places: dict[int, tuple[int, object]] = {}
 
     def persistent_id(self, value: Any) -> object:
-        if isinstance(value, Claim | FunctionType | ModuleType):
-            if value in self._places:
-                return self._places[value]
-            self._places[value] = len(self._places)
-            return _contents(value)
         if isinstance(value, CodeType):
             # Line numbers are left out, so that a new comment changes nothing.
             names = value.co_names, value.co_varnames, value.co_freevars
@@ -64,40 +75,100 @@ class _Describer(pickle.Pickler):
             return value.co_code, value.co_exceptiontable, value.co_consts, names, counts
         if type(value) in (set, frozenset):
             return sorted(value, key=repr)
-        _require(LIBRARIES.fullmatch(getattr(value, "__module__", None) or type(value).__module__))
-        _require(not EXCEPTIONS.fullmatch(getattr(value, "__name__", "")))
-        return None
+        if isinstance(value, Claim | FunctionType | ModuleType):
+            return self._once(value, self._contents)
+        home = getattr(value, "__module__", None) or type(value).__module__
+        if not LIBRARIES.fullmatch(home):
+            self.is_complete = False
+            return self._once(value, _foreign)
+        self._require(not EXCEPTIONS.fullmatch(getattr(value, "__name__", "")))
+        return _without_caches(value)
+
+    def _once(self, value: object, contents: Callable[[Any], object]) -> object:
+        """Return a value's contents the first time, and then its number, which ends any cycle."""
+        if id(value) in self._places:
+            return self._places[id(value)][0]
+        # Holding the value keeps its id from being reused.
+        self._places[id(value)] = len(self._places), value
+        return contents(value)
+
+    def _contents(self, value: Claim | FunctionType | ModuleType) -> object:
+        if isinstance(value, Claim):
+            return type(value), vars(value)
+        scope = vars(value) if isinstance(value, ModuleType) else value.__globals__
+        if is_known := LIBRARIES.fullmatch(home := scope.get("__name__", "")):
+            self._require(not any(map(EXCEPTIONS.fullmatch, value.__name__.split("."))))
+        elif _is_installed(home):
+            self.is_complete = False
+            return value.__name__, _release(home), getattr(value, "__wrapped__", None)
+        if isinstance(value, ModuleType):
+            return home if is_known else {k: v for k, v in scope.items() if k not in _MODULE_HEADER}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        own = value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells
+        if is_known:
+            return own, home
+        scope = vars(builtins) | scope
+        return own, {name: scope.get(name) for name in self._global_names(value.__code__)}
+
+    def _global_names(self, code: CodeType) -> Iterator[str]:
+        """Yield the global names that a function of the user's reads, in its inner ones too."""
+        self._require(not any(map(EXCEPTIONS.fullmatch, code.co_names)))
+        for step in dis.get_instructions(code):
+            if step.opname == "IMPORT_NAME":
+                self._require(LIBRARIES.fullmatch(step.argval))
+            elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                yield step.argval
+            elif isinstance(step.argval, CodeType):
+                yield from self._global_names(step.argval)
+
+    def _require(self, is_followed: object) -> None:
+        self.is_complete &= bool(is_followed)
 
 
-def _contents(value: Claim | FunctionType | ModuleType) -> object:
-    if isinstance(value, Claim):
-        return type(value), vars(value)
-    if isinstance(value, ModuleType):
-        if LIBRARIES.fullmatch(value.__name__):
-            _require(not any(map(EXCEPTIONS.fullmatch, value.__name__.split("."))))
-            return value.__name__
-        return {name: item for name, item in vars(value).items() if name not in _MODULE_HEADER}
-    cells = [cell.cell_contents for cell in value.__closure__ or ()]
-    own = value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells
-    if LIBRARIES.fullmatch(home := value.__globals__.get("__name__", "")):
-        _require(not EXCEPTIONS.fullmatch(value.__name__))
-        return own, home
-    scope = vars(builtins) | value.__globals__
-    return own, {name: scope[name] for name in _global_names(value.__code__)}
+def _without_caches(value: Any) -> object:
+    """Describe a value that would pickle differently once it has been used; else return None."""
+    if isinstance(value, property):
+        return "property", value.fget
+    if isinstance(value, staticmethod | classmethod | cached_property):
+        return type(value).__name__, getattr(value, "__func__", None) or getattr(
+            value, "func", None
+        )
+    if sparse.issparse(value):
+        entries = value.tocoo(copy=True)
+        entries.sum_duplicates()
+        return entries.shape, entries.coords, entries.data
+    return (type(value), _fields(value)) if isinstance(value, Immutable) else None
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    """Yield the global names that a function of the user's reads, in its inner functions too."""
-    _require(not any(map(EXCEPTIONS.fullmatch, code.co_names)))
-    for step in dis.get_instructions(code):
-        if step.opname == "IMPORT_NAME":
-            _require(LIBRARIES.fullmatch(step.argval))
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield step.argval
-        elif isinstance(step.argval, CodeType):
-            yield from _global_names(step.argval)
+def _foreign(value: Any) -> object:
+    """Describe a class or an object of the user's by its fields, and a package's by its pickle."""
+    if hasattr(value, "__wrapped__"):
+        return ("wrapped", value.__wrapped__)
+    home = getattr(value, "__module__", None) or type(value).__module__
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, type) and not _is_installed(home):
+        members = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith("_")}
+        return value.__name__, value.__bases__, members
+    if hasattr(value, "__dict__") and not _is_installed(home):
+        return type(value), _fields(value)
+    with suppress(Exception):
+        return joblib.hash(value), _release(home)
+    return type(value).__name__
 
 
-def _require(is_followed: object) -> None:
-    if not is_followed:
-        raise pickle.PicklingError("the claim depends on something that cannot be followed")
+def _fields(value: object) -> dict[str, object]:
+    kind, fields = type(value), vars(value).items()
+    return {k: v for k, v in fields if not isinstance(getattr(kind, k, None), cached_property)}
+
+
+def _is_installed(module: str) -> bool:
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module in sys.builtin_module_names or (
+        module != "__main__" and path.startswith(_INSTALLED)
+    )
+
+
+def _release(module: str) -> str:
+    package = sys.modules.get(module.partition(".")[0])
+    return f"{module} {getattr(package, '__version__', '')}"

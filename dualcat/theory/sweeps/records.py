@@ -13,15 +13,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.errors import ModelError
+from dualcat.errors import InfeasibleError, ModelError, SolverError
+from dualcat.io.problems.document import located
 from dualcat.io.writing import strict_json, whole_file, write_text
-from dualcat.theory.claims.claim import NOT_APPLICABLE, VERDICTS, Claim
-from dualcat.theory.sweeps.families import draw, family_of
-from dualcat.theory.sweeps.fingerprint import fingerprint
+from dualcat.theory.claims.claim import NOT_APPLICABLE, VERDICTS, Check, Claim
+from dualcat.theory.scenario import check_in_order
+from dualcat.theory.sweeps.drawing import Draw, drawn_instance, seeded
+from dualcat.theory.sweeps.families import caution_name, draw, family_of
+from dualcat.theory.sweeps.fingerprint import describe, fingerprint
 
+MAX_INSTANCES = 10**7
 BATCH = 50
 """Instances in a worker's job and in a file: about half a second's work."""
 
@@ -46,6 +51,8 @@ class Plan:
     seed: int
     claims: tuple[Claim, ...]
     reading: Mapping[str, Any]
+    cautions: tuple[str, ...] | None = None
+    draw: Draw | None = None
 
     @property
     def dtype(self) -> np.dtype:
@@ -62,29 +69,65 @@ class Plan:
         """Return the plan as JSON holds it."""
         claims = [[c.name, c.statement, c.proved, list(c.assumes)] for c in self.claims]
         settings = {"seed": self.seed, "reading": self.reading, "claims": claims}
+        settings |= {"cautions": self.cautions, "family": "of your own" if self.draw else None}
         return json.loads(strict_json({"version": version("dualcat"), **settings}))
 
+    def own_seed(self, index: int) -> int:
+        """Return what the user's `draw` is given, so that no two sweeps share an instance."""
+        return self.seed * MAX_INSTANCES + index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The user's draw may be a lambda, which only cloudpickle can store.
+        fields = self.seed, self.claims, self.reading, self.cautions
+        return _unpickled_plan, (fields, cloudpickle.dumps(self.draw))
+
     def _record(self, index: int) -> tuple[object, ...]:
-        scenario = draw(self.seed, index, **self.reading)
-        checks = scenario.checks(self.claims)
+        facts, checks = self._own(index, self.draw) if self.draw else self._shipped(index)
         outcomes = [(VERDICTS.index(c.verdict), c.gap, c.bound, c.ratio) for c in checks]
         missing = len(self.claims) - len(outcomes)
         outcomes += [(VERDICTS.index(NOT_APPLICABLE), math.nan, math.nan, math.nan)] * missing
+        return index, *facts, not missing, *zip(*outcomes, strict=True)
+
+    def _shipped(self, index: int) -> tuple[tuple[object, ...], list[Check]]:
+        scenario = draw(self.seed, index, cautions=self.cautions, **self.reading)
         changes = scenario.rewards[1:] - scenario.rewards[0]
         if changes.ndim == 4:
             changes = (changes * scenario.transitions).sum(axis=3)
-        return (
-            index,
+        facts = (
             family_of(index),
-            " + ".join(scenario.cautions) or "none",
+            caution_name(scenario.cautions),
             len(scenario.start),
             len(changes),
             scenario.discount,
             sum(scenario.cautions.values()),
             min(map(largest, changes)),
-            not missing,
-            *zip(*outcomes, strict=True),
         )
+        return facts, scenario.checks(self.claims)
+
+    def _own(self, index: int, family: Draw) -> tuple[tuple[object, ...], list[Check]]:
+        seed = self.own_seed(index)
+        with seeded(seed):
+            try:
+                with located(f"seed {seed}"):
+                    instance = drawn_instance(family, seed, self.reading)
+            except SolverError:
+                return ("own", "", 0, 0, math.nan, math.nan, math.nan), []
+            try:
+                checks = check_in_order(self.claims, lambda: instance, f"seed {seed}")
+            except InfeasibleError as error:
+                # The theory speaks of an oracle, and here there is none.
+                checks = [Check(c, instance, NOT_APPLICABLE, str(error)) for c in self.claims]
+        task, library = instance.task, instance.library
+        parts = instance.caution.parts if instance.caution else ()
+        kinds = sorted({type(part).__name__.lower() for _, part in parts})
+        known = [own for own in library.known_tasks if own is not None]
+        changes = [largest((own.rewards - task.rewards)[task.allowed]) for own in known]
+        sizes = task.n_states, len(library), task.discount, instance.c
+        return ("own", caution_name(kinds), *sizes, min(changes, default=math.nan)), checks
+
+
+def _unpickled_plan(fields: tuple[Any, ...], family: bytes) -> Plan:
+    return Plan(*fields, draw=cloudpickle.loads(family))  # type: ignore[misc]
 
 
 class Checkpoints:
@@ -94,6 +137,9 @@ class Checkpoints:
         self.directory, self.plan = Path(directory), plan
         self._folder, path = self.directory / "batches", self.directory / "settings.json"
         self._fingerprint, settings = fingerprint(plan.claims), plan.settings()
+        if plan.draw and self._fingerprint:
+            # What the digest of a family may miss, such as a file, is left to the repeated batch.
+            self._fingerprint = (family := describe(plan.draw)[0]) and self._fingerprint + family
         if not path.exists() and not self._folder.exists():
             write_text(path, strict_json(settings))
             return

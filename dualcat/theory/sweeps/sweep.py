@@ -17,17 +17,18 @@ from dualcat.io.writing import strict_json, write_text
 from dualcat.progress import progress_bar
 from dualcat.theory.claims.check import CLAIMS, Claims, as_claims
 from dualcat.theory.claims.claim import VERDICTS, VIOLATED, Claim
+from dualcat.theory.claims.instance import Instance
 from dualcat.theory.claims.reading import Reading
 from dualcat.theory.scenario import Scenario
-from dualcat.theory.sweeps.families import draw
+from dualcat.theory.sweeps import families
+from dualcat.theory.sweeps.drawing import Draw, as_draw, drawn_instance, seeded
 from dualcat.theory.sweeps.own_files import replace_own_files
-from dualcat.theory.sweeps.records import BATCH, FACTS, SIDES, Checkpoints, Plan
+from dualcat.theory.sweeps.records import BATCH, FACTS, MAX_INSTANCES, SIDES, Checkpoints, Plan
 from dualcat.theory.sweeps.workers import workers
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_INSTANCES = 10**7
 SAVED_PER_CLAIM = 100
 QUANTILES = {"median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
 
@@ -71,7 +72,16 @@ class Sweep(Displayable):
 
     def scenario(self, index: int) -> Scenario:
         """Rebuild one instance's numbers from the seed."""
-        return draw(self.plan.seed, index, **self.plan.reading)
+        if self.plan.draw:
+            raise ModelError("only the shipped family has scenarios; use instance(index)")
+        return families.draw(self.plan.seed, index, self.plan.cautions, **self.plan.reading)
+
+    def instance(self, index: int) -> Instance:
+        """Rebuild one instance, on which any claim can be checked."""
+        if not self.plan.draw:
+            return self.scenario(index).instance()
+        with seeded(seed := self.plan.own_seed(index)):
+            return drawn_instance(self.plan.draw, seed, self.plan.reading)
 
     def results(self, claim: Claim | str) -> pd.DataFrame:
         """Return a claim's verdict and sides on each instance; `distance` is min ‖r − r_j‖∞."""
@@ -106,9 +116,11 @@ class Sweep(Displayable):
     def write(self, directory: str | os.PathLike[str]) -> None:
         """Write `summary.json`, and each claim's hundred worst violations as problem files.
 
-        An earlier sweep's problem files go, but none that you have added or edited.
+        An earlier sweep's problem files go, but none that you have added or edited. Instances
+        of your own family are only listed, since `draw` rebuilds them.
         """
-        worst = {index for name in self.names for index in self.violations(name)[:SAVED_PER_CLAIM]}
+        names = [] if self.plan.draw else self.names
+        worst = {index for name in names for index in self.violations(name)[:SAVED_PER_CLAIM]}
         problems = {f"instance-{index}.toml": self.scenario(index).to_toml() for index in worst}
         replace_own_files(Path(directory, "violated"), problems)
         write_text(Path(directory, "summary.json"), strict_json(self.document()))
@@ -140,6 +152,8 @@ def sweep(
     seed: int = 0,
     *,
     claims: Claims = CLAIMS,
+    draw: Draw | None = None,
+    cautions: families.Cautions = None,
     jobs: int = 1,
     scheduler: str | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -152,6 +166,10 @@ def sweep(
         instances: How many. A longer sweep begins with a shorter one's instances.
         seed: Fixes every instance.
         claims: `Claim`s, or the names of shipped ones; all the shipped ones by default.
+        draw: Your own family in place of ours, as for `study`: it takes a seed, and returns a dict
+            with `library`, `task` and `caution`. Instance k is `draw(seed * 10**7 + k)`.
+        cautions: Limits our family to some of `"barrier"`, `"variance"`, `"kl"`, `"none"`,
+            `"barrier + variance"` and `"barrier + kl"`.
         jobs: The number of processes, or -1 for one on each core.
         scheduler: The address of a Dask scheduler, whose workers must have dualcat installed.
         out: A directory for the summary, the violated instances and the finished batches. A sweep
@@ -161,7 +179,15 @@ def sweep(
     """
     if as_count(instances, "instances") > MAX_INSTANCES:
         raise ModelError(f"a sweep holds at most {MAX_INSTANCES:,} instances; use several seeds")
-    plan = Plan(as_count(seed, "seed", 0), as_claims(claims), Reading.of(**reading).options)
+    if draw is not None and cautions is not None:
+        raise ModelError("cautions is for the shipped family; let draw return the one you want")
+    plan = Plan(
+        as_count(seed, "seed", 0),
+        as_claims(claims),
+        Reading.of(**reading).options,
+        families.as_cautions(cautions),
+        None if draw is None else as_draw(draw),
+    )
     batches = [range(first, min(first + BATCH, instances)) for first in range(0, instances, BATCH)]
     with workers(jobs, scheduler) as run:
         checkpoints = None if out is None else Checkpoints(out, plan)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from dualcat.arguments import as_count
@@ -23,10 +23,19 @@ def workers(jobs: int, scheduler: str | None) -> AbstractContextManager[Mapper[A
     if jobs != -1:
         as_count(jobs, "jobs, unless it is -1 for every core,")
     if scheduler is None:
-        return nullcontext(map) if jobs == 1 else _processes(jobs)
+        return _here() if jobs == 1 else _processes(jobs)
     if jobs != 1:
         raise ModelError("give jobs or scheduler, not both: a cluster uses all its workers")
     return _cluster(scheduler)
+
+
+@contextmanager
+def _here() -> Iterator[Mapper[Any]]:
+    from threadpoolctl import threadpool_limits
+
+    # A worker has one thread, and more would round long sums differently.
+    with threadpool_limits(1, "blas"):
+        yield map
 
 
 @contextmanager

@@ -158,11 +158,11 @@ def test_an_interrupted_sweep_resumes_without_repeating_its_work(tmp_path, monke
     monkeypatch.setattr("dualcat.theory.sweeps.sweep.BATCH", 10)
     drawn, limit = [], 35
 
-    def counting(seed, index):
+    def counting(seed, index, **options):
         if len(drawn) == limit:
             raise KeyboardInterrupt
         drawn.append(index)
-        return draw(seed, index)
+        return draw(seed, index, **options)
 
     monkeypatch.setattr(records, "draw", counting)
     with pytest.raises(KeyboardInterrupt):
