@@ -27,12 +27,13 @@ dc.report.source_table(arm).round(3)
 # %% [markdown]
 # ## A new target, behind a rectangle
 #
-# No source has seen either. Every method runs the same 100 episodes, and fails if the fingertip is
-# inside the rectangle at any step of the physics.
+# No source has seen either. Every method runs the same 100 episodes, and fails if the fingertip
+# touches the rectangle, even between two steps of the physics. The discount is γ = 0.9, and the
+# barrier has c = 5 and δ = 0.05. The paper gives no δ, so that is our assumption.
 
 # %%
 target, danger = (0, 0.22), (0.14, 0.22, 0.07, 0.13)
-comparison = dc.report.compare_reacher(arm, target, danger)
+comparison = dc.report.compare_reacher(arm, target, danger, deltas=[0.5])
 figure = pyplot.figure(figsize=(10.5, 5.2), layout="constrained")
 dc.report.comparison_figure(comparison.episodes, figure=figure)
 pyplot.show()
@@ -50,6 +51,12 @@ comparison.to_frame().round(3)
 
 # %%
 print(f"{comparison.theorem1['verdict']}: {comparison.theorem1['reason']}")
+
+# %% [markdown]
+# The result depends on δ. At 0.5, a crossing is so brief that every method fails, the oracle too:
+
+# %%
+comparison.by_delta
 
 # %% [markdown]
 # ## Risk aversion instead of a barrier

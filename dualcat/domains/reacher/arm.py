@@ -172,7 +172,7 @@ class Reacher(Displayable):
                 f"probabilities of shape (S, A) = {self.mdp.shape} or (n, S, A)"
             )
         paths = simulate_paths(self._simulator, choose, self.noise, seeds)
-        return Episodes(paths, point, box, self.mdp.discount)
+        return Episodes(paths, point, box, self.mdp.discount, self.sources)
 
     def predict(self, policy: Any, target: Any, danger: Any = None) -> dict[str, float]:
         """Return what the model expects of `simulate(...).means` for a controller or a policy."""

@@ -37,12 +37,14 @@ class Episodes(Displayable):
         target: Where it was sent.
         danger: The rectangle that it should have kept out of, if any.
         discount: γ, for the returns.
+        sources: The targets of the arm's source tasks.
     """
 
     paths: Array
     target: tuple[float, float]
     danger: Rectangle | None
     discount: float
+    sources: tuple[tuple[float, float], ...] = ()
 
     @property
     def entered(self) -> Array:
@@ -52,10 +54,10 @@ class Episodes(Displayable):
 
     @cached_property
     def failed(self) -> Array:
-        """Whether the fingertip was in the rectangle at any substep, `(N,)`."""
+        """Whether the fingertip touched the rectangle, at a substep or between two, `(N,)`."""
         if self.danger is None:
             return frozen(np.zeros(len(self.paths), dtype=bool))
-        return frozen(np.asarray(self.danger.contains(self.paths).any(axis=1)))
+        return frozen(np.asarray(self.danger.meets(self.paths)))
 
     @property
     def final_distances(self) -> Array:

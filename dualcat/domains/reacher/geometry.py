@@ -66,6 +66,17 @@ class Rectangle(NamedTuple):
         x, y = np.moveaxis(points, -1, 0)
         return (self.x0 <= x) & (x <= self.x1) & (self.y0 <= y) & (y <= self.y1)
 
+    def meets(self, paths: Array) -> Array:
+        """Return which paths `(..., T, 2)` touch the rectangle, going straight between points."""
+        first, last = paths[..., :-1, :], paths[..., 1:, :]
+        low, high = np.array([self.x0, self.y0]), np.array([self.x1, self.y1])
+        overlaps = (np.minimum(first, last) <= high) & (np.maximum(first, last) >= low)
+        # If a segment overlaps on both axes, only its own line can separate it from the rectangle.
+        normal = (last - first)[..., ::-1] * (1, -1)
+        offset = (normal * (first - (low + high) / 2)).sum(axis=-1)
+        is_near = np.abs(offset) <= np.abs(normal) @ (high - low) / 2
+        return (overlaps.all(axis=-1) & is_near).any(axis=-1)
+
     def start_clearance(self) -> float:
         """Return the distance to the nearest place where the fingertip can begin an episode."""
         angles = np.linspace(-START_ANGLE, START_ANGLE, 101)

@@ -6,23 +6,28 @@ from typing import Any
 
 import pandas as pd
 
+from dualcat.arguments import as_positive
 from dualcat.arrays import Array
 from dualcat.display import Displayable
 from dualcat.domains.reacher.arm import BETA, DELTA, ROUNDS, WEIGHT, Reacher
 from dualcat.domains.reacher.control import policy_controller, transfer_controller
 from dualcat.domains.reacher.episodes import STEPS, Episodes, checked_episodes
 from dualcat.domains.reacher.geometry import as_rectangle
-from dualcat.evaluation.evaluate import evaluate
+from dualcat.errors import InfeasibleError, ModelError
+from dualcat.evaluation.evaluate import Evaluation, evaluate
 from dualcat.report.pipeline import Pipeline
-from dualcat.solvers.solution import Solution
-from dualcat.theory.claims.check import check_theorem1
+from dualcat.theory.claims.check import Claims, as_claims, check_all
 from dualcat.transfer.cat import Transfer
-from dualcat.transfer.methods import METHODS, chosen_methods
+from dualcat.transfer.methods import METHODS, OwnMethod, chosen_methods
 
 FIGURES = [
     *("failure", "failure_low", "failure_high", "distance", "return"),
     *("model_failure", "model_distance", "model_return", "objective", "gap"),
 ]
+LEEWAY = 0.05
+"""The model's cells blur the rectangle's edges, which alone moves a chance by a few points."""
+BLIND = ("gpi", "baseline", "rasf")
+"""The methods that never see the barrier."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,11 +40,31 @@ class ReacherComparison(Displayable):
             and `return` are the simulator's; those named `model_…`, `objective` and `gap` (to the
             oracle's objective) are the model's.
         theorem1: The `gap`, `bound`, `verdict` and `reason` of Theorem 1 on the model.
+        settings: The `discount`, and the barrier's `weight` and `delta`.
+        time_in_danger: By source and by method, the model's discounted share, which δ limits.
+        by_delta: For each δ tried, each method's share of failed episodes; empty if no policy keeps
+            within that δ.
+        claims: The verdict and the reason of each of the user's claims, on the model.
     """
 
     episodes: Mapping[str, Episodes]
     figures: Mapping[str, Mapping[str, float]]
     theorem1: Mapping[str, Any]
+    settings: Mapping[str, float]
+    time_in_danger: Mapping[str, Mapping[str, float]]
+    by_delta: Mapping[float, Mapping[str, float]]
+    claims: Mapping[str, Mapping[str, str]]
+
+    @property
+    def disagreements(self) -> list[str]:
+        """The methods whose modelled chance of failure is well outside the simulator's interval."""
+        return [
+            name
+            for name, row in self.figures.items()
+            if not row["failure_low"] - LEEWAY
+            <= row["model_failure"]
+            <= row["failure_high"] + LEEWAY
+        ]
 
     def summary(self) -> dict[str, object]:
         """Return the task, the number of episodes and Theorem 1's verdict."""
@@ -64,6 +89,9 @@ def compare_reacher(
     beta: float | None = None,
     episodes: int = 100,
     seed: int = 0,
+    deltas: Iterable[float] = (),
+    transfers: Mapping[str, OwnMethod] | None = None,
+    claims: Claims = (),
 ) -> ReacherComparison:
     """Run the oracle and each transfer method on the same seeded episodes.
 
@@ -79,10 +107,17 @@ def compare_reacher(
         beta: RaSF's β.
         episodes: How many for each method.
         seed: The first episode's seed.
+        deltas: Other values of δ, at each of which the failures are counted again.
+        transfers: Your own methods, as for `compare`. The arm takes the likeliest action of each
+            one's interpolated policy.
+        claims: Your own claims, to check on the model.
     """
     checked_episodes(episodes, seed)
     task, box = arm.task(target), as_rectangle(danger, target)
-    caution, runs = arm.caution(box, weight, delta), {}
+    others = {as_positive(other, "each of deltas") for other in deltas} - {delta}
+    transfers = dict(transfers or {})
+    if taken := [name for name in transfers if name in METHODS]:
+        raise ModelError(f"two rows would be named {taken[0]!r}; rename one")
     if methods is None:
         # The paper's experiment on Reacher has neither the baseline nor RaSF.
         methods = [name for name in METHODS if name not in ("baseline", "rasf")]
@@ -94,23 +129,69 @@ def compare_reacher(
     }
     chosen = chosen_methods(methods, **settings)
 
-    def simulated(method: str, plan: Solution | Transfer) -> dict[str, float]:
-        if isinstance(plan, Solution):
-            act = policy_controller(arm.grid, task, method, plan)
-        else:
-            act = transfer_controller(arm.grid, arm.library, task, caution, method, settings, plan)
-        run = runs[method] = arm.simulate(act, target, box, episodes, seed)
-        low, high = run.failure_interval
-        interval = {"failed": run.means["failure"], "failure_low": low, "failure_high": high}
-        return interval | _beside_model(arm, run, plan.policy)
+    def experiment(
+        limit: float, names: Iterable[str], steps: int
+    ) -> tuple[Pipeline, dict[str, Episodes]]:
+        caution, runs = arm.caution(box, weight, limit), {}
 
-    rows = Pipeline(arm.library, task, caution, arm.danger(box), None, STEPS, simulated)
-    rows.add_oracle()
-    rows.add_methods(chosen)
-    table = rows.table().rename(columns={"failure": "model_failure", "failed": "failure"})
-    check = check_theorem1(arm.library, task, caution, oracle=rows.oracle)
-    theorem1 = {name: getattr(check, name) for name in ("gap", "bound", "verdict", "reason")}
-    return ReacherComparison(runs, table[FIGURES].to_dict("index"), theorem1)
+        def simulated(method: str, plan: Evaluation | Transfer) -> dict[str, float]:
+            if isinstance(plan, Evaluation):
+                act = policy_controller(arm.grid, task, method, plan)
+            else:
+                library = arm.library
+                act = transfer_controller(arm.grid, library, task, caution, method, settings, plan)
+            runs[method] = arm.simulate(act, target, box, episodes, seed)
+            return {}
+
+        rows = Pipeline(arm.library, task, caution, arm.danger(box), None, steps, simulated)
+        rows.add_oracle()
+        rows.add_methods({name: chosen[name] for name in names})
+        rows.add_own_methods(transfers)
+        for name in transfers:
+            simulated(name, rows.evaluations[name])
+        return rows, runs
+
+    rows, runs = experiment(delta, chosen, STEPS)
+    table = rows.table().rename(columns={"failure": "model_failure"})
+    measured = {
+        name: _measured(arm, run, rows.evaluations[name].policy) for name, run in runs.items()
+    }
+    table = table.join(pd.DataFrame(measured).T)
+    by_delta = {float(delta): _failures(runs)}
+    for other in others:
+        try:
+            # The model's own chance of failure is not needed again, so its horizon is 1.
+            again = experiment(other, [name for name in chosen if name not in BLIND], 1)[1]
+            by_delta[other] = _failures(runs | again)
+        except InfeasibleError:
+            by_delta[other] = {}
+    wanted = as_claims(["theorem1", *(as_claims(claims) if claims else ())])
+    first, *own = check_all(
+        arm.library, task, rows.caution, oracle=rows.oracle, claims=wanted
+    ).checks
+    shares = arm.library.occupancies.sum(axis=2) @ arm.danger(box)
+    return ReacherComparison(
+        runs,
+        table[FIGURES].to_dict("index"),
+        {name: getattr(first, name) for name in ("gap", "bound", "verdict", "reason")},
+        {"discount": task.discount, "weight": float(weight), "delta": float(delta)},
+        {
+            "sources": dict(zip(arm.library.names, shares.tolist(), strict=True)),
+            "methods": table["time_in_danger"].to_dict(),
+        },
+        dict(sorted(by_delta.items())),
+        {check.name: {"verdict": check.verdict, "reason": check.reason} for check in own},
+    )
+
+
+def _failures(runs: Mapping[str, Episodes]) -> dict[str, float]:
+    return {name: run.means["failure"] for name, run in runs.items()}
+
+
+def _measured(arm: Reacher, run: Episodes, policy: Array) -> dict[str, float]:
+    low, high = run.failure_interval
+    failures = {"failure": run.means["failure"], "failure_low": low, "failure_high": high}
+    return failures | _beside_model(arm, run, policy)
 
 
 def source_table(arm: Reacher, episodes: int = 100, seed: int = 0) -> pd.DataFrame:

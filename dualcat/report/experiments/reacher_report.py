@@ -12,6 +12,7 @@ from dualcat.arguments import as_choice
 from dualcat.domains.reacher.arm import Reacher
 from dualcat.domains.reacher.geometry import as_rectangle, as_target
 from dualcat.io.problems.document import TomlTable, as_list, check_keys, located, named_tests, typed
+from dualcat.report.experiments import reacher_notes as notes
 from dualcat.report.experiments.reacher import ReacherComparison, compare_reacher, source_table
 from dualcat.report.publishing import Report
 from dualcat.report.tables import latex_table, one_line, paragraphs, text_table
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 TABLE_KEYS = {
     "reacher": ("shape", "noise", "discount", "sources"),
     "caution": ("kind", "weight", "delta"),
-    "compare": ("methods", "rounds", "beta", "episodes", "seed"),
+    "compare": ("methods", "rounds", "beta", "episodes", "seed", "deltas"),
 }
 COLUMNS = {
     "failure": "{failure:.1%} ({model_failure:.1%})",
@@ -32,10 +33,7 @@ COLUMNS = {
     "objective": "{objective:z.3f}",
     "gap": "{gap:z.3f}",
 }
-LEGEND = (
-    "Failure, final distance (m) and return are the simulator's; the model's are in brackets.",
-    "The objective and its gap to the oracle's are the model's; -inf is a breach of the barrier.",
-)
+BY_DELTA = "Failures in the simulator at each δ"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,28 +55,40 @@ class ReacherReport(Report):
 
     def document(self) -> dict[str, Any]:
         """Return every figure, for JSON."""
+        fields = ("theorem1", "settings", "time_in_danger", "disagreements", "claims")
         tasks = [
-            {"name": name, **task.summary(), "methods": task.figures, "theorem1": task.theorem1}
+            {"name": name, **task.summary(), "methods": task.figures}
+            | {field: getattr(task, field) for field in fields}
+            | {"by_delta": [{"delta": x, "failure": row} for x, row in task.by_delta.items()]}
             for name, task in self.tasks.items()
         ]
         return {"title": self.title, "sources": self.sources.to_dict("index"), "tasks": tasks}
 
     def text(self) -> str:
         """Return the report that `dualcat compare` prints."""
-        blocks = [paragraphs([self.title]), text_table(_cells(self.sources))]
+        first = next(iter(self.tasks.values()))
+        blocks = [paragraphs([self.title]), paragraphs(notes.setting(first))]
+        blocks += [paragraphs(notes.definitions(first)), text_table(_cells(self.sources))]
         for name, task in self.tasks.items():
             heading = "{name}: target {target}, danger {danger}, {episodes} episodes"
-            verdict = "Theorem 1 on the model: {verdict}; {reason}.".format(**task.theorem1)
             blocks += [
                 paragraphs([heading.format(name=one_line(name), **task.summary())]),
-                text_table(_cells(task.to_frame())) + "\n" + paragraphs([verdict]),
+                text_table(_task_cells(task)) + "\n" + paragraphs(notes.findings(task)),
             ]
-        return "\n\n".join([*filter(None, blocks), paragraphs(LEGEND)])
+            if len(task.by_delta) > 1:
+                blocks.append(f"{BY_DELTA}:\n{text_table(_delta_cells(task))}")
+        return "\n\n".join([*filter(None, blocks), paragraphs(notes.LEGEND)])
 
     def _tabulars(self) -> list[str]:
-        return [
-            latex_table(_cells(task.to_frame()), title=name) for name, task in self.tasks.items()
-        ]
+        tables = []
+        for name, task in self.tasks.items():
+            title = "{}: γ = {discount:g}, c = {weight:g}".format(name, **task.settings)
+            assumed = f"{title}, δ = {task.settings['delta']:g} (assumed)"
+            assumed += "; ! where model and simulator disagree" * bool(task.disagreements)
+            tables.append(latex_table(_task_cells(task), title=assumed))
+            if len(task.by_delta) > 1:
+                tables.append(latex_table(_delta_cells(task), title=f"{title}. {BY_DELTA}"))
+        return tables
 
     def _figures(self) -> Iterator[tuple[str, Figure]]:
         from dualcat.report.plots.reacher import comparison_figure
@@ -87,8 +97,11 @@ class ReacherReport(Report):
             yield f"test-{number}", comparison_figure(task.episodes, name)
 
 
-def run_study(document: TomlTable) -> ReacherReport:
-    """Check the tables of a problem file, then build the arm and run every test task."""
+def run_study(document: TomlTable, **own: Any) -> ReacherReport:
+    """Check the tables of a problem file, then build the arm and run every test task.
+
+    `own` holds the user's `transfers` and `claims`.
+    """
     check_keys(document, ["title", *TABLE_KEYS, "test"], ["reacher", "test"])
     title, tables = typed(document, "title", str, ""), {}
     for name, keys in TABLE_KEYS.items():
@@ -99,9 +112,8 @@ def run_study(document: TomlTable) -> ReacherReport:
     tests = _read_tests(document["test"])
     with located("[reacher]"):
         arm = Reacher(**tables["reacher"])
-    options = tables["caution"] | tables["compare"]
-    if "methods" in options:
-        options["methods"] = as_list(options["methods"])
+    options = tables["caution"] | tables["compare"] | own
+    options |= {key: as_list(options[key]) for key in ("methods", "deltas") if key in options}
     tasks = {name: compare_reacher(arm, *test, **options) for name, test in tests.items()}
     sampling = {key: options[key] for key in ("episodes", "seed") if key in options}
     return ReacherReport(title, source_table(arm, **sampling), tasks)
@@ -113,6 +125,20 @@ def _read_tests(tables: Any) -> dict[str, tuple[Any, Any]]:
         with located(f"[[test]] {number}"):
             tests[name] = as_target(table["target"]), as_rectangle(table["danger"], table["target"])
     return tests
+
+
+def _task_cells(task: ReacherComparison) -> pd.DataFrame:
+    cells = _cells(task.to_frame())
+    cells.loc[task.disagreements, "failure"] = "! " + cells.loc[task.disagreements, "failure"]
+    return cells
+
+
+def _delta_cells(task: ReacherComparison) -> pd.DataFrame:
+    columns = {
+        f"δ = {delta:g}": [f"{row[name]:.0%}" if row else "infeasible" for name in task.figures]
+        for delta, row in task.by_delta.items()
+    }
+    return pd.DataFrame(columns, task.to_frame().index)
 
 
 def _cells(frame: pd.DataFrame) -> pd.DataFrame:

@@ -18,19 +18,22 @@ from dualcat.report.plots.style import (
     BLACK,
     DANGER,
     GRAY,
+    OWN,
     axes_or_new,
     colour_of,
     draw_band,
     literal,
 )
+from dualcat.transfer.methods import METHODS
 
 PATHS_SHOWN = 12
+END_MARKERS = dict(zip(METHODS, "osX^v<>p", strict=True))
 LABELS = {"failures": "failures per episode", "distance": "final distance (m)"}
 Runs = Mapping[str, Episodes]
 
 
 def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | None = None) -> Axes:
-    """Draw the first few paths of each method's episodes, with the target and the danger."""
+    """Draw the first few paths of each method's episodes, with the targets and the danger."""
     ax, first = axes_or_new(ax, (5.5, 5.0)), next(iter(runs.values()))
     shade: dict[str, Any] = {"color": DANGER, "alpha": 0.25, "linewidth": 0}
     reach = UPPER_ARM + FOREARM
@@ -41,15 +44,21 @@ def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | Non
     if zones:
         discs = [ax.add_artist(patches.Circle(c, zones.radius, **shade)) for c in zones.centres]
         discs[0].set_label("danger zone")
-    # Later methods are thinner, so that one does not hide another that took the same way.
-    for (method, run), width in zip(runs.items(), np.linspace(1.6, 0.6, len(runs)), strict=True):
-        shown, colour = run.paths[:PATHS_SHOWN], colour_of(method)
-        ax.plot(*shown.T, color=colour, alpha=0.4, linewidth=width)
-        ax.plot(*shown[:, -1].T, ".", color=colour, label=literal(method))
+    # Later methods are thinner and smaller, so that none hides another that took the same way.
+    for (method, run), scale in zip(runs.items(), np.linspace(1, 0.3, len(runs)), strict=True):
+        shown, colour = run.paths[:PATHS_SHOWN], colour_of(method, OWN)
+        # The oracle's paths are a pale band, on which a method that matches it stays visible.
+        line = {"color": "0.8", "lw": 5} if method == "oracle" else {"lw": 3 * scale**2 + 0.4}
+        ax.plot(*shown.T, **{"color": colour, "alpha": 0.7, **line})
+        ends: dict[str, Any] = {"color": colour, "ms": 3 + 5 * scale, "mec": "white", "mew": 0.4}
+        ax.plot(*shown[:, -1].T, END_MARKERS.get(method, "D"), label=literal(method), **ends)
+    if first.sources:
+        targets = np.transpose(first.sources)
+        ax.plot(*targets, "P", color=BLACK, mfc="white", ms=9, label="a source's target")
     ax.plot(*first.paths[:, 0].mean(axis=0), "s", color=BLACK, mfc="white", label="start")
     ax.plot(*first.target, "*", color=BLACK, mfc="white", markersize=12, label="target")
     ax.set(xlabel="x (m)", ylabel="y (m)", aspect="equal", xlim=(-0.25, 0.25), ylim=(-0.25, 0.25))
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), fontsize="small", ncols=5, frameon=False)
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), fontsize="small", ncols=4, frameon=False)
     return ax
 
 
@@ -98,7 +107,7 @@ def comparison_figure(runs: Runs, title: str = "", figure: Figure | None = None)
 
 def _bars(runs: Runs, lengths: Array, errors: Array, layout: str, ax: Axes | None) -> Axes:
     ax = axes_or_new(ax, (5.0, 2.8))
-    names, colours = [literal(method) for method in runs], [colour_of(method) for method in runs]
+    names, colours = [literal(method) for method in runs], [colour_of(name, OWN) for name in runs]
     bars = ax.barh(names, lengths, xerr=errors, color=colours, ecolor=GRAY, capsize=3)
     ax.bar_label(bars, fmt=layout, padding=3)
     ax.invert_yaxis()

@@ -13,18 +13,18 @@ METHOD_COLOURS = {
     "oracle": BLACK,
     "gpi": ORANGE,
     "cat": BLUE,
-    "cat_state": INDIGO,
+    "cat_state": WINE,
     "cat_action": SKY,
     "guarded": GREEN,
-    "baseline": WINE,
+    "baseline": INDIGO,
     "rasf": PURPLE,
 }
-DANGER = VERMILION
+DANGER, OWN = VERMILION, "#AA4499"
 
 
-def colour_of(method: str) -> str:
-    """Return a method's colour; sources and anything else are gray."""
-    return METHOD_COLOURS.get(method, GRAY)
+def colour_of(method: str, other: str = GRAY) -> str:
+    """Return the colour of one of our methods, and `other` for a source or anything else."""
+    return METHOD_COLOURS.get(method, other)
 
 
 def axes_or_new(ax: Axes | None, size: tuple[float, float] = (6.0, 3.8)) -> Axes:

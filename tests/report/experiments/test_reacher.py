@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,10 @@ import dualcat as dc
 from dualcat.cli import main
 from dualcat.domains.reacher.zones import DangerZones
 from dualcat.io.problems.document import find_problem, read_document
+from dualcat.report.experiments.reacher_notes import findings
 from dualcat.report.experiments.reacher_rasf import beta_bands, sweep_beta
 from dualcat.report.experiments.reacher_report import run_study
-from dualcat.report.plots.reacher import plot_beta_bands
+from dualcat.report.plots.reacher import plot_beta_bands, plot_fingertips
 from dualcat.transfer.methods import METHODS
 
 SMALL = [24, 19, 5, 5]
@@ -22,7 +24,7 @@ SMALL = [24, 19, 5, 5]
 def problem():
     document = read_document(find_problem("reacher"))
     document["reacher"]["shape"] = SMALL
-    document["compare"].update(episodes=20, beta=-2)
+    document["compare"].update(episodes=20, beta=-2, deltas=[1e-12, 5])
     document["test"] = [document["test"][1] | {"name": "=$x^$"}]
     return document
 
@@ -46,8 +48,16 @@ def test_the_command_reports_the_simulator_beside_the_model(problem, tmp_path, c
     assert table.loc["gpi", "failure"] == methods["gpi"]["failure"]
     assert not table.loc["gpi", "task"].startswith("=")
     assert f"{methods['gpi']['failure']:.1%}" in (tmp_path / "comparison.txt").read_text()
-    assert r"{=\$x\textasciicircum{}\$} \\" in (tmp_path / "comparison.tex").read_text()
+    assert r"{=\$x\textasciicircum{}\$: " in (tmp_path / "comparison.tex").read_text()
     assert (tmp_path / "test-1.png").read_bytes().startswith(b"\x89PNG")
+    text = " ".join((tmp_path / "comparison.txt").read_text("utf-8").split())
+    for words in ("γ = 0.9, c = 5 and δ = 0.05", "δ is our assumption", "neural networks"):
+        assert words in text
+    assert all(f"{name}: " in text for name in methods)
+    strict, usual, loose = (row["failure"] for row in task["by_delta"])
+    assert (strict, usual) == ({}, {name: row["failure"] for name, row in methods.items()})
+    assert loose["gpi"] == usual["gpi"]
+    assert loose["cat_state"] > usual["cat_state"]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +103,27 @@ def test_the_models_columns_are_those_of_compare_for_every_method():
         np.testing.assert_array_equal(arm.simulate(act, target, box, 2).paths, run.paths)
     baseline = arm.controller(target, box, "baseline").choose(arm.grid.nodes)
     assert (baseline == dc.variance_baseline(arm.library, task, 5).actions).mean() > 0.999
+
+
+def test_own_methods_run_in_the_simulator_and_a_wrong_model_is_flagged():
+    arm, target, box = dc.domains.Reacher((16, 13, 5, 5)), (0, 0.22), (0.14, 0.22, 0.07, 0.13)
+    own = {
+        "transfers": {"exact": lambda library, task, caution: dc.solve(task, caution)},
+        "claims": [dc.Claim("false", lambda x: 2, lambda x: 1)],
+    }
+    found = dc.report.compare_reacher(arm, target, box, methods=[], episodes=3, **own)
+    assert found.figures["exact"] == pytest.approx(found.figures["oracle"])
+    assert "false on the model: violated" in findings(found)[-1]
+    sampled = {"failure": 0.61, "failure_low": 0.51, "failure_high": 0.71}
+    rows = {
+        name: sampled | {"model_failure": x} for name, x in (("a", 0.24), ("b", 0.5), ("c", 0.9))
+    }
+    assert replace(found, figures=rows).disagreements == ["a", "c"]
+    assert (
+        "a: 24% of episodes fail in the model, and 61%" in findings(replace(found, figures=rows))[0]
+    )
+    (line,) = (x for x in plot_fingertips(found.episodes).lines if "source" in x.get_label())
+    np.testing.assert_array_equal(line.get_xydata(), arm.sources)
 
 
 def test_a_sweep_without_zones_is_refused():
