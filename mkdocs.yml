@@ -16,6 +16,7 @@ nav:
       - benchmarks.md
   - Transfer:
       - compare.md
+      - benchmark-your-method.md
       - transfer.md
       - rasf.md
       - learning.md

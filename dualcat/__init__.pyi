@@ -28,6 +28,8 @@ from .io.files import save as save
 from .io.gymnasium import from_gymnasium as from_gymnasium
 from .io.interop import from_mdptoolbox as from_mdptoolbox
 from .io.interop import from_quantecon as from_quantecon
+from .io.simulators.explore import from_simulator as from_simulator
+from .io.simulators.rollouts import simulate as simulate
 from .model.mdp import MDP as MDP
 from .model.signal import Signal as Signal
 from .programs.average_reward import average_reward_program as average_reward_program
@@ -44,6 +46,7 @@ from .programs.successor import successor_program as successor_program
 from .programs.total_reward import total_reward_program as total_reward_program
 from .programs.value import value_program as value_program
 from .report.compare import compare as compare
+from .report.studies.running import study as study
 from .solvers.solution import Solution as Solution
 from .theory.claims.check import check_theorem1 as check_theorem1
 from .theory.claims.claim import Claim as Claim

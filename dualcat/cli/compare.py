@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dualcat.errors import ModelError
+from dualcat.report.definitions import claims_in, definitions, methods_in
 
 if TYPE_CHECKING:
     from dualcat.report.publishing import Report
@@ -21,6 +22,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     what.add_argument("--list", action="store_true", help="list the shipped problems")
     parser.add_argument("--out", metavar="DIR", type=Path, help="write CSV, LaTeX and figures here")
+    parser.add_argument(
+        "--define",
+        type=Path,
+        metavar="FILE.py",
+        help="run this Python file, and add its Claims and functions of (library, task, caution)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the report")
 
 
@@ -39,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     document = read_document(path)
     if options.out and any(place.is_file() for place in (options.out, *options.out.parents)):
         raise ModelError(f"--out needs a directory, but {options.out} is or lies in a file")
-    report = _report(document, path)
+    report = _report(document, path, options.define)
     print(strict_json(report.document()) if options.json else report.text(), flush=True)
     if options.out:
         report.write(options.out)
@@ -47,14 +54,20 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _report(document: dict[str, Any], path: Path) -> Report:
+def _report(document: dict[str, Any], path: Path, define: Path | None) -> Report:
+    defined = definitions(define) if define else {}
+    own = {"transfers": methods_in(defined), "claims": claims_in(defined)}
+    if define and not any(own.values()):
+        raise ModelError(
+            f"{define} defines neither a function of (library, task, caution) nor a dualcat.Claim"
+        )
     if "reacher" in document:
         from dualcat.io.problems.limits import check_sizes
         from dualcat.report.experiments.reacher_report import run_study
 
         check_sizes(document)
-        return run_study(document)
+        return run_study(document, **own)
     from dualcat.io.problems.transfer import read_problem
     from dualcat.report.experiments.problem import compare_problem
 
-    return compare_problem(read_problem(document, path))
+    return compare_problem(read_problem(document, path), **own)

@@ -1,6 +1,7 @@
 from .comparison import Comparison as Comparison
 from .experiments.layouts import compare_layouts as compare_layouts
 from .experiments.layouts import random_layouts as random_layouts
+from .experiments.layouts import study_layouts as study_layouts
 from .experiments.layouts import summarise_layouts as summarise_layouts
 from .experiments.problem import ProblemReport as ProblemReport
 from .experiments.problem import compare_problem as compare_problem
@@ -36,4 +37,5 @@ from .plots.reacher import plot_failure_rates as plot_failure_rates
 from .plots.reacher import plot_final_distances as plot_final_distances
 from .plots.reacher import plot_fingertips as plot_fingertips
 from .plots.values import plot_values as plot_values
+from .studies.results import Study as Study
 from .tables import latex_table as latex_table

@@ -3,6 +3,9 @@
 import re
 import unicodedata
 
+BEST = "*"
+"""What marks the best figure of a column in plain text."""
+
 
 def _table(template: str, entries: str) -> dict[str, str]:
     """Read entries that are each a character and then the name of its command."""
@@ -95,12 +98,13 @@ def latex_text(text: str) -> str:
 
 
 def latex_cell(cell: str) -> str:
-    """Return a number as mathematics, and any other cell as text."""
-    if re.fullmatch(r"-?(inf|[0-9.]+)", cell):
-        return "$" + cell.replace("inf", r"\infty") + "$"
-    if found := re.fullmatch(r"(-?[0-9.]+)e([+-][0-9]+)", cell):
-        return rf"${found[1]} \cdot 10^{{{int(found[2])}}}$"
-    return latex_text(cell)
+    """Return a number, with any ± margin and in bold after `BEST`, as mathematics; else text."""
+    number = r"-?(inf|[0-9.]+(e[+-][0-9]+)?)"
+    if not re.fullmatch(rf"{number}( ± {number})?", figures := cell.removeprefix(BEST)):
+        return latex_text(cell)
+    figures = figures.replace("inf", r"\infty").replace("±", r"\pm")
+    figures = re.sub(r"e([+-][0-9]+)", lambda found: rf" \cdot 10^{{{int(found[1])}}}", figures)
+    return rf"$\mathbf{{{figures}}}$" if cell.startswith(BEST) else f"${figures}$"
 
 
 def _letter(letter: str) -> str:

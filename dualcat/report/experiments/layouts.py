@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from dualcat.arguments import as_count
 from dualcat.arrays import Array
 from dualcat.domains.grid import GRAY, WHITE
 from dualcat.errors import ModelError
-from dualcat.io.problems.document import as_list, find_problem, read_document
+from dualcat.io.problems.document import TomlTable, as_list, find_problem, read_document
 from dualcat.io.problems.model import read_model
-from dualcat.io.problems.transfer import TransferProblem, read_problem
+from dualcat.io.problems.transfer import TransferProblem, load_problem, read_problem
 from dualcat.report.comparison import method_names
-from dualcat.report.experiments.problem import compare_problem
+from dualcat.report.experiments.problem import arguments_of
+from dualcat.report.studies.results import Study
+from dualcat.report.studies.running import study
 
 MAX_SIDE = 5
 MAX_DRAWS = 10_000
@@ -37,7 +40,13 @@ def random_layouts(
         seed: It fixes the blocks.
         redraw_sources: Whether the sources get random blocks too, or keep their own.
     """
-    original = read_document(path := find_problem(problem))
+    path = find_problem(problem)
+    for document in _documents(path, count, seed, redraw_sources):
+        yield read_problem(document, path)
+
+
+def _documents(path: Path, count: int, seed: int, redraw_sources: bool) -> Iterator[TomlTable]:
+    original = read_document(path)
     read_problem(original, path)
     grid = read_model(original["model"], path.parent).grid
     if grid is None:
@@ -51,16 +60,45 @@ def random_layouts(
             drawings = dict.fromkeys(table.get("grid") for table in tables)
             blocks = {drawing: _with_block(blank, generator) for drawing in drawings}
             document[kind] = [table | {"grid": blocks[table.get("grid")]} for table in tables]
-        yield read_problem(document, path)
+        yield document
+
+
+def study_layouts(
+    problem: str | os.PathLike[str],
+    count: int,
+    seed: int = 0,
+    *,
+    redraw_sources: bool = True,
+    **options: Any,
+) -> Study:
+    """Return the `study` of `random_layouts`, whose seeds number each layout's tests in turn.
+
+    `options` are those of `study`, such as `jobs` and `transfers`, and override the file's.
+    """
+    path, n_tests = find_problem(problem), len(load_problem(problem).tests)
+    documents = list(_documents(path, count, seed, redraw_sources))
+    latest: dict[int, TransferProblem] = {}
+
+    def draw(number: int) -> dict[str, Any]:
+        layout, test = divmod(number, n_tests)
+        if layout not in latest:
+            # The tests of a layout share its sources, which are then solved once.
+            latest.clear()
+            latest[layout] = read_problem(documents[layout], path)
+        arguments = arguments_of(latest[layout], latest[layout].tests[test])
+        return {name: value for name, value in arguments.items() if name not in options}
+
+    return study(draw, count * n_tests, **options)
 
 
 def compare_layouts(
-    problem: str | os.PathLike[str], count: int, seed: int = 0, *, redraw_sources: bool = True
+    problem: str | os.PathLike[str], count: int, seed: int = 0, **options: Any
 ) -> pd.DataFrame:
-    """Return the comparisons on `random_layouts`, with a row for each layout, test and method."""
-    layouts = random_layouts(problem, count, seed, redraw_sources=redraw_sources)
-    frames = {number: compare_problem(found).to_frame() for number, found in enumerate(layouts)}
-    return pd.concat(frames, names=["layout"])
+    """Return the results of `study_layouts`, with a row for each layout, test and method."""
+    rows = study_layouts(problem, count, seed, **options).results
+    names = [test.name for test in load_problem(problem).tests]
+    keys = [(k // len(names), names[k % len(names)], method) for k, method in rows.index]
+    return rows.set_axis(pd.MultiIndex.from_tuples(keys, names=["layout", "test", "method"]))
 
 
 def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
@@ -68,19 +106,19 @@ def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
 
     Any tables of `compare` serve, stacked by `pandas.concat`; the user's own methods are kept.
 
-    `gap` is the mean where there is no breach, and `gap_error` its standard error. `safer` and
-    `riskier` count the tasks on which the method fails ten points less or more often than GPI,
-    and are NaN without its rows; `stalls` counts those on which it mostly misses the goal.
+    `gap` is the mean, which one breach makes infinite, and `gap_error` its standard error.
+    `safer` and `riskier` count the tasks on which the method fails ten points less or more often
+    than GPI, and are NaN without its rows; `stalls` counts those on which it mostly misses the
+    goal.
     """
     # As floats, the flags survive the gaps that a method leaves in the tasks that it lacks.
     table = rows[["gap", "failure", "goal", "breach"]].astype(float).unstack("method")
     breaches, failures = table["breach"] == 1, table["failure"]
-    gaps = table["gap"].mask(breaches)
     excess = failures.sub(failures["gpi"], axis=0) if "gpi" in failures else failures[[]]
     summary = pd.DataFrame(
         {
-            "gap": gaps.mean(),
-            "gap_error": gaps.sem(),
+            "gap": table["gap"].mean(),
+            "gap_error": table["gap"].mask(breaches).sem().mask(breaches.any()),
             "failure": failures.mean(),
             "goal": table["goal"].mean(),
             "safer": (excess <= -MARGIN).sum(),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dualcat.io.problems.document import located
-from dualcat.io.problems.transfer import TransferProblem, load_problem
+from dualcat.io.problems.transfer import Task, TransferProblem, load_problem
 from dualcat.progress import progress_bar
 from dualcat.report import routes
 from dualcat.report.compare import compare
@@ -131,8 +131,13 @@ class ProblemReport(Report):
             yield f"bounds{suffix}", figure
 
 
-def compare_problem(problem: TransferProblem | str | os.PathLike[str]) -> ProblemReport:
-    """Run `compare` on each test of a problem, a problem file or a shipped problem's name."""
+def compare_problem(
+    problem: TransferProblem | str | os.PathLike[str], **options: Any
+) -> ProblemReport:
+    """Run `compare` on each test of a problem, a problem file or a shipped problem's name.
+
+    `options` are those of `compare`, such as `transfers` and `claims`, and override the file's.
+    """
     if not isinstance(problem, TransferProblem):
         problem = load_problem(problem)
     with located("[check]"):
@@ -140,16 +145,14 @@ def compare_problem(problem: TransferProblem | str | os.PathLike[str]) -> Proble
     comparisons = {}
     for test in progress_bar(problem.tests, "tests"):
         with located(f"test {test.name!r}"):
-            comparisons[test.name] = compare(
-                problem.library,
-                test.mdp,
-                test.caution,
-                test.danger,
-                test.goal,
-                reading=problem.reading,
-                **problem.options,
-            )
+            comparisons[test.name] = compare(**arguments_of(problem, test) | options)
     return ProblemReport(problem, comparisons)
+
+
+def arguments_of(problem: TransferProblem, test: Task) -> dict[str, Any]:
+    """Return the arguments of `compare` for one of a problem's tests."""
+    task = {"task": test.mdp, "caution": test.caution, "danger": test.danger, "goal": test.goal}
+    return {"library": problem.library, **task, "reading": problem.reading, **problem.options}
 
 
 def _heading(text: str) -> str:

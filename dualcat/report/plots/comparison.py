@@ -102,7 +102,7 @@ def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = 
         ax.set(xlim=(0, 1.2), xticks=[0, 0.5, 1])
     ax.margins(x=0.2)
     ax.set_xlabel(label)
-    return _named_rows(ax, list(table.index))
+    return named_rows(ax, list(table.index))
 
 
 def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
@@ -143,7 +143,7 @@ def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
         beside = ax.get_yaxis_transform()
         ax.text(1.03, place, verdict, transform=beside, va="center", size=9, color=colour)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
-    return _named_rows(ax, list(bounds.index))
+    return named_rows(ax, list(bounds.index))
 
 
 def bounds_size(comparison: Comparison) -> tuple[float, float]:
@@ -151,7 +151,7 @@ def bounds_size(comparison: Comparison) -> tuple[float, float]:
     return 6.4, 1.2 + 0.22 * len(comparison.checks)
 
 
-def _named_rows(ax: Axes, names: Sequence[str]) -> Axes:
+def named_rows(ax: Axes, names: Sequence[str]) -> Axes:
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.spines[["top", "right"]].set_visible(False)

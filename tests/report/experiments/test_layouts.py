@@ -80,4 +80,4 @@ def test_a_summary_counts_wins_and_losses():
         pd.MultiIndex.from_product([range(3), ["gpi", "cat"]], names=["layout", "method"]),
     )
     cat = dc.report.summarise_layouts(rows).loc["cat"]
-    assert cat.tolist() == pytest.approx([3, 1, 1.45 / 3, 2 / 3, 1, 1, 1, 1])
+    assert cat.tolist() == pytest.approx([np.inf, np.nan, 1.45 / 3, 2 / 3, 1, 1, 1, 1], nan_ok=True)

@@ -1,0 +1,1 @@
+"""Comparisons over a seeded family of tasks: running them, their statistics and their table."""

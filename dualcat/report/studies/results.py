@@ -1,0 +1,153 @@
+"""The result of a study."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from dualcat.arguments import as_choice, listed
+from dualcat.display import label_index
+from dualcat.errors import ModelError
+from dualcat.evaluation.intervals import interval
+from dualcat.io.tables.cells import write_csv
+from dualcat.io.writing import write_text
+from dualcat.report.comparison import method_names
+from dualcat.report.latex import BEST
+from dualcat.report.publishing import save_figures
+from dualcat.report.studies.statistics import BETTER, holm, paired
+from dualcat.report.studies.table import study_cells
+from dualcat.report.tables import IN_REWARD_UNITS, latex_table, paragraphs, text_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Names = Iterable[str] | None
+MAIN_COLUMNS = ("gap", "expected_return", "failure", "goal")
+TIE = 1e-6
+"""The oracle's own tolerance: figures that are nearer than this share of its figures are equal."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """The comparisons of some methods on a seeded family of tasks. `print` it for the main table.
+
+    Every method below takes `methods`, the rows to show in their order. By default they are all
+    but the sources.
+
+    Attributes:
+        results: The table of `compare` for every seed, indexed by seed and method.
+    """
+
+    results: pd.DataFrame
+
+    @property
+    def seeds(self) -> list[int]:
+        """The seeds, in the order given."""
+        return self.results.index.unique("seed").tolist()
+
+    def summary(self, column: str = "gap", methods: Names = None) -> pd.DataFrame:
+        """Return each method's `mean`, its 95% interval `low` to `high`, `n` and `breaches`.
+
+        The interval is Student's, over the `n` seeds that have the figure. A breach makes the gap,
+        the caution and the objective infinite, and so their means too.
+        """
+        as_choice(column, BETTER, "column")
+        records = {}
+        for name in self._methods(methods):
+            rows = self._rows(name)
+            samples = rows[column].dropna().to_numpy(float)
+            counts = {"n": len(samples), "breaches": int(rows["breach"].sum())}
+            records[name] = interval(samples) | counts
+        return pd.DataFrame(list(records.values()), label_index(list(records), "method"))
+
+    def paired(self, method: str, column: str = "gap", methods: Names = None) -> pd.DataFrame:
+        """Compare one method with each other one, seed by seed.
+
+        Returns:
+            A row for each other method. `difference` is the mean of `method`'s figure less the
+            other's, and `low` to `high` its own 95% interval. `p_value` is that of a two-sided
+            paired t-test, or of a sign test if a difference is infinite or all are equal; Holm's
+            method corrects it for the number of rows. `wins` and `losses` count the seeds on which
+            `method` is better or worse. Whatever the column, the only one to breach loses the seed.
+        """
+        as_choice(column, BETTER, "column")
+        ours, oracle = self._rows(*self._methods([method])), self._rows("oracle")
+        sizes = oracle["expected_return"].abs() + oracle["caution"].abs()
+        ties = TIE * (sizes if column in IN_REWARD_UNITS else pd.Series(1.0, sizes.index))
+        if not (others := [name for name in self._methods(methods) if name != method]):
+            raise ModelError(f"there is no other method to compare {method!r} with")
+        records = [paired(ours, self._rows(name), column, ties) for name in others]
+        table = pd.DataFrame(records, label_index(others, "method"))
+        return table.assign(p_value=holm(table["p_value"]))
+
+    def text(self, columns: Names = None, methods: Names = None) -> str:
+        """Return the main table as plain text, with what it means."""
+        cells = self._cells(columns, methods)
+        return f"{text_table(cells, _breaks(cells))}\n\n{paragraphs([self._legend()])}"
+
+    def latex(self, columns: Names = None, methods: Names = None, title: str = "") -> str:
+        """Return a booktabs `tabular` of means ± half their 95% intervals, with the best in bold.
+
+        Neither the oracle nor a method that breaches more often than another is ever in bold. By
+        default the columns are the gap, the return, and any chances of failure and of the goal.
+        """
+        cells = self._cells(columns, methods)
+        return latex_table(cells, _breaks(cells), title)
+
+    def plot(
+        self, columns: Names = None, methods: Names = None, *, figure: Figure | None = None
+    ) -> Figure:
+        """Draw a panel for each column: every seed's figure, and each mean with its interval."""
+        from dualcat.report.plots.study import plot_study
+
+        names = self._methods(methods)
+        summaries = {column: self.summary(column, names) for column in self._columns(columns)}
+        return plot_study(self.results, summaries, figure)
+
+    def write(self, directory: str | os.PathLike[str]) -> list[Path]:
+        """Write `results.csv`, `study.tex` and `study.png` into `directory`; return their paths."""
+        from matplotlib.figure import Figure
+
+        write_csv(table := Path(directory, "results.csv"), self.results.reset_index())
+        latex = write_text(Path(directory, "study.tex"), self.latex())
+        figure = self.plot(figure=Figure(layout="constrained"))
+        return [table, latex, *save_figures(directory, [("study", figure)])]
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _legend(self) -> str:
+        return (
+            f"Means over {len(self.seeds):,} seed(s), ± half their 95% intervals. {BEST} marks the "
+            "best of the methods that breach least."
+        )
+
+    def _cells(self, columns: Names, methods: Names) -> pd.DataFrame:
+        names = self._methods(methods)
+        summaries = {column: self.summary(column, names) for column in self._columns(columns)}
+        return study_cells(summaries, self.summary("gap", names))
+
+    def _columns(self, columns: Names) -> list[str]:
+        if columns is None:
+            return [name for name in MAIN_COLUMNS if self.results[name].notna().any()]
+        return listed([columns] if isinstance(columns, str) else columns, "columns")
+
+    def _methods(self, methods: Names) -> list[str]:
+        if methods is None:
+            return method_names(self.results)
+        known = self.results.index.unique("method").tolist()
+        names = listed([methods] if isinstance(methods, str) else methods, "methods")
+        return [as_choice(name, known, "method") for name in dict.fromkeys(names)]
+
+    def _rows(self, method: str) -> pd.DataFrame:
+        return self.results.xs(method, level="method")
+
+
+def _breaks(cells: pd.DataFrame) -> list[int]:
+    return (np.flatnonzero(cells.index == "oracle") + 1).tolist()
