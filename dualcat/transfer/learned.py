@@ -32,7 +32,7 @@ class LearnedAppraisal(Appraisal):
         except ModelError as error:
             raise ModelError(f"{_WEIGHTS}, of shape ({size},): {error}") from None
         if self.caution.scored:
-            raise ModelError(f"{_WEIGHTS}; KL and Variance need a model")
+            raise ModelError(f"{_WEIGHTS}; divergences, entropies and Variance need a model")
 
     def statistics(self, scope: Scope) -> Array:
         library, start = self.library, self.library.start

@@ -12,7 +12,7 @@ import dualcat as dc
 S, A, DISCOUNT, WEIGHT = 5, 2, 0.8, 1.5
 NAMED = [f"{name} of {of}" for name in ("kl", "chi", "tv", "entropy") for of in ("pairs", "states")]
 NAMED += ["entropy of policy"]
-KINDS = [*NAMED, "separable", "log det", "auxiliary", "unstructured"]
+KINDS = [*NAMED, "separable", "log det", "auxiliary", "nuclear", "unstructured"]
 
 
 def caution_of(kind, seed=0):
@@ -37,7 +37,12 @@ def caution_of(kind, seed=0):
             lambda d: -np.linalg.slogdet(information(d))[1],
         ),
         "auxiliary": (tail, lambda d: np.sort(d.sum(axis=1))[-2:].mean()),
-        "unstructured": (lambda d: cp.normNuc(d - b), lambda d: np.linalg.norm(d - b, "nuc")),
+        "nuclear": (lambda d: cp.normNuc(d - b), lambda d: np.linalg.norm(d - b, "nuc")),
+        # So many copies hide the fact that this small model has only a few statistics.
+        "unstructured": (
+            lambda d: cp.norm(cp.vstack([d - b] * 36), "fro") / 6,
+            lambda d: np.linalg.norm(d - b),
+        ),
     }
     if kind in own:
         return dc.Caution.of(own[kind][0]), own[kind][1], own[kind][0]
@@ -141,7 +146,7 @@ def test_a_comparison_has_the_true_objectives_and_no_false_bound(world, kind):
     assert "violated" not in {check.verdict for check in report.checks.values() if check.proved}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*NAMED, "auxiliary", "nuclear"])
 def test_the_constants_hold_at_the_corners_and_between(world, kind):
     caution, rho, _ = caution_of(kind)
     lipschitz, bound, spread = dc.theory.Instance(world.library, world.task, caution).constants
@@ -188,3 +193,20 @@ def test_theorem_1_applies_where_the_caution_is_lipschitz(world, kind):
     assert check.bound == pytest.approx(
         2 * distance / (1 - DISCOUNT) + (4 * lipschitz + bound) * WEIGHT
     )
+
+
+@pytest.mark.parametrize("reference", [[[1, 0], [0, 0]], [1, 0]])
+def test_a_zero_in_the_reference_leaves_chi_squared_no_lipschitz_constant(reference):
+    # The prize is two steps away, so CAT keeps to the support, and so must the oracle.
+    task = dc.MDP([np.eye(2), np.eye(2)], [[1, 0], [0, 100]], 0.9, start=[1, 0])
+    library = dc.Library.from_tasks([task.with_rewards([[1, 0], [0, 0]])])
+    checks = dc.theory.check_all(library, task, 0.01 * dc.ChiSquared(reference))
+    assert checks["lemma5"].verdict == checks["theorem1"].verdict == "not applicable"
+    assert "no finite Lipschitz constant" in checks["lemma5"].reason
+
+
+@pytest.mark.parametrize("kind", ["separable", "unstructured"])
+def test_constants_that_are_unknown_can_be_given(world, kind):
+    problem = world.library, world.task, caution_of(kind)[0]
+    assert "give L and K" in dc.check_theorem1(*problem).reason
+    assert dc.check_theorem1(*problem, L=7, K=5).verdict == "holds"

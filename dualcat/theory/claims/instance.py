@@ -156,6 +156,10 @@ class Instance(Policies):
         """Return the reason that a bound is infinite."""
         if self.cat.caution == math.inf:
             return f"CAT breaches {self._limit}, so no finite constants cover it"
+        if any(
+            term.constants(*np.empty((2, 0))) == UNBOUNDED for term in self.bound_caution.scored
+        ):
+            return "no constants are known for this function of the occupancy; give L and K"
         if self.constants.spread == math.inf:
             return "the caution is unbounded on the occupancies that the bound compares"
         if self.constants.lipschitz == math.inf:
@@ -203,7 +207,8 @@ class Instance(Policies):
         if lipschitz is not None and bound is not None:
             given = (lipschitz, bound, 2 * min(lipschitz, bound))
             return Constants(*(self.c * constant for constant in given)), "given"
-        if all(term.support[self.task.allowed].all() for term in caution.separable):
+        has_walls = not all(term.support[self.task.allowed].all() for term in caution.separable)
+        if not has_walls:
             if not caution.summaries:
                 return caution.constants(np.empty(0), np.empty(0)), "global"
             # A source outside the domain rules out global constants, and so spares their solves.
@@ -219,7 +224,9 @@ class Instance(Policies):
             return UNBOUNDED, "local"
         x = np.hstack([self.statistics(each) for each in policies])
         error = max(sum(occupancy_error(self.task, each.occupancy)) for each in policies)
-        return caution.constants(*box_around(self.task, caution, x, error)), "local"
+        local = caution.constants(*box_around(self.task, caution, x, error))
+        # L must bound the slope in every direction, and toward a reference's zero it is infinite.
+        return local._replace(lipschitz=math.inf) if has_walls else local, "local"
 
     def _has_finite_cautions(self) -> bool:
         """Say whether CAT and the oracle stay on the support of each divergence."""
