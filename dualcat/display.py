@@ -72,9 +72,9 @@ def label_index(labels: Sequence[Hashable], name: str) -> pd.Index:
 
 
 def likeliest(policy: Array, actions: Sequence[Hashable]) -> dict[str, Any]:
-    """Return the columns of each row's likeliest action, by its label, and of its probability."""
-    best = policy.argmax(axis=1)
-    chances = np.take_along_axis(policy, best[:, None], axis=1)[:, 0]
+    """Return each row's likeliest action and its probability, given actions or probabilities."""
+    best = policy if policy.ndim == 1 else policy.argmax(axis=1)
+    chances = np.ones(len(best)) if policy.ndim == 1 else policy[np.arange(len(best)), best]
     return {"action": label_index(actions, "action")[best], "probability": chances}
 
 

@@ -184,22 +184,25 @@ class Solution(Evaluation):
             del cls.to_frame
 
     def _by_state(self, rows: int | None) -> pd.DataFrame:
-        return super().to_frame(rows)
+        return self._frame(self._columns(), self._choices, rows)
 
     def _columns(self) -> dict[str, Array]:
         return super()._columns() | ({} if self._costs is None else {"dual": self._state_prices})
 
     def _preview(self, rows: int) -> pd.DataFrame:
-        import pandas as pd
-
         count, choices = self.mdp.n_states, self._choices
         if count <= FULL_PREVIEW or self.values.shape[-1] != count:
             return self.to_frame(rows)
         # Over a horizon, the first rows are the first step's.
         first = choices if len(choices) == count else choices[0]
-        chosen = likeliest(self._probabilities(first[:rows]), self.mdp.actions)
+        return self._frame({"value": self.values.ravel()}, first, rows)
+
+    def _frame(self, columns: dict[str, Array], choices: Array, rows: int | None) -> pd.DataFrame:
+        import pandas as pd
+
+        kept = {name: column[:rows] for name, column in columns.items()}
         states = label_index(self.mdp.states[:rows], "state")
-        return pd.DataFrame({"value": self.values.flat[:rows]} | chosen, states)
+        return pd.DataFrame(kept | likeliest(choices[:rows], self.mdp.actions), states)
 
     @property
     def _state_prices(self) -> Array:
