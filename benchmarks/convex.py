@@ -35,9 +35,9 @@ class Case(NamedTuple):
 
 def cases(mdp, rng):
     """Weigh each term by what the best policy gains on a random one, so that it matters."""
-    best, uniform = dc.solve(mdp), dc.evaluate(mdp, np.full(mdp.shape, 1 / mdp.n_actions))
+    best, uniform = dc.solve(mdp), dc.evaluate(mdp, mdp.allowed / mdp.allowed.sum(axis=1)[:, None])
     c, reference = best.objective - uniform.objective, uniform.occupancy
-    visits = reference.sum(axis=1)
+    visits, taken = reference.sum(axis=1), np.flatnonzero(reference)
     # Features of regions of the model, which the policy can therefore steer.
     regions = np.arange(reference.size) * 30 // reference.size == np.arange(30)[:, None]
     tables = rng.random((30, reference.size)) * (0.2 + regions)
@@ -56,7 +56,7 @@ def cases(mdp, rng):
         return tables[:k] @ flat(d) - wanted[:k]
 
     def kl(d):
-        return cp.sum(cp.rel_entr(d, reference))
+        return cp.sum(cp.rel_entr(flat(d)[taken], reference.flat[taken]))
 
     def totals(d):
         return cp.sum(d, axis=1, keepdims=True) @ np.ones((1, mdp.n_actions))
@@ -74,7 +74,13 @@ def cases(mdp, rng):
         "l2-16": Case(few, lambda d: c / np.linalg.norm(gap[:16]) * cp.norm2(missed(d, 16))),
         "chi-squared": Case(
             smooth,
-            lambda d: c / 10 * cp.sum_squares(cp.multiply(d - reference, reference**-0.5)),
+            lambda d: (
+                c
+                / 10
+                * cp.sum_squares(
+                    cp.multiply(d - reference, np.where(reference, reference, 1) ** -0.5)
+                )
+            ),
             named=c / 10 * dc.ChiSquared(reference),
         ),
         "pair-entropy": Case(
@@ -118,6 +124,8 @@ def by_hand(mdp, case, solver):
     arrivals = mdp.discount * mdp.transitions.T @ cp.vec(d, order="C")
     constraints = [cp.sum(d, axis=1) == (1 - mdp.discount) * mdp.start + arrivals]
     objective = cp.sum(cp.multiply(mdp.rewards, d)) / (1 - mdp.discount)
+    if not mdp.allowed.all():
+        constraints.append(d[~mdp.allowed] == 0)
     if case.constraint:
         constraints.append(case.constraint(d))
     else:

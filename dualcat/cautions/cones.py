@@ -195,10 +195,14 @@ class ConeForm:
         owners = np.arange(len(y))
         for cone in self.cones:
             owners[cone.rows] = cone.rows[:, :1]
-        effect = self.a_z.T @ sparse.csr_array((y, (np.arange(len(y)), owners)), (len(y),) * 2)
-        rows = sparse.diags_array(1 / np.maximum(abs(effect).sum(axis=1), math.sqrt(TINY)))
-        miss = self.c_z + self.a_z.T @ y
-        change = lsmr(rows @ effect, -(rows @ miss), atol=1e-14, btol=1e-14, maxiter=200)[0]
+        spread = sparse.csr_array((y, owners, np.arange(len(y) + 1)), (len(y),) * 2)
+        effect, miss = (spread.T @ self._tables[1]).T, self.c_z + y @ self._tables[1]
+        rows = 1 / np.maximum(abs(effect).sum(axis=1), math.sqrt(TINY))
+        effect, miss = rows[:, None] * effect, rows * miss
+        if sparse.issparse(effect):
+            change = lsmr(effect.tocsr(), -miss, atol=1e-14, btol=1e-14, maxiter=200)[0]
+        else:
+            change = np.linalg.lstsq(effect, -miss, 1e-14)[0]
         return y * (1 + change).clip(0)[owners]
 
 

@@ -193,6 +193,16 @@ class Piece:
         """Return the sum's derivative in each x."""
         return self.weight * self.function.slope(self.read(occupancy), self.reference)
 
+    def steepest(self) -> float:
+        """Return a bound on the sum's derivative in any pair, at any occupancy."""
+        if isinstance(self.function, RelativeEntropy):
+            return math.inf
+        is_dense, ends = self.on == "statistics", (0 * self.weight, 1 + 0 * self.weight)
+        ends = (self.places.min(axis=1), self.places.max(axis=1)) if is_dense else ends
+        slopes = np.abs([self.function.slope(end, self.reference) for end in ends]).max(axis=0)
+        steepness = self.weight * slopes
+        return float((steepness @ np.abs(self.places) if is_dense else steepness).max(initial=0))
+
     def expression(self, occupancy: cp.Expression, shape: tuple[int, ...]) -> cp.Expression:
         """Return the sum in CVXPY atoms, for a flat occupancy."""
         x = self.matrix(shape) @ occupancy

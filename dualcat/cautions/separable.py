@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.pieces import Function, Piece, RelativeEntropy, Square, piece_of, soft_maximum
 from dualcat.cautions.terms import UNBOUNDED, Constants, Separable, Term, weighted
 from dualcat.model.mdp import MDP
@@ -119,7 +119,13 @@ class PieceTerm(Separable):
 
     def constants(self, low: Array, high: Array) -> Constants:
         """Return constants that are valid on the support."""
-        return weighted(self.unweighted, self.weight)
+        if self.unweighted != UNBOUNDED:
+            return weighted(self.unweighted, self.weight)
+        lipschitz = sum(piece.steepest() for piece in self.pieces)
+        lipschitz += 0.0 if self.costs is None else largest(self.costs)
+        # No two occupancies are more than 2 apart.
+        inside = float(self.values(self.support / np.count_nonzero(self.support)))
+        return Constants(lipschitz, abs(inside) + 2 * lipschitz, 2 * lipschitz)
 
     def merged(self, other: Term) -> Self | None:
         """Two relative entropies add up to one, from the geometric mean of their references."""

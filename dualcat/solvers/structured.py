@@ -14,6 +14,7 @@ from dualcat.solvers.interior.primal_dual import InteriorPoint
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.solution import Solution, unmet
 
+FEW_PAIRS = 400
 PATIENCE = 3
 """How many answers with a small gap are tried for one that is optimal in every state."""
 
@@ -47,6 +48,16 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
 
 def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterator[Proposal]:
     """Yield ever better answers."""
+    has_cones = (problem.caution.curves or problem.limits) and not problem.caution.separable
+    if (
+        has_cones
+        and problem.is_summarised
+        and problem.criterion.mixes
+        and problem.usable.size <= FEW_PAIRS
+    ):
+        from dualcat.solvers.columns.whole import at_once
+
+        yield from at_once(problem, tolerance)
     if problem.method == "interior":
         try:
             yield from InteriorPoint(problem, tolerance).proposals()

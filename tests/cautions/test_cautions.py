@@ -13,6 +13,7 @@ from dualcat.cautions.terms import Constants
 
 KINDS = ["barrier", "variance", "kl", "two kl", "quadratic", "kinked", "walled", "sum"]
 KINDS += ["chi squared", "variation", "state kl", "pairs", "states", "policy", "own", "huber"]
+KINDS += ["own squares"]
 
 
 def instance(kind, seed):
@@ -51,6 +52,12 @@ def instance(kind, seed):
         "own": (
             dc.Caution.of(lambda d: cp.sum_squares(d - a) - cp.sum(cp.entr(cp.sum(d, axis=1)))),
             lambda d: np.sum((d - a) ** 2) + entropy(d.sum(axis=1)),
+        ),
+        "own squares": (
+            dc.Caution.of(
+                lambda d: cp.sum_squares(d - a) + cp.square(cp.sum(cp.multiply(cost, d)))
+            ),
+            lambda d: np.sum((d - a) ** 2) + np.sum(d * cost) ** 2,
         ),
         "huber": (
             dc.Caution.of(lambda d: cp.sum(cp.huber(d - a, 2))),

@@ -44,25 +44,38 @@ class Curves:
         self, columns: list[Column], limits: Limits, gains: Array, statistics: Array, unit: float
     ) -> Mixture:
         """Return the best mixture, with a tangent below the caution; its value is unset."""
-        form, n = self._whole[0], len(columns)
-        limits = limits.selected(limits.weights == 0)
+        simplex = np.ones((1, len(columns))), np.ones(1)
+        found = self.optimum(limits, gains, statistics, unit, simplex)
+        return Mixture(columns, *found, math.nan)
+
+    def optimum(
+        self,
+        limits: Limits,
+        gains: Array,
+        statistics: Array,
+        unit: float,
+        totals: tuple[Array, Array],
+    ) -> tuple[Array, Limits, Array]:
+        """Return the best shares for which the table in `totals` gives its vector.
+
+        The rows and multipliers that follow prove it; the last row is the caution's tangent.
+        """
+        form, n, limits = self._whole[0], len(gains), limits.selected(limits.weights == 0)
         excess, sizes = self._rows(limits, statistics)
         scaled = np.append((gains - gains.max()) / unit, -self.weight / unit * form.c_z)
-        found = form.solve(scaled, statistics, *_simplex(excess, n))
-        rows, y = np.split(found.z[1 + n :], [len(excess)])
+        found = form.solve(scaled, statistics, *_simplex(excess, totals))
+        _, signs, rows, y = np.split(found.z, np.cumsum([len(totals[1]), n, len(excess)]))
+        shares = _shares(found, signs)
         slope, offset, prices = self._tangent(y * unit, statistics @ found.x[:n], found.x[n:])
         tangent = Row("tangent", "tangent", slope, offset, prices=tuple(prices))
-        multipliers = np.append(rows.clip(0) * unit / sizes, 1.0)
-        return Mixture(
-            columns, _shares(found, n), limits.extended([tangent]), multipliers, math.nan
-        )
+        return shares, limits.extended([tangent]), np.append(rows.clip(0) * unit / sizes, 1.0)
 
     def least_violation(self, columns: list[Column], limits: Limits, statistics: Array) -> Mixture:
         """Return the mixture deepest within the domain and limits, and a cut that they imply."""
         form, n = self._domain, len(columns)
         excess, sizes = self._rows(limits, statistics)
         # One more variable, t ≥ −1, loosens every row and cone.
-        rows, bounds, _ = _simplex(excess, n)
+        rows, bounds, _ = _simplex(excess, (np.ones((1, n)), np.ones(1)))
         loosening = np.append(np.zeros(1 + n), -np.ones(len(excess) + 1))
         rows = np.column_stack([np.vstack([rows, np.zeros(n)]), loosening])
         slack = np.outer(form.centre, np.arange(n + 1) == n)
@@ -73,7 +86,13 @@ class Curves:
         slope, offset, _ = form.minorant(y, found.x[n + 1 :])
         name = " and ".join(limit.name for limit, _ in self.limits) or "the caution's domain"
         cut, multipliers = Row("wall", name, slope, offset), np.append(own.clip(0) / sizes, 1.0)
-        return Mixture(columns, _shares(found, n), limits.extended([cut]), multipliers, -found.x[n])
+        return Mixture(
+            columns,
+            _shares(found, found.z[1 : 1 + n]),
+            limits.extended([cut]),
+            multipliers,
+            -found.x[n],
+        )
 
     def nearest(
         self, centre: Array, moves: Array, prices: Array, unit: float
@@ -130,14 +149,17 @@ def _atoms(caution: BoundCaution, x: cp.Expression) -> cp.Expression:
     return sum(parts[1:], parts[0]) if parts else cp.Constant(0.0)
 
 
-def _simplex(excess: Array, n: int) -> tuple[Array, Array, int]:
-    """Return the rows that keep n shares on the simplex and within the linear limits."""
-    return np.vstack([np.ones(n), -np.eye(n), excess]), np.eye(1, 1 + n + len(excess))[0], 1
+def _simplex(excess: Array, totals: tuple[Array, Array]) -> tuple[Array, Array, int]:
+    """Return the rows that keep the shares to their totals, positive, and within linear limits."""
+    (table, sums), n = totals, excess.shape[1]
+    rows = np.vstack([table, -np.eye(n), excess])
+    return rows, np.append(sums, np.zeros(n + len(excess))), len(sums)
 
 
-def _shares(found: Any, n: int) -> Array:
+def _shares(found: Any, reduced_costs: Array) -> Array:
+    n = len(reduced_costs)
     if not (np.isfinite(found.x).all() and np.isfinite(found.z).all() and found.x[:n].max() > 0):
         raise SolverError(f"mixing the policies failed ({found.status}); try solver='CLARABEL'")
     # An interior point leaves dust on the columns that are priced out.
-    shares = found.x[:n] * (found.x[:n] > np.minimum(1e-3 * found.z[1 : 1 + n], 1e-7))
+    shares = found.x[:n] * (found.x[:n] > np.minimum(1e-3 * reduced_costs, 1e-7))
     return shares / shares.sum()
