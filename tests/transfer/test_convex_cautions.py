@@ -8,6 +8,7 @@ import pytest
 from scipy.special import xlogy
 
 import dualcat as dc
+from dualcat.cautions.convex import ConicTerm
 
 S, A, DISCOUNT, WEIGHT = 5, 2, 0.8, 1.5
 NAMED = [f"{name} of {of}" for name in ("kl", "chi", "tv", "entropy") for of in ("pairs", "states")]
@@ -210,3 +211,23 @@ def test_constants_that_are_unknown_can_be_given(world, kind):
     problem = world.library, world.task, caution_of(kind)[0]
     assert "give L and K" in dc.check_theorem1(*problem).reason
     assert dc.check_theorem1(*problem, L=7, K=5).verdict == "holds"
+
+
+def test_guarded_transfer_steps_back_from_where_a_slope_is_too_steep_to_find(monkeypatch):
+    # Clarabel fails now and then beside the domain's edge; here it always does.
+    exact = ConicTerm.gradient
+    monkeypatch.setattr(
+        ConicTerm, "gradient", lambda term, d: exact(term, d) if d.min() > 1e-7 else d * np.nan
+    )
+    task = dc.domains.garnet(25, 3, seed=0)
+    library = dc.Library.from_tasks([task.with_rewards(-task.rewards)])
+    danger = np.arange(25) < 3
+    caution = dc.Caution.of(lambda d: -cp.sum(cp.sqrt(d))) + dc.Barrier(danger, 1.05)
+    guarded = dc.guarded_transfer(library, task, 8 * caution, rounds=2)
+    d = dc.evaluate(task, guarded.policy).occupancy
+    paid = -np.sqrt(d).sum() - np.log(1.05 - d[danger].sum())
+    assert guarded.caution == pytest.approx(8 * paid)
+    best = dc.solve(task, 8 * caution).objective
+    assert (
+        guarded.history[0] < guarded.objective <= best <= guarded.objective + guarded.gap < np.inf
+    )

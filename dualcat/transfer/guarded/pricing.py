@@ -21,6 +21,7 @@ from dualcat.solvers.problem import Problem
 from dualcat.solvers.scalar_search import peak_between
 from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.guarded.candidates import Candidates
+from dualcat.transfer.guarded.separable import tangent_near
 
 ROUGH = 1e-4
 """The accuracy of values that only propose a policy; the bound holds for any values."""
@@ -99,7 +100,7 @@ class Lookahead(Candidates):
             )
             return [actions], upper
         # Under a divergence a greedy step overshoots, so take softmax steps along its tangent.
-        slopes = sum(term.gradient(self._tangent_at) for term in terms)
+        at, slopes = tangent_near(self.problem, self._tangent_at)
         tangent = frozen(rewards - mdp.leak * np.where(self.problem.open_pairs, slopes, 0.0))
         own = chain_of(mdp, policy).values(under(policy, tangent), None, ROUGH)
         q = back_up(mdp.dynamics.rows, tangent, mdp.discount, own)[0] / mdp.leak
@@ -110,8 +111,8 @@ class Lookahead(Candidates):
         if values is not None:
             upper = min(upper, self._look_ahead(rewards, values)[1] + sum(least))
         # Each term also lies above its tangent.
-        at, is_open = self._tangent_at, self.problem.open_pairs
-        offset = np.asarray(slopes)[is_open] @ at[is_open] - sum(term.value(at) for term in terms)
+        is_open = self.problem.open_pairs
+        offset = slopes[is_open] @ at[is_open] - sum(term.value(at) for term in terms)
         upper = min(upper, self._look_ahead(tangent, own)[1] + offset + 1e-9 * abs(offset))
         return proposals, upper
 

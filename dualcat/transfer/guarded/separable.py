@@ -3,13 +3,28 @@
 import numpy as np
 
 from dualcat.arrays import Array
+from dualcat.errors import SolverError
 from dualcat.solvers.columns.master import Master
 from dualcat.solvers.columns.pool import Mixture, tabulate
+from dualcat.solvers.problem import Problem
 
 LEAST_RATIO = 2e-9
 """An unused candidate's slope may be infinite, so it is taken at this share of the reference."""
 OUTSIDE = 1e3
 """The loss that turns a line search back from outside the caution's domain."""
+LIFTS = (0.0, 1e-6, 1e-4, 1e-2, 1.0)
+"""Masses to spread over the pairs, in turn, where a slope is too steep for a solver to find."""
+
+
+def tangent_near(problem: Problem, occupancy: Array) -> tuple[Array, Array]:
+    """Return a point at or near an occupancy, and the separable terms' slopes there."""
+    is_open = problem.open_pairs
+    for lift in LIFTS:
+        point = occupancy + lift / np.count_nonzero(is_open) * is_open
+        slopes = np.asarray(sum(term.gradient(point) for term in problem.separable))
+        if not np.isnan(slopes[is_open]).any():
+            return point, slopes
+    raise SolverError("the caution has no slope near any mixture of the candidates; use solve")
 
 
 def mix_separably(master: Master, start: Mixture, charges: Array) -> tuple[Array, Array]:
@@ -26,16 +41,14 @@ def mix_separably(master: Master, start: Mixture, charges: Array) -> tuple[Array
     gains = occupancies @ mdp.rewards[is_open] / mdp.leak - charges
     gains -= gains @ start.shares
     unit, mixed = caution.unit + gains.max(), np.zeros(mdp.shape)
+    least = LEAST_RATIO * np.max([term.reference for term in terms], axis=0)
     best = (-np.inf, start.shares, gains)
 
     def loss(point: Array) -> tuple[float, Array]:
         nonlocal best
         shares = point.clip(0) / point.clip(0).sum()
         x, mixed[is_open] = statistics @ shares, shares @ occupancies
-        slopes = sum(
-            term.gradient(np.maximum(mixed, LEAST_RATIO * term.reference)) for term in terms
-        )
-        margins = gains - occupancies @ np.asarray(slopes)[is_open]
+        margins = gains - occupancies @ tangent_near(problem, np.maximum(mixed, least))[1][is_open]
         value = gains @ shares - sum(term.value(mixed) for term in terms) - caution.of_statistics(x)
         if value == -np.inf:
             return OUTSIDE, -margins / unit
