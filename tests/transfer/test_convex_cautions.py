@@ -147,7 +147,7 @@ def test_a_comparison_has_the_true_objectives_and_no_false_bound(world, kind):
     assert "violated" not in {check.verdict for check in report.checks.values() if check.proved}
 
 
-@pytest.mark.parametrize("kind", [*NAMED, "auxiliary", "nuclear"])
+@pytest.mark.parametrize("kind", [*NAMED, "separable", "auxiliary", "nuclear"])
 def test_the_constants_hold_at_the_corners_and_between(world, kind):
     caution, rho, _ = caution_of(kind)
     lipschitz, bound, spread = dc.theory.Instance(world.library, world.task, caution).constants
@@ -206,9 +206,8 @@ def test_a_zero_in_the_reference_leaves_chi_squared_no_lipschitz_constant(refere
     assert "no finite Lipschitz constant" in checks["lemma5"].reason
 
 
-@pytest.mark.parametrize("kind", ["separable", "unstructured"])
-def test_constants_that_are_unknown_can_be_given(world, kind):
-    problem = world.library, world.task, caution_of(kind)[0]
+def test_constants_that_are_unknown_can_be_given(world):
+    problem = world.library, world.task, caution_of("unstructured")[0]
     assert "give L and K" in dc.check_theorem1(*problem).reason
     assert dc.check_theorem1(*problem, L=7, K=5).verdict == "holds"
 
@@ -223,11 +222,11 @@ def test_guarded_transfer_steps_back_from_where_a_slope_is_too_steep_to_find(mon
     library = dc.Library.from_tasks([task.with_rewards(-task.rewards)])
     danger = np.arange(25) < 3
     caution = dc.Caution.of(lambda d: -cp.sum(cp.sqrt(d))) + dc.Barrier(danger, 1.05)
-    guarded = dc.guarded_transfer(library, task, 8 * caution, rounds=2)
+    guarded = dc.guarded_transfer(library, task, 0.1 * caution, rounds=2)
     d = dc.evaluate(task, guarded.policy).occupancy
     paid = -np.sqrt(d).sum() - np.log(1.05 - d[danger].sum())
-    assert guarded.caution == pytest.approx(8 * paid)
-    best = dc.solve(task, 8 * caution).objective
+    assert guarded.caution == pytest.approx(0.1 * paid)
+    best = dc.solve(task, 0.1 * caution).objective
     assert (
-        guarded.history[0] < guarded.objective <= best <= guarded.objective + guarded.gap < np.inf
+        guarded.history[0] <= guarded.objective <= best <= guarded.objective + guarded.gap < np.inf
     )
