@@ -42,7 +42,7 @@ def overhead():
 
 
 def workers():
-    draw, seeds = family(60), 400
+    draw, seeds = family(60), 200
     dc.study(draw, 2)
     one, two = (timed(lambda n=n: dc.study(draw, seeds, n), time.perf_counter) for n in (1, 2))
     tables = [study.results.drop(columns="seconds") for study, _ in (one, two)]

@@ -105,6 +105,16 @@ def test_a_breach_is_never_averaged_away(found):
     assert labels[-1].get_text() == f"reckless\n{breaches} of 12 breach"
 
 
+def test_a_breach_with_a_finite_gap_counts_as_infinite_too(found):
+    # That is how a broken constraint shows: the row may even be ahead of the oracle.
+    rows = found.results.replace({"gap": {math.inf: -1.0}}).assign(fuel=found.results["failure"])
+    study = dc.report.Study(rows)
+    assert study.summary().loc["reckless", "mean"] == math.inf
+    assert study.paired("low").loc["reckless", "difference"] == -math.inf
+    assert dc.report.summarise_layouts(rows).loc["reckless", "gap"] == math.inf
+    assert study.summary("fuel").equals(found.summary("failure"))
+
+
 def test_the_table_shows_the_mean_and_half_the_interval(found):
     margin = stats.t.ppf(0.975, 11) * stats.sem(0.4 * PRIZES)
     figures = f"{0.4 * PRIZES.mean():.3f} \\pm {margin:.3f}"

@@ -117,7 +117,7 @@ def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
     excess = failures.sub(failures["gpi"], axis=0) if "gpi" in failures else failures[[]]
     summary = pd.DataFrame(
         {
-            "gap": table["gap"].mean(),
+            "gap": table["gap"].mask(breaches, np.inf).mean(),
             "gap_error": table["gap"].mask(breaches).sem().mask(breaches.any()),
             "failure": failures.mean(),
             "goal": table["goal"].mean(),

@@ -41,7 +41,7 @@ def plot_study(
         if column in ("failure", "goal"):
             ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             ax.set_xlim(-0.04, 1.04)
-        ax.set_xlabel(AXIS_LABELS.get(column, column), size=9)
+        ax.set_xlabel(AXIS_LABELS.get(column, literal(column)), size=9)
         ax.grid(axis="x", alpha=0.25)
         named_rows(ax, names)
     for text, count in zip(panels[0].set_yticks(range(len(names)), labels), counts, strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,7 @@ from dualcat.io.writing import write_text
 from dualcat.report.comparison import method_names
 from dualcat.report.latex import BEST
 from dualcat.report.publishing import save_figures
-from dualcat.report.studies.statistics import BETTER, holm, paired
+from dualcat.report.studies.statistics import holm, paired
 from dualcat.report.studies.table import study_cells
 from dualcat.report.tables import IN_REWARD_UNITS, latex_table, paragraphs, text_table
 
@@ -54,10 +55,10 @@ class Study:
     def summary(self, column: str = "gap", methods: Names = None) -> pd.DataFrame:
         """Return each method's `mean`, its 95% interval `low` to `high`, `n` and `breaches`.
 
-        The interval is Student's, over the `n` seeds that have the figure. A breach makes the gap,
-        the caution and the objective infinite, and so their means too.
+        The interval is Student's, over the `n` seeds that have the figure. A breach, of the caution
+        or of a constraint, counts as an infinite gap and objective, and so makes their means so.
         """
-        as_choice(column, BETTER, "column")
+        self._check(column)
         records = {}
         for name in self._methods(methods):
             rows = self._rows(name)
@@ -76,7 +77,7 @@ class Study:
             method corrects it for the number of rows. `wins` and `losses` count the seeds on which
             `method` is better or worse. Whatever the column, the only one to breach loses the seed.
         """
-        as_choice(column, BETTER, "column")
+        self._check(column)
         ours, oracle = self._rows(*self._methods([method])), self._rows("oracle")
         sizes = oracle["expected_return"].abs() + oracle["caution"].abs()
         ties = TIE * (sizes if column in IN_REWARD_UNITS else pd.Series(1.0, sizes.index))
@@ -108,7 +109,7 @@ class Study:
 
         names = self._methods(methods)
         summaries = {column: self.summary(column, names) for column in self._columns(columns)}
-        return plot_study(self.results, summaries, figure)
+        return plot_study(self._scores, summaries, figure)
 
     def write(self, directory: str | os.PathLike[str]) -> list[Path]:
         """Write `results.csv`, `study.tex` and `study.png` into `directory`; return their paths."""
@@ -146,7 +147,19 @@ class Study:
         return [as_choice(name, known, "method") for name in dict.fromkeys(names)]
 
     def _rows(self, method: str) -> pd.DataFrame:
-        return self.results.xs(method, level="method")
+        return self._scores.xs(method, level="method")
+
+    def _check(self, column: str) -> None:
+        as_choice(column, self.results.columns.drop(["breach", "fell_back"]).tolist(), "column")
+
+    @cached_property
+    def _scores(self) -> pd.DataFrame:
+        # Breaking a constraint costs a row's own objective nothing, and may even beat the oracle.
+        rows = self.results
+        worst = {"gap": np.inf, "objective": -np.inf}
+        return rows.assign(
+            **{name: rows[name].mask(rows["breach"], x) for name, x in worst.items()}
+        )
 
 
 def _breaks(cells: pd.DataFrame) -> list[int]:

@@ -8,11 +8,10 @@ from scipy import stats
 
 from dualcat.evaluation.intervals import interval
 
-BETTER = {
-    **dict.fromkeys(("objective", "expected_return", "goal"), 1),
-    **dict.fromkeys(("caution", "gap", "time_in_danger", "failure", "seconds", "evaluations"), -1),
-}
-"""For each column that can be averaged, 1 if more is better and -1 if less is."""
+
+def better(column: str) -> int:
+    """Return 1 if more of a column is better, and -1 if less is, as of any cost or limit."""
+    return 1 if column in ("objective", "expected_return", "goal") else -1
 
 
 def paired(ours: pd.DataFrame, theirs: pd.DataFrame, column: str, ties: pd.Series) -> dict:
@@ -24,7 +23,7 @@ def paired(ours: pd.DataFrame, theirs: pd.DataFrame, column: str, ties: pd.Serie
     ours, theirs = ours.loc[seeds], theirs.loc[seeds]
     # Two breaches are equally bad.
     differences = (ours[column] - theirs[column]).fillna(0.0).to_numpy(float)
-    leads = np.where(np.abs(differences) > ties[seeds], BETTER[column] * differences, 0.0)
+    leads = np.where(np.abs(differences) > ties[seeds], better(column) * differences, 0.0)
     leads = np.where(ours["breach"] != theirs["breach"], np.where(ours["breach"], -1, 1), leads)
     wins, losses = int((leads > 0).sum()), int((leads < 0).sum())
     mean, low, high = interval(differences).values()

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dualcat.report.latex import BEST
-from dualcat.report.studies.statistics import BETTER
+from dualcat.report.studies.statistics import better
 
 HEADINGS = {
     "expected_return": ("return", 1),
@@ -32,7 +32,7 @@ def study_cells(summaries: Mapping[str, pd.DataFrame], breaches: pd.DataFrame) -
         means, margins = unit * summary["mean"], unit * (summary["high"] - summary["mean"])
         spell = _speller(means, margins)
         texts = means.map(spell) + margins.map(lambda x, f=spell: f" ± {f(x)}" * math.isfinite(x))
-        scores = BETTER[column] * means[contenders]
+        scores = better(column) * means[contenders]
         if np.isfinite(scores).any():
             # Means that print alike share the mark.
             is_best = means[contenders].map(spell) == spell(means[scores.idxmax()])
