@@ -2,9 +2,9 @@
 
     OMP_NUM_THREADS=1 python benchmarks/convex.py [--states N] [--families ...] [--programs ...]
 
-CVXPY's time includes posing the program, as dualcat's does, and is that of its fastest solver whose
-optimum is within 1e-5 of the proven one. A solver still running at `--cap` seconds is stopped, and
-the ratio is then a lower bound. Where every solver fails there is no ratio.
+Times are processor seconds, and include posing the program. CVXPY's is that of its fastest solver
+whose optimum is within 1e-5 of the proven one. A solver still running at `--cap` seconds is
+stopped, and the ratio is then a lower bound. Where every solver fails there is no ratio.
 """
 
 import argparse
@@ -138,10 +138,12 @@ def measure(mdp, case, options):
     is_named = not options.own
     proven = ours(mdp, case, is_named)
     size = abs(proven.objective) + abs(proven.caution)
-    own = run("dualcat", lambda: lambda: ours(mdp, case, is_named), lambda _: True, 600)
+    own = run("dualcat", lambda: lambda: ours(mdp, case, is_named), lambda _: True, 600, True)
     solvers = [s for s in options.solvers if case.is_linear or s != "HIGHS"]
     rivals = {solver: lambda s=solver: lambda: by_hand(mdp, case, s) for solver in solvers}
-    runs = race(rivals, lambda found: abs(found - proven.objective) <= 1e-5 * size, options.cap)
+    runs = race(
+        rivals, lambda found: abs(found - proven.objective) <= 1e-5 * size, options.cap, True
+    )
     return own, proven.solver, winner(runs)
 
 

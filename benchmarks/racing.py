@@ -3,8 +3,10 @@
 import ctypes
 import multiprocessing
 import resource
+import signal
 import time
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,19 +22,23 @@ class Run:
     megabytes: float = np.nan
 
 
-def _child(prepare, is_accurate, pipe):
+def _child(prepare, is_accurate, pipe, cpu_cap):
     warnings.simplefilter("ignore")
+    clock = time.process_time if cpu_cap else time.perf_counter
     times, before = [], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     while len(times) < 200 and sum(times) < 0.4:
         # Preparing afresh each time leaves no contender a cache from its last run.
         call = prepare()
         pipe.send("started")
-        started = time.perf_counter()
+        # Unhandled, this timer's signal ends the process.
+        signal.setitimer(signal.ITIMER_PROF, cpu_cap)
+        started = clock()
         try:
             answer = call()
         except Exception:
             answer = None
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         outcome = (
             "failed" if answer is None else "accurate" if is_accurate(answer) else "inaccurate"
         )
@@ -42,28 +48,34 @@ def _child(prepare, is_accurate, pipe):
     pipe.send(None)
 
 
-def run(name, prepare, is_accurate, cap):
-    """Time `prepare()()`, without the preparation, for at most `cap` seconds a call."""
+def run(name, prepare, is_accurate, cap, on_cpu=False):
+    """Time `prepare()()`, without the preparation, for at most `cap` seconds a call.
+
+    With `on_cpu`, the seconds are the processor's, which other work on the machine hardly changes.
+    """
     # Freed memory that the child could reuse would hide what it needs.
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(prepare, is_accurate, theirs))
+    process = context.Process(target=_child, args=(prepare, is_accurate, theirs, cap * on_cpu))
     process.start()
     theirs.close()
     result = Run(name, cap, "stopped")
-    while ours.recv() and ours.poll(cap):
-        result = Run(name, *ours.recv())
+    with suppress(EOFError):
+        while ours.recv() and ours.poll(None if on_cpu else cap):
+            result = Run(name, *ours.recv())
     process.kill()
     process.join()
+    if process.exitcode not in (0, -signal.SIGKILL, -signal.SIGPROF):
+        return Run(name, result.seconds, "failed")
     return result
 
 
-def race(contenders, is_accurate, cap):
+def race(contenders, is_accurate, cap, on_cpu=False):
     """Run each contender, stopping any that falls well behind an accurate one."""
     runs = []
     for name, prepare in contenders.items():
-        runs.append(run(name, prepare, is_accurate, cap))
+        runs.append(run(name, prepare, is_accurate, cap, on_cpu))
         if runs[-1].outcome == "accurate":
             cap = min(cap, 1.5 * runs[-1].seconds + 0.05)
     return runs

@@ -151,7 +151,12 @@ class ConeForm:
             raise ModelError("a caution's function has no least value over its own variables")
         if "Solved" not in found.status:
             return math.inf, np.full(len(x), np.nan)
-        return float(self.c_z @ found.x[1:]), self.a.T @ found.z[1:]
+        least, (slope, offset, _) = (
+            float(self.c_z @ found.x[1:]),
+            self.minorant(found.z[1:], found.x[1:]),
+        )
+        is_tangent = least - slope @ x + offset <= 1e-7 * (1 + abs(least))
+        return least, slope if is_tangent else np.full(len(x), np.nan)
 
     def dual(self, unit: float) -> tuple[cp.Expression, cp.Expression, list[cp.Constraint]]:
         """Return `minorant`'s g and b in `unit`s for a CVXPY variable y, and y's constraints."""

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from dualcat.cautions.expressions import copies_of, is_atoms, substituted, value
 from dualcat.cautions.pieces import RelativeEntropy
 from dualcat.cautions.separable import PieceTerm
 from dualcat.cautions.structure import Unstructured, as_pieces, as_statistics
-from dualcat.cautions.terms import UNBOUNDED, Constants, Separable, Summary, Term
+from dualcat.cautions.terms import UNBOUNDED, Constants, OccupancyError, Separable, Summary, Term
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 
@@ -108,10 +108,16 @@ class ConvexFunction:
         return dense.reshape(len(x), -1).T if np.isfinite(dense).all() else None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_form"}
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+    @property
+    def _form(self) -> ConeForm:
+        if self.expression.parameters():
+            vars(self).pop("_compiled", None)
+        return self._compiled
 
     @cached_property
-    def _form(self) -> ConeForm:
+    def _compiled(self) -> ConeForm:
         x, cost = cp.Variable(self.point.shape, nonneg=self.point.is_nonneg()), cp.Variable()
         return ConeForm(x, [cost >= self.atoms(x)], cost)
 
@@ -151,7 +157,8 @@ def term_of(function: Atoms, mdp: MDP, weight: float) -> Term:
     """Return a function of the whole occupancy as a term, with whatever structure it has."""
     whole = ConvexFunction(function, mdp.shape, f"the occupancy, a CVXPY {mdp.shape} matrix,")
     found: Term = ConicTerm(weight, mdp, whole)
-    if not is_atoms(whole.expression):
+    # Structure holds a parameter's value of the moment, and the user may change it.
+    if not is_atoms(whole.expression) or whole.expression.parameters():
         return found
     with suppress(Unstructured, ModelError):
         tables, inner = as_statistics(whole.expression, whole.point)
@@ -174,12 +181,12 @@ def _piece_term(whole: ConvexFunction, mdp: MDP, weight: float) -> PieceTerm:
         if isinstance(piece.function, RelativeEntropy):
             support &= piece.spread(1.0 * (piece.reference == 0), mdp.shape) == 0
     kept, rests = zip(*(piece.times(weight).within(support) for piece in pieces), strict=True)
-    term = PieceTerm(weight, mdp, frozen(support), list(kept), weight * constant + sum(rests))
-    if costs.any():
-        return replace(term, costs=frozen(weight * costs.reshape(mdp.shape)))
-    # An entropy's temperature is the weight that its pairs share.
-    entropic = replace(term, weight=float(kept[0].weight.max(initial=0)))
-    return entropic if entropic.is_entropic else term
+    # The factors inside the function count as much as the one outside it.
+    heaviest = max(float(piece.weight.max(initial=0)) for piece in kept) or weight
+    paid = frozen(weight * costs.reshape(mdp.shape)) if costs.any() else None
+    return PieceTerm(
+        heaviest, mdp, frozen(support), list(kept), weight * constant + sum(rests), paid
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,6 +206,10 @@ class ConicTerm(Separable):
         """The weight, or less if the function itself is smaller."""
         size = abs(self.value(self.reference)) / self.weight
         return self.weight * (min(100 * size, 1.0) if size > 0 else 1.0)
+
+    def doubt(self, occupancy: Array, error: OccupancyError) -> float:
+        size = self.unit + abs(self.value(occupancy))
+        return super().doubt(occupancy, error) * size / self.weight if size < math.inf else 0.0
 
     def values(self, occupancies: Array) -> Array:
         each = [self.function.value(d) for d in occupancies.reshape(-1, *self.mdp.shape)]

@@ -85,9 +85,13 @@ class PieceTerm(Separable):
         remainder = shift if self.is_entropic else (gains - first.spread(prices, gains.shape)).max()
         return first.conjugate(prices) + float(remainder) - self.constant
 
-    @property
+    @cached_property
     def unit(self) -> float:
-        return min(self.weight, max(float(piece.weight.max(initial=0)) for piece in self.pieces))
+        """The weight, or less if a user's sum is smaller than its steepest entry suggests."""
+        if self.unweighted != UNBOUNDED or self.is_entropic:
+            return self.weight
+        size = abs(float(self.values(self.support / np.count_nonzero(self.support))))
+        return min(self.weight, 100 * size or self.weight)
 
     @property
     def has_closed_conjugate(self) -> bool:

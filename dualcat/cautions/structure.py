@@ -196,6 +196,8 @@ def _addends(node: Any, weight: Array) -> Iterator[tuple[Function | None, Array,
     elif kind == "abs" or (kind == "norm1" and node.size == 1):
         yield Kink(-1.0, 1.0), np.broadcast_to(weight, first[0].shape), first[0], 0.0
     elif kind == "maximum" and len(node.args) == 2 and node.args[1].is_zero():
+        if first[0].shape != node.shape:
+            raise Unstructured
         yield Kink(0.0, 1.0), weight, first[0], 0.0
     else:
         raise Unstructured

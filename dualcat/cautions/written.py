@@ -37,10 +37,11 @@ def recast(constraint: cp.Constraint, d: cp.Variable, mdp: MDP, name: str) -> Re
     is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
     if not (is_plain and is_atoms(constraint) and all(v is d for v in variables_in(constraint))):
         return None
-    left, right = (substituted(side, {}) for side in constraint.args)
+    values = {id(p): cp.Constant(p.value) for p in constraint.parameters() if p.value is not None}
+    left, right = (substituted(side, values) for side in constraint.args)
     is_equality = isinstance(constraint, cp.constraints.Equality)
     try:
-        if isinstance(left, cp.max) and left.size == 1 and (left.args[0] - right).is_affine():
+        if isinstance(left, cp.max) and constraint.size == 1 and (left.args[0] - right).is_affine():
             rows = _linear(left.args[0] - right, False, d, mdp, name)
             return rows._replace(multipliers=lambda prices: np.sum(rows.multipliers(prices)))
         if (left - right).is_affine():

@@ -12,6 +12,7 @@ import numpy as np
 from dualcat.arrays import Array, largest
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.terms import Separable
+from dualcat.errors import DualcatError
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import policy_of
 from dualcat.programs.derived import DerivedProgram
@@ -19,7 +20,7 @@ from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.programs.program import Scaling
 from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.discounted.bellman import BellmanBound
-from dualcat.solvers.solution import Solution
+from dualcat.solvers.solution import Shown, Solution
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -135,7 +136,7 @@ class ValueProgram(DerivedProgram[ValueSolution]):
     def _solve(self, tolerance: float) -> ValueSolution:
         found = self.primal._oracle(tolerance)
         known = {field.name: getattr(found, field.name) for field in fields(Solution)}
-        known["_duals"] = None
+        known |= {"_duals": None, "_shown": Shown()}
         return ValueSolution(**known, priced_values=found.duals)
 
     def _attempt(self, attempt: Attempt, tolerance: float, polish: bool) -> ValueSolution:
@@ -166,7 +167,12 @@ class ValueProgram(DerivedProgram[ValueSolution]):
     def _show(self, problem: cp.Problem) -> None:
         if (answer := self._latest) is not None and not self._is_plain:
             self._set_mean(lambda: answer)
-            self._fill_prices(self._shown(answer)[0][0], problem)
+            try:
+                self._fill_prices(self._shown(answer)[0][0], problem)
+            except DualcatError:
+                # The user's units are then too uneven for a solver, and only V can be shown.
+                self._show_values(self._variables)
+                return
         super()._show(problem)
 
     def _fill_prices(self, values: Array, problem: cp.Problem) -> None:

@@ -167,3 +167,44 @@ def test_constraints_may_come_in_a_variable_of_their_own():
     best = by_hand(mdp, lambda d: cp.sum(d[:, 0]), limit=0.05)[0]
     assert dc.solve(mdp, None, [cp.sum(d[:, 0]) <= 0.05]).objective == pytest.approx(best, 1e-6)
     assert d.value[:, 0].sum() == pytest.approx(0.05, abs=1e-6)
+
+
+SMALL = dc.domains.garnet(40, 3, 3, discount=0.9, seed=0)
+
+
+@pytest.mark.parametrize(
+    "excess",
+    [
+        lambda d: (cp.max(d[:, 0]), d[:, 1] + 0.01),
+        lambda d: (cp.sum(cp.maximum(d[:, :1] - 0.01, np.zeros((40, 3)))), 0.1),
+    ],
+)
+def test_broadcasting_keeps_its_meaning(excess):
+    best = by_hand(SMALL, lambda d: excess(d)[0] - excess(d)[1], limit=0)[0]
+    found = dc.solve(SMALL, constraints=[lambda d: excess(d)[0] <= excess(d)[1]])
+    assert found.objective == pytest.approx(best, 1e-6)
+
+
+def test_a_parameter_counts_at_its_latest_value():
+    centre = cp.Parameter(value=0.0)
+
+    def formula(d):
+        return cp.square(cp.sum(d[:, 0]) - centre)
+
+    program = dc.occupancy_program(SMALL, 50 * dc.Caution.of(formula))
+    for centre.value in (0.0, 0.9):
+        assert program.solve().objective == pytest.approx(by_hand(SMALL, formula, 50)[0], 1e-6)
+
+
+@pytest.mark.parametrize("factor", [1e-12, 1e9])
+def test_a_factor_may_stand_inside_the_function_or_outside(factor):
+    found = dc.solve(SMALL, 50 / factor * dc.Caution.of(lambda d: factor * cp.sum_squares(d)))
+    assert found.objective == pytest.approx(by_hand(SMALL, cp.sum_squares, 50)[0], 1e-6)
+    assert found.gap < 1e-4
+
+
+@pytest.mark.parametrize("solver", ["auto", "CLARABEL"])
+def test_the_dual_of_a_users_cone_shows_its_answer(solver):
+    program = dc.value_program(SMALL, constraints=[lambda d: cp.sum_squares(d) <= 0.02])
+    best = pytest.approx(by_hand(SMALL, cp.sum_squares, limit=0.02)[0], 1e-5)
+    assert (program.solve(solver).objective, program.problem.value) == (best, best)

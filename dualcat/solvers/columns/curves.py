@@ -118,7 +118,7 @@ class Curves:
         if constraints:
             form.unpack(x, z, y)
         both = zip(constraints, self.limits, strict=True)
-        prices = np.array([float(c.dual_value) / limit.scale for c, (limit, _) in both])
+        prices = np.array([np.asarray(c.dual_value).item() / limit.scale for c, (limit, _) in both])
         return self.weight * slope, self.weight * offset, self.weight * prices
 
     def _rows(self, limits: Limits, statistics: Array) -> tuple[Array, Array]:

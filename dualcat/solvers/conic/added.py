@@ -94,7 +94,7 @@ class Added:
     def limit_prices(self, x: Array, z: Array, y: Array) -> list[float]:
         """Return the multipliers of the `limits`."""
         self.form.unpack(x.ravel(), z, y)
-        return [float(limit.dual_value) for limit in self._limits]
+        return [np.asarray(limit.dual_value).item() for limit in self._limits]
 
     def is_met(self, x: Array, z: Array, size: float, tolerance: float) -> bool:
         """Return whether `x` meets every constraint, to a share of that constraint's own scale."""

@@ -88,13 +88,18 @@ def run_copy(
         attempt.solver,
         Raw(unit * float(problem.value), found[0], problem.status, seconds),
         found,
-        [unit / variable_unit * np.asarray(c.dual_value) for c in constraints],
+        [unit / variable_unit * _dual_of(c) for c in constraints],
         added,
         part.z if part else np.empty(0),
         unit * part.y if part else np.empty(0),
         unit,
         missed / (largest(variables[0].value) + 1),
     )
+
+
+def _dual_of(constraint: cp.Constraint) -> Array:
+    dual = constraint.dual_value
+    return np.concatenate(dual, None) if isinstance(dual, list) else np.asarray(dual)
 
 
 def check_feasible(
