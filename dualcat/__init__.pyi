@@ -6,6 +6,7 @@ from . import transfer as transfer
 from .cautions.barrier import Barrier as Barrier
 from .cautions.budget import Budget as Budget
 from .cautions.caution import Caution as Caution
+from .cautions.chance import Chance as Chance
 from .cautions.divergences import KL as KL
 from .cautions.divergences import ChiSquared as ChiSquared
 from .cautions.divergences import NegativeEntropy as NegativeEntropy

@@ -50,6 +50,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the discounted reward (default), the total until absorption, or the average per step",
     )
     parser.add_argument(
+        "--until",
+        action="append",
+        metavar="STATE",
+        help="the total until this state, which must be reached; repeat it for several",
+    )
+    parser.add_argument(
         "--solver", default="auto", metavar="NAME", help="auto, structured, or a CVXPY solver"
     )
     parser.add_argument(
@@ -108,7 +114,12 @@ def _solved(mdp: MDP, args: argparse.Namespace) -> tuple[str, Any]:
     """Return the criterion that the arguments ask for, and its solution."""
     program: Any
     try:
-        if args.horizon is not None:
+        if args.until:
+            from dualcat.io.tables.cells import from_cell
+
+            goal = mdp.mask(map(from_cell, args.until))
+            criterion, program = "total", dc.total_reward_program(mdp, until=goal)
+        elif args.horizon is not None:
             criterion, program = "finite horizon", dc.finite_horizon_program(mdp, args.horizon)
         elif args.criterion == "average":
             criterion, program = "average", dc.average_reward_program(mdp)
@@ -135,6 +146,10 @@ def _discount(args: argparse.Namespace) -> float | None:
     """Return the discount to read the model with, or None for the file's own."""
     from dualcat.io.formats import format_of
 
+    if args.until:
+        if args.horizon is not None or args.criterion not in (None, "total"):
+            raise ModelError("--until asks for the total reward; leave out the other criterion")
+        args.criterion = "total"
     if args.criterion in ("total", "average"):
         if args.discount not in (None, 1):
             raise ModelError(f"--criterion {args.criterion} is undiscounted; leave out --discount")

@@ -25,7 +25,7 @@ from dualcat.evaluation.memory.run import Run
 from dualcat.kernels.bellman import back_up
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP, check_discounted
-from dualcat.model.tables import one_hot, under
+from dualcat.model.tables import one_hot, policy_of, under
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,6 +71,11 @@ class Evaluation(Displayable):
         """The index of the likeliest action: `policy` without its last axis, and much smaller."""
         choices = np.asarray(self.policy) if self._controller else self._choices
         return frozen(choices.argmax(axis=-1) if choices.dtype.kind == "f" else choices)
+
+    @property
+    def typical(self) -> Array:
+        """How often each action is taken in each state, `(S, A)`: `policy`, if it has no memory."""
+        return policy_of(self.occupancy, self._choices) if self._controller else self.policy
 
     def agent(self, seed: Any = None) -> Agent:
         """Return a function that plays one episode: `act(state)`, and then `act(state, reward)`.

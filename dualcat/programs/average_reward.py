@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from dualcat.arrays import Array
+from dualcat.cautions.caution import Caution, bind
 from dualcat.model.mdp import MDP
 from dualcat.programs.flow import FlowProgram, only_on, outflow_matrix, rise, sign_duals
 from dualcat.programs.program import Scaling
@@ -19,12 +21,13 @@ class AverageRewardProgram(FlowProgram[AverageSolution]):
 
     The flow y carries the start into the stationary flow x, so the program is right for any number
     of recurrent classes. The constraints are, in order: these two, the signs and zeros of x and of
-    y, and those added. The first one's multipliers are the gain, the second's relative values.
+    y, the limits, and those added. The first one's multipliers are the gain, the second's relative values.
     """
 
-    def __init__(self, mdp: MDP) -> None:
-        super().__init__(criterion := AverageReward(mdp))
+    def __init__(self, mdp: MDP, caution: Caution | None = None, constraints: Any = ()) -> None:
+        super().__init__(criterion := AverageReward(mdp), bind(caution, mdp))
         self._recurrent = criterion.components.pairs
+        self._constrain_at_first(constraints)
 
     @property
     def transit(self) -> cp.Variable:
@@ -45,9 +48,12 @@ class AverageRewardProgram(FlowProgram[AverageSolution]):
         flows = [leaving @ x + balance @ y == mdp.start, balance @ x == 0]
         # Balance alone confines x to the end components; saying so spares the solver the proof.
         signs = only_on(variables[0], self._recurrent) + only_on(variables[1], mdp.allowed)
-        return cp.Problem(cp.Maximize(scaling.rewards.ravel() @ x), [*flows, *signs])
+        return self._limited(scaling.rewards.ravel() @ x, [*flows, *signs], variables, scaling)
 
     def _values_to_show(self, answer: AverageSolution) -> tuple[list[Array], list[Any]]:
+        if not self._data.is_plain:
+            count = 4 + (not self._recurrent.all()) + (not self.mdp.allowed.all())
+            return [answer.occupancy, answer.transit], self._limited_duals(answer, count)
         mdp, gain, potential = self.mdp, answer.duals, answer._potential
         advantages = mdp.rewards - gain[:, None] + rise(mdp, potential)
         signs = sign_duals(advantages, self._recurrent) + sign_duals(rise(mdp, gain), mdp.allowed)
@@ -57,10 +63,16 @@ class AverageRewardProgram(FlowProgram[AverageSolution]):
         ]
 
 
-def average_reward_program(mdp: MDP) -> AverageRewardProgram:
+def average_reward_program(mdp: MDP, caution: Caution | None = None, constraints: Iterable[Any] = ()) -> AverageRewardProgram:
     """Return the program of the best long-run reward per step; `mdp.discount` is not used.
 
     Its variable `(S, A)` is the long-run share of time in each pair, and its duals are the gain,
     which may differ between states. The chain may be periodic, and have many recurrent classes.
+
+    Args:
+        mdp: The model.
+        caution: c·ρ of the long-run shares of time.
+        constraints: Anything that `Program.subject_to` takes. A `Budget` limits the long-run cost
+            per step, averaged over episodes.
     """
-    return AverageRewardProgram(mdp)
+    return AverageRewardProgram(mdp, caution, constraints)

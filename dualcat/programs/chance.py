@@ -1,21 +1,64 @@
 """The best chance of reaching one set of states while avoiding another."""
 
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import frozen
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
-from dualcat.model.tables import as_weights, on_model
 from dualcat.programs.finite_horizon import FiniteHorizonProgram
-from dualcat.programs.flow import outflow_matrix
+from dualcat.programs.flow import FlowProgram
+from dualcat.programs.program import Scaling
+from dualcat.programs.sets import as_mask, stopped_at
 from dualcat.programs.total_reward import TotalRewardProgram
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+
+class _Least(FlowProgram[Any]):
+    """A minimisation, solved as the maximisation of its negative."""
+
+    def solve(self, *arguments: Any, **options: Any) -> Any:
+        """Solve the program as `Program.solve` does; the objective and values are the least."""
+        found = super().solve(*arguments, **options)
+        signed = {"values": found.values, "_duals": found.duals}
+        signed |= {"_terminal": found._terminal} if hasattr(found, "_terminal") else {}
+        if found._q is not None:
+            signed["_q"] = np.where(np.isfinite(found._q), found._q, np.inf)
+        raw = found.raw and replace(found.raw, objective=0.0 - found.raw.objective)
+        return replace(found, raw=raw, **{name: frozen(0.0 - x) for name, x in signed.items()})
+
+    def _limited(
+        self, objective: Any, constraints: list[Any], variables: list[Any], scaling: Scaling
+    ) -> cp.Problem:
+        import cvxpy as cp
+
+        posed = super()._limited(objective, constraints, variables, scaling)
+        if scaling.is_private:
+            return posed
+        return cp.Problem(cp.Minimize(-posed.objective.expr), posed.constraints)
+
+
+class LeastChanceProgram(_Least, TotalRewardProgram):
+    """The least chance of ever succeeding: the total-reward program in which success pays −1."""
+
+
+class LeastHorizonChanceProgram(_Least, FiniteHorizonProgram):
+    """The least chance of succeeding in time: the horizon's program in which success pays −1."""
 
 
 def chance_program(
-    mdp: MDP, *, reach: Any = None, avoid: Any = None, horizon: int | None = None
+    mdp: MDP,
+    *,
+    reach: Any = None,
+    avoid: Any = None,
+    horizon: int | None = None,
+    minimise: bool = False,
 ) -> TotalRewardProgram | FiniteHorizonProgram:
     """Return the program whose values are the best chance of success; rewards play no part.
 
@@ -27,36 +70,17 @@ def chance_program(
         reach: A boolean `(S,)` mask, such as `mdp.mask(labels)`.
         avoid: Another, which shares no state with it.
         horizon: The number of steps allowed; without it there is no limit.
+        minimise: Whether to find the least chance instead.
     """
     check_model(mdp)
     if reach is None and avoid is None:
         raise ModelError("give the states to reach, those to avoid, or both")
-    goal, danger = _as_mask(mdp, reach, "reach"), _as_mask(mdp, avoid, "avoid")
+    goal, danger = as_mask(mdp, reach, "reach"), as_mask(mdp, avoid, "avoid")
     if (both := goal & danger).any():
         raise ModelError(f"state {mdp.states[int(both.argmax())]!r} is in both reach and avoid")
-    ending = np.repeat(goal | danger, mdp.n_actions).astype(float)
-    staying = outflow_matrix(mdp).T.tocsr()
-    stopped = MDP(
-        sparse.diags_array(1 - ending) @ mdp.transitions + sparse.diags_array(ending) @ staying,
-        np.zeros(mdp.shape),
-        1.0,
-        mdp.start,
-        allowed=mdp.allowed,
-        states=mdp.states,
-        actions=mdp.actions,
-    )
-    success = frozen((~danger if reach is None else goal).astype(float))
+    stopped = stopped_at(mdp.with_rewards(np.zeros(mdp.shape)), goal | danger).with_discount(1)
+    success = (~danger if reach is None else goal).astype(float)
+    paid = frozen(0.0 - success if minimise else success)
     if horizon is None:
-        return TotalRewardProgram(stopped, success)
-    return FiniteHorizonProgram(stopped, horizon, success)
-
-
-def _as_mask(mdp: MDP, states: Any, name: str) -> Array:
-    mask = (
-        np.zeros(mdp.n_states) if states is None else on_model(mdp, as_weights(states, name), name)
-    )
-    if mask.shape != (mdp.n_states,) or ((mask > 0) & (mask < 1)).any():
-        raise ModelError(
-            f"{name} must be a boolean mask of shape ({mdp.n_states},); mdp.mask(labels) makes one"
-        )
-    return mask > 0
+        return (LeastChanceProgram if minimise else TotalRewardProgram)(stopped, paid)
+    return (LeastHorizonChanceProgram if minimise else FiniteHorizonProgram)(stopped, horizon, paid)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 
+from dualcat.arguments import as_count, as_finite
 from dualcat.arrays import Array, frozen, largest
+from dualcat.cautions.budget import BoundBudget, Budget
+from dualcat.cautions.caution import Caution, bind
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
-from dualcat.model.tables import as_table, on_model
-from dualcat.programs.flow import FlowProgram, only_on, outflow_matrix, sign_duals
+from dualcat.model.tables import as_table, on_model, on_pairs
+from dualcat.programs.chances import step_by_step
+from dualcat.programs.flow import FlowProgram, only_on, sign_duals
 from dualcat.programs.program import Scaling
 from dualcat.solvers.criteria.horizon import Horizon, HorizonSolution
 
@@ -25,20 +29,31 @@ if TYPE_CHECKING:
 class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
     """max Σₜ γᵗ⟨xₜ, r⟩ subject to Σₐ x₀ = μ, Σₐ xₜ₊₁ = Pᵀxₜ and x ≥ 0.
 
-    Its constraints are, in order: flow, x ≥ 0, x = 0 on any forbidden pairs, and those added. They
-    are flat, in NumPy's order.
+    Its constraints are, in order: flow, x ≥ 0, x = 0 on any forbidden pairs, the limits, and those
+    added. They are flat, in NumPy's order.
     """
 
-    def __init__(self, mdp: MDP, horizon: int, terminal: Any = None) -> None:
+    def __init__(self, mdp: MDP, horizon: int, terminal: Any = None, caution: Caution | None = None, constraints: Any = (), rewards: Any = None) -> None:
         check_model(mdp)
         self.terminal = frozen(np.zeros(mdp.n_states))
         if terminal is not None:
             self.terminal = on_model(mdp, as_table(terminal, "terminal"), "terminal")
             if self.terminal.ndim != 1:
                 raise ModelError(f"terminal has shape {mdp.shape}, but must be ({mdp.n_states},)")
-        self._criterion = Horizon(mdp, horizon, self.terminal)
-        super().__init__(self._criterion)
+        bound = bind(caution, mdp)
+        if rewards is not None:
+            rewards, shape = as_finite(rewards, "rewards"), (as_count(horizon, "horizon"), *mdp.shape)
+            if rewards.shape != shape:
+                raise ModelError(
+                    f"rewards has shape {rewards.shape}, but must be (horizon, S, A) = {shape}; "
+                    "rewards that do not vary with time go in mdp.with_rewards"
+                )
+            if caution and caution.reads_rewards:
+                raise ModelError("Variance reads the model's rewards, so they cannot vary with time")
+        self._criterion = Horizon(mdp, horizon, self.terminal, rewards)
         self.horizon = self._criterion.horizon
+        super().__init__(self._criterion, bound)
+        self._constrain_at_first(constraints)
 
     @cached_property
     def problem(self) -> cp.Problem:
@@ -55,24 +70,35 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
         paid = self._criterion.discounts * scaling.rewards
         ending = (mdp.transitions @ self.terminal).reshape(mdp.shape) / scaling.unit
         paid[-1] += mdp.discount**self.horizon * ending
-        leaving = sparse.kron(sparse.eye_array(self.horizon), outflow_matrix(mdp), "csr")
-        arriving = sparse.kron(sparse.eye_array(self.horizon, k=-1), mdp.transitions.T, "csr")
-        start = np.pad(mdp.start, (0, (self.horizon - 1) * mdp.n_states))
-        flow = (leaving - arriving) @ x == start
-        return cp.Problem(cp.Maximize(paid.ravel() @ x), [flow, *only_on(variable, mdp.allowed)])
+        constraints = [step_by_step(mdp, self.horizon, x), *only_on(variable, mdp.allowed)]
+        return self._limited(paid.ravel() @ x, constraints, variables, scaling)
+
+    def _shares(self, x: cp.Expression) -> cp.Expression:
+        weights = self._criterion.discounts.ravel() / self._criterion.duration
+        return weights @ x.reshape((self.horizon, self.mdp.allowed.size), order="C")
+
+    def _bound_budget(self, budget: Budget, name: str) -> BoundBudget:
+        # The shares sum to 1, and the budget is on the total.
+        costs = on_pairs(self.mdp, budget.cost, "a budget's cost") * self._criterion.duration
+        return BoundBudget.of(name, costs, budget.limit, self.mdp.allowed)
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
-        return super()._scaling(attempt, largest(self.terminal))
+        if self._paid.ndim == 2:
+            return super()._scaling(attempt, largest(self.terminal))
+        unit = largest(self._paid) + largest(self.terminal) or 1.0
+        return Scaling(self._paid / unit, unit, True)
 
     def _values_to_show(self, answer: HorizonSolution) -> tuple[list[Array], list[Any]]:
+        if not self._data.is_plain:
+            return [answer.occupancy], self._limited_duals(answer, 2 + (not self.mdp.allowed.all()))
         mdp, later = self.mdp, np.vstack([answer.values[1:], self.terminal])
         # Unlike the solution's own, these action values are finite on forbidden pairs too.
-        q = mdp.rewards + mdp.discount * (later @ mdp.transitions.T).reshape(self.shape)
+        q = self._paid + mdp.discount * (later @ mdp.transitions.T).reshape(self.shape)
         signs = sign_duals(self._criterion.discounts * (q - answer.values[..., None]), mdp.allowed)
         return [answer.occupancy], [answer.duals.ravel(), *(() if self.added else signs)]
 
 
-def finite_horizon_program(mdp: MDP, horizon: int, terminal: Any = None) -> FiniteHorizonProgram:
+def finite_horizon_program(mdp: MDP, horizon: int, terminal: Any = None, *, caution: Caution | None = None, constraints: Iterable[Any] = (), rewards: Any = None) -> FiniteHorizonProgram:
     """Return the program of the best return over `horizon` steps, discounted by `mdp.discount`.
 
     Its variable `(horizon, S, A)` is the chance of each pair at each step, and its duals are the
@@ -82,5 +108,9 @@ def finite_horizon_program(mdp: MDP, horizon: int, terminal: Any = None) -> Fini
         mdp: The model; its discount may be 1.
         horizon: The number of steps.
         terminal: The value `(S,)` of the state that the last step enters; 0 by default.
+        caution: c·ρ of the shares of time, in which the steps are weighted as their rewards are.
+        constraints: Anything that `Program.subject_to` takes. A `Budget` limits the expected total
+            of its cost, discounted as the rewards are. A `Chance` counts no step past the horizon.
+        rewards: `(horizon, S, A)`, first step first, in place of the model's.
     """
-    return FiniteHorizonProgram(mdp, horizon, terminal)
+    return FiniteHorizonProgram(mdp, horizon, terminal, caution, constraints, rewards)

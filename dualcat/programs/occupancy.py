@@ -17,7 +17,7 @@ from dualcat.cautions.limit import BoundLimit, Limit
 from dualcat.errors import DualcatError, InfeasibleError, ModelError, SolverError
 from dualcat.evaluation.evaluate import action_values
 from dualcat.model.mdp import MDP
-from dualcat.programs.flow import FlowProgram
+from dualcat.programs.flow import SOLVERS_MARGIN, FlowProgram, as_constraints, only_on
 from dualcat.programs.program import Scaling
 from dualcat.progress import seconds_left
 from dualcat.solvers.certificate import as_prices
@@ -35,9 +35,6 @@ if TYPE_CHECKING:
     from dualcat.solvers.conic.added import Added
     from dualcat.solvers.conic.run import Attempt
 
-SOLVERS_MARGIN = 1e-8
-"""Gives a solver room within a budget that only just holds, as a share of its scale."""
-
 
 class OccupancyProgram(FlowProgram[Solution]):
     """max ⟨d, r⟩/h − c·ρ(d) subject to the flow constraint, d ≥ 0, and the budgets.
@@ -51,8 +48,7 @@ class OccupancyProgram(FlowProgram[Solution]):
 
     def __init__(self, mdp: MDP, caution: Caution | None, constraints: Any) -> None:
         super().__init__(Discounted(mdp), bind(caution, mdp))
-        given = list(constraints) if isinstance(constraints, Iterable) else [constraints]
-        if given and constraints is not None:
+        if given := as_constraints(constraints):
             self._adopt_variable(given)
             self._constrain(given, self)
 
@@ -60,19 +56,23 @@ class OccupancyProgram(FlowProgram[Solution]):
         """Return the program in V with the same caution and constraints."""
         from dualcat.programs.value import ValueProgram
 
+        self._check_has_values()
         return ValueProgram(self)
 
-    @cached_property
-    def mean(self) -> cp.Parameter:
-        """The m of `Variance`, which is min over m of E(r − m)². A solve sets it to the optimum."""
-        import cvxpy as cp
-
-        return cp.Parameter(name="m", value=0.0)
+    def _check_has_values(self) -> None:
+        if self._has_memory:
+            raise ModelError(
+                "under a Chance the values depend on the step and on having failed, so there is "
+                "no program in V alone; use occupancy_program"
+            )
 
     def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
         mdp, data, d = self.mdp, self._data, cp.vec(variables[0], order="C")
+        if self._has_memory:
+            flow = [mdp.flow_matrix @ d == mdp.start, *only_on(variables[0], mdp.allowed)]
+            return self._limited(scaling.rewards.ravel() @ d / mdp.leak, flow, variables, scaling)
         # A solver gets the terms without a structured method together with the added constraints.
         left_out = data.conic_terms if scaling.is_private else []
         costs = [term.expression(d) for term in data.caution.summaries]
@@ -103,8 +103,8 @@ class OccupancyProgram(FlowProgram[Solution]):
         from dualcat.solvers.conic.added import Added
 
         data = self._data
-        if not self._needs_cvxpy:
-            return None
+        if self._has_memory or not self._needs_cvxpy:
+            return super()._added()
         return Added(
             self.variable, self.added, data.conic_terms, self._limits_on(data.conic_limits)
         )
@@ -127,7 +127,7 @@ class OccupancyProgram(FlowProgram[Solution]):
     ) -> Solution:
         problem, parts = recast or (self._data, [])
         try:
-            found = solve_any(problem, tolerance, solve_convex)
+            found = self._searched(problem, tolerance, solve_convex)
         except DualcatError:
             check_limits(problem)
             raise
@@ -176,28 +176,20 @@ class OccupancyProgram(FlowProgram[Solution]):
             raise (failure if failure and isinstance(error, SolverError) else error) from None
 
     def _oracle(self, tolerance: float) -> Solution:
+        self._check_has_values()
         return self._answer("auto", tolerance, True, {})
 
     def _if_slack(self, tolerance: float) -> Solution | None:
         """Return the optimum without the CVXPY constraints, if it meets them."""
         added = self._added() if self.added and self._data.method != "conic" else None
+        added = None if self._has_memory else added
         if added is None or added.variables:
             return None
-        found, z = solve_any(self._data, tolerance, solve_convex), np.zeros(len(added.form.c_z))
+        found, z = self._searched(self._data, tolerance, solve_convex), np.zeros(len(added.form.c_z))
         if not added.is_met(found.occupancy, z, 1.0, LIMIT_TOLERANCE):
             return None
         duals, _ = added.report(found.occupancy, z, np.zeros(len(added.form.b)))
         return replace(found, prices=self._in_order(found.prices, duals), _shown=Shown(duals))
-
-    def _in_order(self, of_budgets: Array, of_added: list[Any]) -> Array:
-        # The engine lists the budgets' prices first, and then the other limits'.
-        sources = iter(of_budgets[len(self._data.budgets) :]), iter(of_budgets)
-        own = [
-            next(sources[isinstance(c, Budget)])
-            for c in self.constraints
-            if isinstance(c, Constraint)
-        ]
-        return super()._in_order(as_prices(own), of_added)
 
     def _new_variables(self) -> list[cp.Variable]:
         import cvxpy as cp
@@ -224,23 +216,12 @@ class OccupancyProgram(FlowProgram[Solution]):
                 raise ModelError("the occupancy's variable takes no attributes; write constraints")
             self._variables = named
 
-    def _take_budgets(self, budgets: list[Any]) -> None:
-        bound: dict[str, Any] = {}
-        for k, budget in enumerate(given for given in budgets if isinstance(given, Budget)):
-            name = f"budget {k}" if budget.name in (None, "barrier", *bound) else str(budget.name)
-            bound[name] = budget.bind(self.mdp, name)
-        others = [given for given in budgets if not isinstance(given, Budget)]
-        limits = tuple(limit.bind(self.mdp, repr(limit)) for limit in others)
-        self._data = replace(self._data, budgets=tuple(bound.values()), limits=limits)
-
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         return super()._scaling(attempt, self._data.caution.unit, 1 / self.mdp.leak)
 
     def _shown(self, answer: Solution) -> tuple[list[Array], list[Any]]:
-        if envelope := self._data.caution.envelope:
-            self.mean.value = envelope.best(answer.occupancy)
         values, duals = super()._shown(answer)
-        if answer._shown.own:
+        if answer._shown.own and not self._has_memory:
             # The solver's budgets had their own scales, and no offsets.
             budgets, duals = self._data.budgets, list(duals)
             for place, budget in enumerate(budgets, 2):
@@ -249,6 +230,8 @@ class OccupancyProgram(FlowProgram[Solution]):
         return values, duals
 
     def _values_to_show(self, answer: Solution) -> tuple[list[Array], list[Any]]:
+        if self._has_memory:
+            return [answer.occupancy], self._limited_duals(answer, 2 + (not self.mdp.allowed.all()))
         mdp, is_open, pairs = (
             self.mdp,
             self._data.open_pairs,

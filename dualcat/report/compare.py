@@ -7,7 +7,7 @@ from typing import Any
 from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate_bound
-from dualcat.model.tables import as_policy
+from dualcat.evaluation.memory.controller import as_controller
 from dualcat.report.comparison import Comparison
 from dualcat.report.pipeline import Pipeline
 from dualcat.theory.claims.check import CLAIMS, Checks, Claims, as_claims, check_all
@@ -31,6 +31,7 @@ def compare(
     rounds: int = 1,
     transfers: Mapping[str, OwnMethod] | None = None,
     policies: Mapping[str, Any] | None = None,
+    constraints: Any = (),
     claims: Claims = (),
     reading: Mapping[str, Any] | None = None,
 ) -> Comparison:
@@ -41,7 +42,7 @@ def compare(
         task: An MDP that differs from the library's only in reward, or weights on its features.
         caution: c·ρ, or None.
         danger: What counts as failure: a mask or weights, `(S,)` or `(S, A)`. By default it is
-            the barrier's.
+            the barrier's, or else the first `Chance`'s.
         goal: What counts as success, in the same form.
         horizon: The steps within which failure and success are counted.
         methods: Some of `"gpi"`, `"cat"`, `"cat_state"`, `"cat_action"`, `"baseline"`, `"rasf"`
@@ -52,34 +53,40 @@ def compare(
         transfers: Your own methods by name. Each is called once with `(library, task, caution)`
             as given here, is timed, and returns a policy in any form that `evaluate` takes.
         policies: Your own fixed policies by name, each of which gets a row.
+        constraints: A list of `Budget`, `Chance` and `caution <= limit`, or a function from the
+            task's MDP to one. The oracle and guarded transfer keep to them, and the table shows
+            which other rows break them. The bounds are then not applicable.
         claims: Your own `theory.Claim`s, to check beside the shipped ones.
         reading: Options for the checks; see `theory.Reading`.
 
     Raises:
-        InfeasibleError: If no policy meets the caution, so that there is no oracle.
+        InfeasibleError: If no policy meets the caution and the constraints, so that there is no oracle.
         MethodError: If one of `transfers` raises, or returns no valid policy.
         ModelError: If no episode enters the goal, or moves meant for the goal or the danger go
             elsewhere: to `"terminal"`, for instance, as Taxi's deliveries do.
     """
-    rows = Pipeline(library, task, caution, danger, goal, horizon)
+    rows = Pipeline(library, task, caution, danger, goal, horizon, constraints=constraints)
     names = default_methods(library, rows.bound, beta) if methods is None else methods
     transfers, policies = _by_name(transfers, "transfers"), _by_name(policies, "policies")
     weight = rows.bound.weight if baseline is None else baseline
-    chosen = chosen_methods(names, beta, weight, rounds, [*transfers, *policies])
+    chosen = chosen_methods(names, beta, weight, rounds, [*transfers, *policies], rows.constraints)
     options = Reading.of(**(reading or {})).options
     checked = as_claims([*CLAIMS, *(as_claims(claims) if claims else ())])
     given = () if library is None else library.names
     sources = tuple(f"source {name}" if name in METHODS else name for name in given)
     _check_rows(sources, transfers, policies)
-    fixed = {name: as_policy(rows.mdp, policy) for name, policy in policies.items()}
+    fixed = {name: as_controller(rows.mdp, policy) for name, policy in policies.items()}
 
     rows.add_oracle()
     if library is None:
         check = partial(not_applicable, checked, "there is no library")
+    elif rows.constraints:
+        check = partial(not_applicable, checked, "the theory allows no constraints")
     else:
         check = partial(
             check_all, library, task, caution, oracle=rows.oracle, claims=checked, **options
         )
+    if library is not None:
         for name, policy, visits in zip(
             sources, library.policies, library.occupancies, strict=True
         ):

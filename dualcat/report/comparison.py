@@ -27,10 +27,11 @@ class Comparison(Displayable):
         table: A row for the oracle, each source and each method. `gap` is the oracle's objective
             less the row's; `time_in_danger` is ⟨d, danger⟩; `failure` and `goal` are chances within
             the horizon; `seconds` and `evaluations` are what the task cost the method; `breach`
-            marks an infinite caution. What does not apply is NaN.
+            marks an infinite caution or a broken constraint, and a column for each constraint
+            holds what the row reaches. What does not apply is NaN.
         oracle: The certified optimum.
         evaluations: By row, the policy with its values and occupancy.
-        breaches: By row, why its caution is infinite.
+        breaches: By row, why its caution is infinite, or which constraints it breaks.
         sources: The names of the sources' rows.
     """
 

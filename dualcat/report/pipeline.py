@@ -14,14 +14,19 @@ from numba.core.event import install_timer
 from dualcat.arguments import as_count
 from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution, bind
+from dualcat.cautions.chance import BoundChance
 from dualcat.display import label_index
 from dualcat.errors import MethodError, ModelError
-from dualcat.evaluation.evaluate import Evaluation, evaluate_bound
+from dualcat.evaluation.evaluate import Evaluation, evaluate_controller
+from dualcat.evaluation.limits import Usage, usage
+from dualcat.evaluation.memory.controller import as_controller
 from dualcat.evaluation.reach import reach_probability
 from dualcat.model.endings import check_danger, check_goal, ended_states
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_policy, as_weights, on_model
-from dualcat.programs.occupancy import solve
+from dualcat.model.tables import as_weights, on_model
+from dualcat.programs.flow import as_limits
+from dualcat.programs.occupancy import OccupancyProgram, solve
+from dualcat.report.tables import AT_MOST
 from dualcat.solvers.solution import Solution
 from dualcat.transfer.cat import Transfer
 from dualcat.transfer.guarded.transfer import GuardedTransfer
@@ -61,6 +66,7 @@ class Pipeline:
         goal: Any,
         horizon: int,
         columns: Columns = lambda name, result: {},
+        constraints: Any = (),
     ) -> None:
         if library is None and not isinstance(task, MDP):
             raise ModelError(f"without a library, task must be an MDP, not {type(task).__name__}")
@@ -70,6 +76,12 @@ class Pipeline:
         self.horizon, self._columns = as_count(horizon, "horizon"), columns
         if caution and danger is None:
             danger = caution.danger_in(self.mdp)
+        self.constraints = as_limits(constraints(self.mdp) if callable(constraints) else constraints)
+        data = OccupancyProgram(self.mdp, None, self.constraints)._data
+        self._limits = [*data.budgets, *data.limits]
+        if danger is None:
+            danger = next((c.danger for c in self._limits if isinstance(c, BoundChance)), None)
+        self._usages: dict[Evaluation, dict[str, Usage]] = {}
         self.goal = self._checked(goal, "goal", check_goal)
         self.danger = self._checked(danger, "danger", check_danger)
         self.evaluations: dict[str, Evaluation] = {}
@@ -78,7 +90,7 @@ class Pipeline:
 
     def add_oracle(self) -> None:
         """Solve the task, keep the solution as `oracle`, and add its row."""
-        self.oracle, seconds = timed(partial(solve, self.mdp, self.caution), self.mdp)
+        self.oracle, seconds = timed(partial(solve, self.mdp, self.caution, self.constraints), self.mdp)
         self.add_policy("oracle", self.oracle.policy, self.oracle)
         self._rows["oracle"].update(self._columns("oracle", self.oracle), seconds=seconds)
 
@@ -103,7 +115,7 @@ class Pipeline:
             try:
                 if found is None:
                     raise ModelError("it returned None")
-                policy = as_policy(self.mdp, found)
+                policy = as_controller(self.mdp, found)
             except ModelError as error:
                 raise MethodError(f"method {name!r} returned no valid policy: {error}") from error
             self.add_policy(name, policy)
@@ -112,11 +124,20 @@ class Pipeline:
                 fell_back = _fell_back(found, self.mdp)
                 self._rows[name].update(evaluations=found.evaluations, fell_back=fell_back)
 
-    def add_policy(self, name: str, policy: Array, known: Evaluation | None = None) -> None:
+    def add_policy(self, name: str, policy: Any, known: Evaluation | None = None) -> None:
         """Add a policy's row. One that an earlier row has too is not measured again."""
-        found = next((each for each in self._measures if np.array_equal(each.policy, policy)), None)
+        controller = known._as_controller() if known else as_controller(self.mdp, policy)
+        if controller.then is None:
+            raise ModelError(
+                f"the policy {name!r} ends after {len(controller.steps)} steps, but the oracle's "
+                "objective counts all; give one that goes on for ever"
+            )
+        table = known.policy if known else controller.simplest()
+        tables = (each for each in self._measures if isinstance(each.policy, np.ndarray))
+        is_table = isinstance(table, np.ndarray)
+        found = next((each for each in tables if is_table and np.array_equal(each.policy, table)), None)
         if found is None:
-            found = known or evaluate_bound(self.mdp, policy, self.bound)
+            found = known or evaluate_controller(self.mdp, controller, self.bound)
             self._measures[found] = self._measure(found)
         self.evaluations[name], self._rows[name] = found, dict(self._measures[found])
 
@@ -127,17 +148,29 @@ class Pipeline:
         return pd.DataFrame(rows, label_index(list(self._rows), "method"), list(columns))
 
     def breaches(self) -> dict[str, str]:
-        """Return, for each row whose caution is infinite, the reason."""
+        """Return, for each row that breaks a constraint or whose caution is infinite, the reason."""
         reasons: dict[str, str] = {}
         for name, found in self.evaluations.items():
-            if found.caution == math.inf:
-                broken = (t for t in self.bound.terms if t.value(found.occupancy) == math.inf)
-                reasons[name] = next(broken).breach(found.occupancy)
+            terms = self.bound.terms if found.caution == math.inf else ()
+            broken = [t.breach(found.occupancy) for t in terms if t.value(found.occupancy) == math.inf]
+            broken = broken[:1] + [
+                f"it reaches {used.value:.4g}, against {limit}"
+                for limit, used in self._usages[found].items()
+                if not used.is_met
+            ]
+            if broken:
+                reasons[name] = "; ".join(broken)
         return reasons
 
     def _measure(self, found: Evaluation) -> dict[str, Any]:
         row = {name: getattr(found, name) for name in ("objective", "expected_return", "caution")}
-        row.update(gap=_gap(self.oracle, found), breach=found.caution == math.inf, fell_back=False)
+        usages = self._usages[found] = {}
+        for limit in self._limits:
+            used = usage(limit, found)
+            usages[limit.name if AT_MOST in limit.name else f"{limit.name}{AT_MOST}{used.limit:g}"] = used
+        breach = found.caution == math.inf or not all(used.is_met for used in usages.values())
+        row.update(gap=_gap(self.oracle, found), breach=breach, fell_back=False)
+        row.update({name: used.value for name, used in usages.items()})
         if self.danger is not None:
             weights = self.danger.reshape(self.mdp.n_states, -1)
             row["time_in_danger"] = float((found.occupancy * weights).sum())

@@ -11,6 +11,8 @@ from dualcat.report.latex import latex_cell, latex_text
 
 WIDTH = 96
 IN_REWARD_UNITS = ("objective", "expected_return", "caution", "gap")
+AT_MOST = " <= "
+"""Marks the column of a constraint, between its name and its limit."""
 HEADINGS = {"expected_return": "return", "time_in_danger": "in danger", "seconds": "time"}
 
 
@@ -26,6 +28,8 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     ):
         if table[name].notna().any():
             cells[name] = ["" if math.isnan(value) else spell(value) for value in table[name]]
+    for name in (name for name in table.columns if AT_MOST in str(name)):
+        cells[name] = ["" if math.isnan(value) else f"{value:z.4g}" for value in table[name]]
     if table["breach"].any():
         is_flag = table["breach"].dtype == bool
         counts = table["breach"].map(lambda count: "BREACH" if is_flag else str(count))

@@ -15,6 +15,7 @@ import numpy as np
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.cautions.budget import LIMIT_TOLERANCE, BoundBudget
 from dualcat.cautions.limit import BoundLimit
+from dualcat.cautions.chance import BoundChance
 from dualcat.cautions.terms import OccupancyError
 from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.evaluate import ROUGHEST
@@ -49,13 +50,13 @@ class Proposal:
     """A method's answer.
 
     Attributes:
-        policy: Action indices or probabilities.
+        policy: Action indices, probabilities or a controller.
         values: The flow constraint's multipliers: the values of the priced reward r̃.
         minorant: Of every term but an entropic one, which the best response takes in.
         visits: A guess at the policy's occupancy of each state.
     """
 
-    policy: Array
+    policy: Any
     values: Array
     minorant: Minorant
     visits: Array | None = None
@@ -64,7 +65,9 @@ class Proposal:
 def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
     """Return the proposed policy's evaluation and gap, which is infinite if it breaks a limit."""
     criterion, caution, minorant = problem.criterion, problem.caution, proposal.minorant
-    bound = criterion.bound(
+    chances = [(k, b) for k, b in enumerate(problem.budgets) if isinstance(b, BoundChance)]
+    fined = criterion.fined(np.array([minorant.prices[k] for k, _ in chances]))
+    bound = fined.bound(
         minorant.costs, proposal.values, proposal.policy, problem.soft, tolerance
     )
     # A budget is checked to a share of its scale, which prohibitive costs lie far above.
@@ -73,15 +76,18 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
     hints = {"guess": proposal.values, "visits": proposal.visits, "closely": closely}
     found = criterion.evaluate(proposal.policy, caution, tolerance, **hints)
 
-    occupancy, error = found.occupancy, criterion.error_in(found.occupancy)
+    occupancy, error = (shares := criterion.shares(found)), criterion.error_in(shares)
     doubt = caution.doubt(occupancy, error)
     limits: list[BoundBudget | BoundLimit] = [*problem.budgets, *problem.limits]
     pricing = 8 * EPSILON * (minorant.leverage + abs(found.caution) + caution.unit)
     # A limit's slight excess can lift the objective above the optimum, and that counts too.
     gap = abs(bound.upper + minorant.offset - found.objective) + found.error + doubt + pricing
-    if not (gap < math.inf and all(own.is_met(occupancy, error) for own in limits)):
+    failing = zip(chances, criterion.chances_of(found), strict=True)
+    is_safe = all(own.allows(chance) for (_, own), chance in failing)
+    if not (gap < math.inf and is_safe and all(own.is_met(occupancy, error) for own in limits)):
         return replace(found, gap=math.inf, residual=bound.residual, _duals=bound.duals)
 
+    # A budget's offset is paid in every state alike.
     shift = sum(
         p * budget.offset for p, budget in zip(minorant.prices, problem.budgets, strict=False)
     )
@@ -110,7 +116,7 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
         residual=bound.residual + pricing,
         prices=as_prices(minorant.prices),
         _costs=costs,
-        _duals=frozen(bound.duals - shift) if shift else bound.duals,
+        _duals=frozen(bound.duals - shift) if shift and bound.duals.ndim == 1 else bound.duals,
         _gap_scale=Scale(size, floor),
         _residual_scale=Scale(top, worst),
     )

@@ -19,7 +19,6 @@ from dualcat.kernels.bellman import row_maxima
 from dualcat.model.graph import viable_pairs
 from dualcat.model.mdp import MDP
 from dualcat.solvers.criteria.criterion import Criterion
-from dualcat.solvers.criteria.discounted.criterion import Discounted
 from dualcat.solvers.interior.normal_equations import fills_in
 
 FEW_STATISTICS = 4
@@ -81,7 +80,8 @@ class Problem:
     def usable(self) -> Array:
         """The pairs that keep the caution finite; every allowed one in states that have none."""
         mdp, terms = self.mdp, self._supported
-        if not terms:
+        # Under a horizon or an average, a policy may pass through pairs in which it spends no share.
+        if not terms or not self.criterion.is_discounted:
             return mdp.allowed
         support = np.logical_and.reduce([term.support for term in terms])
         viable = viable_pairs(mdp.dynamics, support) if mdp.discount > 0 else support
@@ -101,6 +101,8 @@ class Problem:
         """The pairs on which the program lets the visits be positive."""
         if not (self._supported or self.limits):
             return self.usable
+        if not self.criterion.is_discounted:
+            return frozen(np.logical_and.reduce([self.usable, *(t.support for t in self._supported)]))
         return frozen(self.usable & visitable_states(self.mdp, self.usable)[:, None])
 
     @cached_property
@@ -111,7 +113,7 @@ class Problem:
     @cached_property
     def soft(self) -> Separable | None:
         """The entropic term that the best response takes in with the rewards, if it can."""
-        terms = self.caution.separable
+        terms = self.caution.separable if self.criterion.mixes else []
         is_summarised = self._has_summary_limits and self._has_few_statistics
         return (
             self.separable[0]
@@ -156,14 +158,8 @@ class Problem:
         return frozen(self.mdp.rewards - self.mdp.leak * self.costs(prices))
 
     def charged(self, costs: Array, caution: BoundCaution) -> Problem:
-        """Return the discounted problem that pays ⟨d, costs⟩, under another caution."""
-        mdp, costs = self.mdp, self.mdp.leak * costs
-        task = (
-            mdp._charged(costs)
-            if largest(costs) < np.inf
-            else mdp.with_rewards(mdp.rewards - costs)
-        )
-        return replace(self, criterion=Discounted(task), caution=caution)
+        """Return the problem that pays ⟨d, costs⟩, under another caution."""
+        return replace(self, criterion=self.criterion.charged(costs), caution=caution)
 
     @cached_property
     def _supported(self) -> list[Separable]:

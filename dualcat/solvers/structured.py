@@ -7,8 +7,10 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.errors import SolverError
 from dualcat.solvers.certificate import Minorant, Proposal, certify
+from dualcat.solvers.columns.responses import Responses
 from dualcat.solvers.columns.search import Search
 from dualcat.solvers.criteria.criterion import aim
+from dualcat.solvers.criteria.memory.criterion import WithMemory
 from dualcat.solvers.interior.newton import soften
 from dualcat.solvers.interior.primal_dual import InteriorPoint
 from dualcat.solvers.problem import Problem
@@ -48,6 +50,9 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
 
 def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterator[Proposal]:
     """Yield ever better answers."""
+    if isinstance(problem.criterion, WithMemory):
+        yield from Responses(problem, tolerance).proposals()
+        return
     has_cones = (problem.caution.curves or problem.limits) and not problem.caution.separable
     if (
         has_cones

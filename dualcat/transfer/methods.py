@@ -20,16 +20,16 @@ OwnMethod = Callable[[Any, Any, Any], Any]
 
 
 def transfer_methods(
-    beta: float = 0.0, baseline: float = 0.0, rounds: int = 1
+    beta: float = 0.0, baseline: float = 0.0, rounds: int = 1, constraints: Collection[Any] = ()
 ) -> dict[str, Method]:
-    """Return every method by name, given RaSF's β, the baseline's weight and guarded's rounds."""
+    """Return every method by name, given RaSF's β, the baseline's weight and guarded's options."""
     beta, baseline = as_number(beta, "beta"), as_non_negative(baseline, "baseline")
     return {
         "gpi": lambda library, task, _: gpi(library, task),
         **{name: partial(cat, scope=scope) for name, scope in CAT_SCOPES.items()},
         "baseline": lambda library, task, _: variance_baseline(library, task, baseline),
         "rasf": lambda library, task, _: rasf(library, task, beta),
-        "guarded": partial(guarded_transfer, rounds=as_count(rounds, "rounds", least=0)),
+        "guarded": partial(guarded_transfer, rounds=as_count(rounds, "rounds", least=0), constraints=constraints),
     }
 
 
@@ -55,9 +55,10 @@ def chosen_methods(
     baseline: float,
     rounds: int,
     own: Collection[str] = (),
+    constraints: Collection[Any] = (),
 ) -> dict[str, Method]:
     """Return our methods with these names, or this one name; the user's `own` are passed over."""
-    methods = transfer_methods(0.0 if beta is None else beta, baseline, rounds)
+    methods = transfer_methods(0.0 if beta is None else beta, baseline, rounds, constraints)
     listed = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     wanted = [as_choice(name, (*METHODS, *own), "method") for name in listed]
     if "rasf" in wanted and beta is None:

@@ -44,6 +44,15 @@ class Run:
             mass = follow_forward(rows, steps, frozen(weights), frozen(lost), frozen(mass), visits)
         return visits, mass
 
+    def add_each_step(self, weight: float, visits: Array) -> None:
+        """Add each step's chance of each pair, times `weight`, to `visits` `(clock, S, A)`."""
+        rows, mass, weights = self.model.dynamics.rows, self.model.start, frozen(np.full(1, weight))
+        for table, row in zip(frozen(self.controller.steps), visits, strict=True):
+            own = row if self.model is self.mdp else np.zeros(self.model.shape)
+            mass = follow_forward(rows, table[None], weights, NOTHING_LOST, frozen(mass), own)
+            if own is not row:
+                row += self.folded(own)
+
     def back(self, last: Array, rewards: Array, discount: float, kept: int = 2) -> Array:
         """Return the values `(kept, N)` of the first steps, given those after the clock's `last`.
 

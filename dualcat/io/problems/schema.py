@@ -36,6 +36,7 @@ class ProblemKeys(Keys):
     model: Any
     title: str = ""
     caution: Any = []
+    constraint: Any = []
     source: Any = []
     test: Any = {}
     compare: Any = {}
@@ -134,6 +135,7 @@ class SourceKeys(TaskKeys):
 
 class TestKeys(TaskKeys):
     goal: Any = None
+    constraint: Any = None
 
 
 class CautionKeys(Keys, kw_only=True):
@@ -157,6 +159,33 @@ class EntropyKeys(CautionKeys):
     of: str = "pairs"
 
 
+class ConstraintKeys(Keys, kw_only=True):
+    kind: str
+    limit: Number
+
+
+class ChanceKeys(ConstraintKeys):
+    danger: Any = None
+    horizon: int | None = None
+    name: str | None = None
+
+
+class BudgetKeys(ConstraintKeys):
+    danger: Any = None
+    cost: list | None = None
+    column: str | None = None
+    name: str | None = None
+
+
+class LimitKeys(ConstraintKeys):
+    caution: Any
+
+
+CONSTRAINTS: dict[str, type[ConstraintKeys]] = {
+    "chance": ChanceKeys,
+    "budget": BudgetKeys,
+    "caution": LimitKeys,
+}
 MODELS: dict[str, type[ModelKeys]] = {
     "grid": GridKeys,
     "gymnasium": GymnasiumKeys,
@@ -200,6 +229,13 @@ def parse_caution(table: Any) -> CautionKeys:
     """Return one caution's table, by its `kind`."""
     kind = as_choice(check_keys(table, _every_key(CAUTIONS), ["kind"])["kind"], CAUTIONS, "kind")
     return _parse_kind(table, CAUTIONS[kind], f"the kind {kind!r}")
+
+
+def parse_constraint(table: Any) -> ConstraintKeys:
+    """Return one constraint's table, by its `kind`."""
+    keys = check_keys(table, _every_key(CONSTRAINTS), ["kind"])
+    kind = as_choice(keys["kind"], CONSTRAINTS, "kind")
+    return _parse_kind(table, CONSTRAINTS[kind], f"the kind {kind!r}")
 
 
 def given(table: Keys, *keys: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +14,14 @@ import numpy as np
 
 from dualcat.arguments import as_choice, as_number
 from dualcat.arrays import Array, Immutable
+from dualcat.cautions.budget import Constraint
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.domains.grid import Grid
 from dualcat.domains.layout import Layout
 from dualcat.errors import ModelError
 from dualcat.io.problems.cautions import read_caution
+from dualcat.io.problems.constraints import read_constraints
 from dualcat.io.problems.document import (
     TomlTable,
     find_problem,
@@ -60,6 +63,7 @@ class Task(Immutable):
         caution: Its caution.
         danger: What counts as failure, `(S,)` or `(S, A)`.
         goal: What counts as success.
+        constraints: What its policy must keep to.
     """
 
     name: str
@@ -67,6 +71,7 @@ class Task(Immutable):
     caution: Caution | None = None
     danger: Array | None = None
     goal: Array | None = None
+    constraints: tuple[Constraint, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +84,7 @@ class TransferProblem(Displayable):
         library: The sources' policies.
         sources: The source tasks; none if the library is a saved one.
         tests: The test tasks.
-        options: `[compare]`, as keywords for `compare`.
+        options: `[compare]` and any constraints, as keywords for `compare`.
         reading: `[check]`, as keywords for the checks of the bounds.
         layout: How to draw the model, if it is a grid.
     """
@@ -134,16 +139,25 @@ def read_problem(document: TomlTable, path: Path) -> TransferProblem:
             check_rasf(reading.get("horizon"), n_sources, pairs)
         reader = _Reader(model, keys.model)
         library = reader.library(sources)
+        tasks = tuple(
+            reader.task(name, test, "test", keys.caution, keys.constraint)
+            for name, test in tests.items()
+        )
+        limited = {"constraints": partial(_constraints_on, tasks)}
         return TransferProblem(
             path.stem,
             keys.title,
             library,
             tuple(reader.sources),
-            tuple(reader.task(name, test, "test", keys.caution) for name, test in tests.items()),
-            keys.compare,
+            tasks,
+            keys.compare | (limited if any(task.constraints for task in tasks) else {}),
             reading,
             model.layout or Layout.of(model.mdp),
         )
+
+
+def _constraints_on(tests: tuple[Task, ...], mdp: MDP) -> tuple[Constraint, ...]:
+    return next(test.constraints for test in tests if test.mdp is mdp)
 
 
 def _tasks(tables: Mapping[str, TomlTable], kind: str, schema: type[TaskKeys]) -> dict[str, Any]:
@@ -162,7 +176,7 @@ class _Reader:
         self.sources: list[Task] = []
         self.policies: dict[str, Array] = {}
 
-    def task(self, name: str, keys: TaskKeys, kind: str, shared_caution: Any = None) -> Task:
+    def task(self, name: str, keys: TaskKeys, kind: str, shared_caution: Any = None, shared_constraints: Any = None) -> Task:
         with located(f"{kind} {name!r}"):
             mdp, grid = self.model.task(keys)
             danger, goal = (self._set(key, keys, grid) for key in ("danger", "goal"))
@@ -171,7 +185,11 @@ class _Reader:
             caution = read_caution(
                 [] if cautions is None else cautions, self.model, grid, danger, expert
             )
-        return Task(name, mdp, caution, danger, goal)
+            own = getattr(keys, "constraint", None)
+            tables = (shared_constraints if own is None else own) or []
+            constraints = read_constraints(tables, self.model, grid, danger, expert)
+        # Each task has a model of its own, by which its constraints are found.
+        return Task(name, copy.copy(mdp) if mdp is self.model.mdp else mdp, caution, danger, goal, constraints)
 
     def library(self, tables: Mapping[str, SourceKeys]) -> Library:
         model, saved = self.model, self.model.library

@@ -9,6 +9,7 @@ from dualcat.arrays import Array
 from dualcat.model.mdp import MDP
 from dualcat.programs.frontiers.envelope import SAME_CORNER
 from dualcat.progress import watched
+from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.criteria.discounted.criterion import Discounted
 from dualcat.solvers.solution import Solution
 
@@ -20,11 +21,13 @@ class WeightedOptimum:
         mdp: The dynamics, discount, start and allowed actions.
         rewards: Gives the `(S, A)` rewards of a weight vector.
         tolerance: That of each solve.
+        criterion: Takes a task, and says how its rewards are counted.
     """
 
-    def __init__(self, mdp: MDP, rewards: Callable[[Array], Array], tolerance: float) -> None:
+    def __init__(self, mdp: MDP, rewards: Callable[[Array], Array], tolerance: float, criterion: Callable[[MDP], Criterion] = Discounted) -> None:
         as_strict_share(tolerance, "tolerance")
         self._mdp, self._rewards, self._tolerance = mdp, rewards, tolerance
+        self._criterion = criterion
         self._guess: Array | None = None
         self._known: dict[tuple[float, ...], tuple[float, float]] = {}
 
@@ -33,7 +36,7 @@ class WeightedOptimum:
         task = self._mdp.with_rewards(self._rewards(weights))
         # A watch of its own keeps a quick solve's progress from overwriting the search's.
         with watched():
-            found = Discounted(task).best(self._tolerance / 8, self._guess)
+            found = self._criterion(task).best(self._tolerance / 8, self._guess)
         self._guess = found.values
         self._known[_key(weights)] = found.expected_return, found.error
         return found

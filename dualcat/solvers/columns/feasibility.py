@@ -3,6 +3,7 @@
 import numpy as np
 
 from dualcat.arrays import frozen
+from dualcat.cautions.chance import BoundChance
 from dualcat.errors import DualcatError, InfeasibleError, SolverError
 from dualcat.evaluation.chain.discounted import FINEST
 from dualcat.progress import tick
@@ -32,20 +33,18 @@ def make_feasible(master: Master, pool: Pool) -> None:
 
 def _descend(master: Master, pool: Pool, mixture: Mixture, summed: bool) -> Mixture:
     """Generate columns until the violation is gone or is proved least."""
-    problem, columns, guess, accuracy = master.problem, pool.columns, None, 1e-3
+    columns, accuracy = pool.columns, 1e-3
     for _ in range(MAX_COLUMNS):
         if mixture.value > STRICT:
             return mixture
         tick("feasibility", -mixture.value)
         prices = mixture.multipliers @ mixture.limits.slopes
-        rewards = frozen(problem.mdp.restrict(-problem.mdp.leak * problem.costs(prices)))
-        greedy = optimise(problem.mdp, rewards, absolute=accuracy, guess=guess)
-        column, guess = pool.evaluate(greedy.policy, FINEST / 100, columns[-1]), greedy.values
+        column, error = pool.cheapest(prices, accuracy)
         progress = min(prices @ old.statistics for old in columns) - prices @ column.statistics
         if progress > STRICT:
             columns.append(column)
             mixture = master.least_violation(columns, summed)
-        elif accuracy == 0 or greedy.error <= STRICT:
+        elif accuracy == 0 or error <= STRICT:
             return mixture
         if progress < 10 * accuracy:
             accuracy = accuracy * 1e-3 if accuracy > 1e-11 else 0.0
@@ -78,6 +77,11 @@ def _explanation(master: Master, least: Mixture) -> DualcatError:
         message = (
             f"no policy meets the barrier: the least time in danger that any policy achieves is "
             f"{reached[0]:.6g}, and delta is {rows[0].limit:.6g}; raise delta above that"
+        )
+    elif len(rows) == 1 and any(isinstance(own, BoundChance) for own in master.problem.budgets):
+        message = (
+            f"no policy meets {rows[0].name}: the least chance of failing that any policy achieves "
+            f"is {reached[0]:.6g}, and the limit is {rows[0].limit:.6g}"
         )
     else:
         changes = " and ".join(

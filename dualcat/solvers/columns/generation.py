@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from dualcat.progress import tick
 from dualcat.solvers.columns.feasibility import MAX_COLUMNS
 from dualcat.solvers.columns.master import Master
-from dualcat.solvers.columns.pool import Mixture, Pool
+from dualcat.solvers.columns.pool import Column, Mixture, Pool
 from dualcat.solvers.problem import Problem
+
+SPARE_COLUMNS = 10
+"""How many unused columns are kept, beside six for each statistic."""
 
 
 class ColumnGeneration(ABC):
@@ -35,6 +38,16 @@ class ColumnGeneration(ABC):
     @abstractmethod
     def extend(self, mixture: Mixture) -> None:
         """Add the policies that pricing found to the pool."""
+
+    def worth_keeping(self, mixture: Mixture) -> list[Column]:
+        """Return the columns less old ones that nothing needs, to bound time and memory."""
+        columns = self.pool.columns
+        spare = len(columns) - SPARE_COLUMNS - 6 * len(self.problem.statistics)
+        if spare <= SPARE_COLUMNS / 2:
+            return columns
+        inside = self.master.least_violation(columns)
+        used = (mixture.shares > 0) | ((inside.shares > 1e-9) & (inside.value < math.inf))
+        return [column for k, column in enumerate(columns) if k >= spare or used[k]]
 
     def rounds(self) -> Iterator[tuple[Mixture, float]]:
         """Yield each round's mixture and bound, before the pool is extended for the next."""

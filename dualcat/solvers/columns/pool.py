@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.evaluation.accuracy import OUTLYING
+from dualcat.evaluation.chain.discounted import FINEST
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.model.tables import one_hot, under
 from dualcat.solvers.columns.limits import Limits
+from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 from dualcat.solvers.problem import Problem
 
 
@@ -23,7 +26,7 @@ class Column:
         gain: Its return less any separable terms, which mixing can only lower.
     """
 
-    policy: Array
+    policy: Any
     visits: Array
     gain: float
     statistics: Array
@@ -73,6 +76,7 @@ class Pool:
     def __init__(self, problem: Problem, size: float) -> None:
         self.problem, self.size = problem, size
         self.columns: list[Column] = []
+        self._guess: Array | None = None
 
     def evaluate(self, policy: Array, tolerance: float, near: Column | None = None) -> Column:
         """Evaluate a policy to an ℓ₁ error of `tolerance` in its visits, starting from `near`."""
@@ -82,6 +86,14 @@ class Pool:
         guess = near.visits if near else None
         visits = chain_of(mdp, policy).visits(mdp.leak * mdp.start, guess, tolerance)
         return self.column(policy, np.maximum(visits, 0.0))
+
+    def cheapest(self, prices: Array, accuracy: float) -> tuple[Column, float]:
+        """Return the column whose statistics cost least, to about `accuracy`, and its error."""
+        mdp = self.problem.mdp
+        rewards = frozen(mdp.restrict(-mdp.leak * self.problem.costs(prices)))
+        greedy = optimise(mdp, rewards, absolute=accuracy, guess=self._guess)
+        self._guess = greedy.values
+        return self.evaluate(greedy.policy, FINEST / 100, self.columns[-1]), greedy.error
 
     def fine_enough(self, policy: Array, tolerance: float) -> float:
         """Return the tolerance, tightened by as much as the policy's rewards or costs stand out."""

@@ -23,8 +23,6 @@ from dualcat.solvers.problem import Problem
 MAX_ATTEMPTS = 20
 ROUGH = 1e-2
 """The accuracy of the first response, and the least size of an objective, as shares of a reward."""
-SPARE_COLUMNS = 10
-"""How many unused columns are kept, beside six for each statistic."""
 
 
 class Search(ColumnGeneration):
@@ -77,7 +75,7 @@ class Search(ColumnGeneration):
         return self.response.bound + offset
 
     def extend(self, mixture: Mixture) -> None:
-        kept = [old for old in self._worth_keeping(mixture) if old not in self.twins]
+        kept = [old for old in self.worth_keeping(mixture) if old not in self.twins]
         self.pool.columns = [*kept, self.newest]
 
     def proposals(self) -> Iterator[Proposal]:
@@ -182,16 +180,6 @@ class Search(ColumnGeneration):
         occupancy = mixture.occupancy(self.problem.mdp.n_actions)
         policy = policy_of(occupancy, response.policy)
         return Proposal(policy, response.values, minorant, occupancy.sum(axis=1))
-
-    def _worth_keeping(self, mixture: Mixture) -> list[Column]:
-        """Return the columns less old ones that nothing needs, to bound time and memory."""
-        columns = self.pool.columns
-        spare = len(columns) - SPARE_COLUMNS - 6 * len(self.problem.statistics)
-        if spare <= SPARE_COLUMNS / 2:
-            return columns
-        inside = self.master.least_violation(columns)
-        used = (mixture.shares > 0) | ((inside.shares > 1e-9) & (inside.value < math.inf))
-        return [column for k, column in enumerate(columns) if k >= spare or used[k]]
 
     def _rebase(self) -> None:
         """Take each gain from its regrets, so that the columns' errors cancel where they agree."""

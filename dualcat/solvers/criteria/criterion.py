@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dualcat.arrays import Array
+from dualcat.arrays import Array, largest
 from dualcat.cautions.terms import OccupancyError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import policy_of
@@ -54,12 +54,18 @@ class Criterion(ABC):
 
     Attributes:
         mdp: The model.
-        mixes: Whether column generation can mix its policies.
+        mixes: Whether every mixture of its policies is a stationary policy.
+        horizon: The number of steps that count, or None for all.
+        counts_steps: Whether any one step's reward counts, as it does not in an average.
+        terminal: What ending in each state adds, `(S,)`.
         advice: What to try when no answer can be certified.
         advice_under_limits: The same when a solver's policy falls short of its variable.
     """
 
     mixes = False
+    horizon: int | None = None
+    counts_steps = True
+    terminal: Array
     advice = advice_under_limits = "try another solver"
 
     def __init__(self, mdp: MDP) -> None:
@@ -70,6 +76,52 @@ class Criterion(ABC):
     def shape(self) -> tuple[int, ...]:
         """The shape of a policy's visits."""
         return self.mdp.shape
+
+    @property
+    def rewards(self) -> Array:
+        """`(S, A)`, or one such table for each step."""
+        return self.mdp.rewards
+
+    @property
+    def discount(self) -> float:
+        """What each step weighs beside the one before."""
+        return self.mdp.discount
+
+    @property
+    def duration(self) -> float:
+        """The weight of all steps together: the objective is this times ⟨shares, rewards⟩."""
+        return 1 / self.mdp.leak
+
+    @property
+    def is_discounted(self) -> bool:
+        """Whether it is the discounted return of an endless episode."""
+        return self.horizon is None and self.discount < 1
+
+    def shares(self, found: Solution) -> Array:
+        """Return what cautions and budgets read of a policy: its share of time in each pair."""
+        return found.occupancy
+
+    def chances_of(self, found: Solution) -> list[float]:
+        """Return a policy's chance of failing, under each limit that there is on one."""
+        return []
+
+    def fined(self, fines: Array) -> Criterion:
+        """Return the criterion that pays these fines, one for each limit on a chance."""
+        return self
+
+    def on(self, mdp: MDP) -> Criterion:
+        """Return the same criterion on another model, whose states are copies of these."""
+        return type(self)(mdp)
+
+    def unpaid(self) -> Criterion:
+        """Return the criterion that has the same policies, and pays nothing."""
+        return self.on(self.mdp.with_rewards(np.zeros(self.mdp.shape)))
+
+    def charged(self, costs: Array) -> Criterion:
+        """Return the criterion that pays ⟨shares, costs⟩; an infinite cost forbids its pair."""
+        mdp, costs = self.mdp, costs / self.duration
+        is_finite = largest(costs) < np.inf
+        return self.on(mdp._charged(costs) if is_finite else mdp.with_rewards(mdp.rewards - costs))
 
     @abstractmethod
     def respond(self, relative: float, guess: Array | None, costs: Array | None) -> Solution:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,10 +15,12 @@ from dualcat.display import label_index, likeliest
 from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.evaluate import action_values
-from dualcat.kernels.bellman import inflow
+from dualcat.evaluation.memory.controller import Controller
+from dualcat.evaluation.memory.memory import Memory
+from dualcat.evaluation.memory.run import Run
 from dualcat.kernels.horizon import steps_back
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import under
+from dualcat.model.tables import policy_of
 from dualcat.progress import tick
 from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.solution import Scale, Solution
@@ -37,10 +39,12 @@ class HorizonSolution(Solution):
 
     Attributes:
         values: `(horizon, S)`, first step first: the expected return that remains, discounted to
-            that step. The `duals` are γᵗ times these.
+            that step. The `duals` are γᵗ times these. For a controller, it is as if no flag had
+            been raised before that step.
     """
 
     _terminal: Array | float = 0.0
+    _rewards: Array
     _headline: ClassVar[tuple[str, ...]] = ("objective", "gap", "residual", "solver")
 
     @cached_property
@@ -51,18 +55,30 @@ class HorizonSolution(Solution):
     @cached_property
     def q(self) -> Array:
         """The return that remains from each pair, `(horizon, S, A)`; `-inf` where forbidden."""
-        later = [*self.values[1:], np.zeros(self.mdp.n_states) + self._terminal]
-        return frozen(np.stack([action_values(self.mdp, self.mdp.rewards, v) for v in later]))
+        run, mdp, steps = self._run, self.mdp, len(self.values)
+        last = run.spread(np.zeros(mdp.n_states) + self._terminal)
+        later = run.back(last, self._rewards, mdp.discount, steps + 1)[1:]
+        tables = map(run.spread, np.broadcast_to(self._rewards, (steps, *mdp.shape)))
+        q = (action_values(run.model, *step) for step in zip(tables, later, strict=True))
+        return frozen(np.stack([run.controller.memory.from_start(table) for table in q]))
 
     @cached_property
     def occupancy(self) -> Array:
         """The chance of each pair at each step, `(horizon, S, A)`; each step sums to 1."""
-        mdp, mass = self.mdp, self.mdp.start
-        chances = np.empty((len(self.values), *mdp.shape))
-        for step, choices in enumerate(self._choices):
-            chances[step] = mass[:, None] * self._probabilities(choices)
-            mass = inflow(mdp.dynamics.rows, frozen(chances[step]))
+        if self._occupancy is not None:
+            return self._occupancy
+        self._run.add_each_step(1.0, chances := np.zeros((len(self.values), *self.mdp.shape)))
         return frozen(chances)
+
+    @cached_property
+    def shares(self) -> Array:
+        """The share of time in each pair, `(S, A)`, with steps weighted as their rewards are."""
+        weights = self.mdp.discount ** np.arange(len(self.values))
+        return self._run.folded(self._run.forward(weights / weights.sum())[0])
+
+    @cached_property
+    def _run(self) -> Run:
+        return Run(self.mdp, self._as_controller())
 
     def _own_duals(self) -> Array:
         return frozen(self.mdp.discount ** np.arange(len(self.values))[:, None] * self.values)
@@ -75,43 +91,86 @@ class HorizonSolution(Solution):
         steps, states = np.divmod(np.arange(count), self.mdp.n_states)
         labels = label_index(self.mdp.states[:rows], "state")[states]
         index = pd.MultiIndex.from_arrays([steps, labels], names=["step", "state"])
-        choices = self._choices.reshape(self.values.size, *self._choices.shape[2:])
+        table = self._choices
+        if self._controller:
+            table = policy_of(self.occupancy, self._controller.steps[:, : self.mdp.n_states])
+        choices = table.reshape(self.values.size, *table.shape[2:])
         chosen = likeliest(self._probabilities(choices[:count]), self.mdp.actions)
         return pd.DataFrame({"value": self.values.ravel()[:count], **chosen}, index)
 
 
 class Horizon(Criterion):
-    """The return over a number of steps, plus the `terminal` value of the state entered last."""
+    """The return over a number of steps, plus the `terminal` value of the state entered last.
 
-    def __init__(self, mdp: MDP, horizon: int, terminal: Array) -> None:
+    Args:
+        mdp: The model.
+        horizon: The number of steps.
+        terminal: `(S,)`.
+        rewards: `(horizon, S, A)`, if they are not the model's.
+    """
+
+    horizon: int
+
+    def __init__(
+        self, mdp: MDP, horizon: int, terminal: Array, rewards: Array | None = None
+    ) -> None:
         super().__init__(mdp)
         self.horizon, self.terminal = checked_horizon(mdp, horizon, MAX_VALUES), terminal
+        self._rewards = mdp.rewards if rewards is None else rewards
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.horizon, *self.mdp.shape
 
     @property
+    def rewards(self) -> Array:
+        return self._rewards
+
+    @property
     def discounts(self) -> Array:
         """γᵗ, shaped to multiply the visits."""
         return self.mdp.discount ** np.arange(self.horizon)[:, None, None]
 
+    @cached_property
+    def duration(self) -> float:
+        return float(self.discounts.sum())
+
+    def shares(self, found: Solution) -> Array:
+        assert isinstance(found, HorizonSolution)
+        return found.shares
+
+    def unpaid(self) -> Horizon:
+        return Horizon(self.mdp, self.horizon, 0 * self.terminal, np.zeros(self.mdp.shape))
+
+    def charged(self, costs: Array) -> Horizon:
+        return Horizon(self.mdp, self.horizon, self.terminal, self.rewards - costs / self.duration)
+
     def respond(self, relative: float, guess: Array | None, costs: Array | None) -> HorizonSolution:
-        if costs is None:
-            return self._induct(self.mdp.rewards)
-        # Costs are not discounted, so the discount moves into the rewards.
+        """Return the optimum; `costs` are those of the shares `(S, A)`, or of each step's visits."""
+        if costs is None or costs.ndim == 2:
+            return self._induct(self.rewards if costs is None else self.charged(costs).rewards)
+        # These costs are not discounted, so the discount moves into the rewards.
         terminal = self.mdp.discount**self.horizon * self.terminal
         undiscounted = Horizon(self.mdp.with_discount(1), self.horizon, terminal)
-        return undiscounted._induct(self.discounts * self.mdp.rewards - costs)
+        return undiscounted._induct(self.discounts * self.rewards - costs)
 
     def evaluate(
-        self, policy: Array, caution: BoundCaution, tolerance: float, **hints: Any
+        self, policy: Any, caution: BoundCaution, tolerance: float, **hints: Any
     ) -> HorizonSolution:
-        values, sizes = self._room()
-        for step in reversed(range(self.horizon)):
-            q = action_values(self.mdp, self.mdp.rewards, values[step + 1])
-            values[step], sizes[step] = under(policy[step], q), under(policy[step], np.abs(q)).max()
-        return self._with_rounding(values, policy, sizes)
+        mdp = self.mdp
+        if not isinstance(policy, Controller):
+            policy = Controller(mdp.shape, Memory(), frozen(policy), None)
+        run, steps = Run(mdp, policy), policy.steps
+        values = run.back(run.spread(self.terminal), self.rewards, mdp.discount, self.horizon + 1)
+        # Rewards of both signs may cancel within a state, and leave their rounding behind.
+        mixed = largest(self.rewards * (steps > 0).any(axis=0)[: mdp.n_states]) if steps.ndim == 3 else 0
+        sizes = np.array([largest(values), mixed])
+        if run.model is mdp:
+            return self._with_rounding(values, steps, sizes, self.rewards)
+        found = self._with_rounding(
+            policy.memory.from_start(values.T).T, policy.first_step, sizes, self.rewards
+        )
+        return replace(found, _controller=policy)
 
     def _induct(self, rewards: Array) -> HorizonSolution:
         """Return the optimum for `rewards`, which are `(S, A)` or `(horizon, S, A)`."""
@@ -124,7 +183,7 @@ class Horizon(Criterion):
             table, window = frozen(tables[first]), values[first : end + 1]
             steps_back(mdp.dynamics.rows, table, mdp.discount, window, actions[steps], sizes[steps])
             tick("values", float(sizes[first]) * first / horizon)
-        return self._with_rounding(values, actions, sizes)
+        return self._with_rounding(values, actions, sizes, rewards)
 
     def _room(self) -> tuple[Array, Array]:
         """Return room for each step's values and their size, with one more row for the end."""
@@ -132,7 +191,7 @@ class Horizon(Criterion):
         values[-1], sizes[-1] = self.terminal, largest(self.terminal)
         return values, sizes
 
-    def _with_rounding(self, values: Array, choices: Array, sizes: Array) -> HorizonSolution:
+    def _with_rounding(self, values: Array, choices: Array, sizes: Array, rewards: Array) -> HorizonSolution:
         """Induction is exact, but each step rounds the values that it reads and writes."""
         mdp, size = self.mdp, largest(sizes)
         if not size < np.inf:
@@ -146,6 +205,7 @@ class Horizon(Criterion):
             gap=error,
             residual=error,
             _terminal=self.terminal,
+            _rewards=rewards,
             _gap_scale=Scale(size, error),
             _residual_scale=Scale(size, error),
         )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,16 +15,23 @@ from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.caution import Caution
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import occupancy_error
-from dualcat.evaluation.evaluate import Evaluation, evaluate_bound, occupancy_of
+from dualcat.evaluation.evaluate import Evaluation, evaluate, occupancy_of
+from dualcat.evaluation.memory.controller import Agent, Controller, as_controller
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import policy_of, uniform_over
+from dualcat.programs.flow import as_limits
+from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.progress import watched
 from dualcat.solvers.columns.pool import Mixture
 from dualcat.transfer.appraisal import SCOPES, Appraisal
 from dualcat.transfer.cat import CAT_SCOPES, Transfer, cautious_choice
 from dualcat.transfer.guarded.candidates import ACCURACY, RESCUE
+from dualcat.transfer.guarded.constrained import Constrained
 from dualcat.transfer.guarded.pricing import Lookahead
 from dualcat.transfer.library import Library
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 STEADY = 1e-5
 """The share of its size by which an occupancy's error may move the caution."""
@@ -38,13 +45,13 @@ class GuardedTransfer(Transfer):
     """A transferred policy with its evaluation, and a proof of how near it is to the oracle.
 
     `source` is the candidate with the most occupancy in each state, and `fallback_states` marks
-    where that is a policy of least danger.
+    where that is a policy of least danger. Under a `Chance`, `policy` may be a `Controller`.
 
     Attributes:
         expected_return: The policy's, from the start.
         caution: c·ρ of its occupancy.
         gap: A proven bound on the oracle's objective less `objective`.
-        candidates: Each candidate's own objective, by name; `-inf` outside the caution's domain.
+        candidates: Each candidate's own objective, by name; `-inf` if it breaks a limit.
         shares: The share of the mixture that each candidate in it has.
         history: The objective before the first round and after each that was run.
         rescues: The plain solves that it took to find a feasible mixture, apart from
@@ -63,7 +70,21 @@ class GuardedTransfer(Transfer):
     @cached_property
     def evaluation(self) -> Evaluation:
         """The policy's values and occupancy, worked out on first use."""
-        return replace(evaluate_bound(self._task, self.policy), caution=self.caution)
+        return replace(evaluate(self._task, self.policy), caution=self.caution)
+
+    @property
+    def actions(self) -> Array:
+        """The likeliest action in each state, `(S,)`."""
+        return np.asarray(self.policy).argmax(axis=1)
+
+    def agent(self, seed: Any = None) -> Agent:
+        """Return a function that plays one episode, as `Evaluation.agent` does."""
+        return as_controller(self._task, self.policy).agent(seed)
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return each state's most frequent action, its share, and the candidate that decided."""
+        has_memory = isinstance(self.policy, Controller)
+        return Transfer.to_frame(replace(self, policy=self.evaluation.typical) if has_memory else self, rows)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -87,7 +108,7 @@ class GuardedTransfer(Transfer):
 
 
 def guarded_transfer(
-    library: Library, task: Any, caution: Caution | None, rounds: int = 1, *, lookahead: int = 8
+    library: Library, task: Any, caution: Caution | None, rounds: int = 1, *, lookahead: int = 8, constraints: Iterable[Any] = ()
 ) -> GuardedTransfer:
     """Return a policy that meets the caution's limits and is no worse than any source, GPI or CAT.
 
@@ -102,14 +123,17 @@ def guarded_transfer(
         rounds: The most rounds to run; it stops early once another could not help.
         lookahead: The Bellman sweeps in each round. One is a step of GPI; more carry the
             improvement to goals that no source heads for, and tighten `gap`.
+        constraints: Any of `Budget`, `Chance` and `caution <= limit`, which it never breaks. It is
+            then no worse than any candidate that meets them, and each round is a plain solve.
 
     Raises:
-        InfeasibleError: No policy at all meets the caution's limits.
+        InfeasibleError: No policy at all meets the caution's limits and the constraints.
     """
     rounds = as_count(rounds, "rounds", least=0)
     lookahead = as_count(lookahead, "lookahead")
     appraisal = Appraisal(library, task, caution)
     search, history = Lookahead(appraisal), []
+    program = OccupancyProgram(appraisal.task, caution, limits) if (limits := as_limits(constraints)) else None
     with watched():
         _add_candidates(appraisal, search)
         rescues, last = search.rescue(), search.proposals[0]
@@ -123,6 +147,9 @@ def guarded_transfer(
                 break
             search.sweeps = lookahead if len(history) < rounds else 1 + lookahead // 2
     mixture, policy, occupancy, doubt = _within_limits(search, mixture)
+    if program:
+        with watched():
+            return _constrained(program, search, policy, rounds)
     earned = float(np.vdot(occupancy, appraisal.rewards)) / appraisal.task.leak
     paid = appraisal.caution.value(occupancy)
     names, source = _distinct(search.names), frozen(_deciders(search, mixture))
@@ -142,6 +169,37 @@ def guarded_transfer(
         rescues,
         evaluations=appraisal.evaluations + search.evaluations,
         _task=appraisal.task,
+    )
+
+
+def _constrained(
+    program: OccupancyProgram, free: Lookahead, unconstrained: Array, rounds: int
+) -> GuardedTransfer:
+    """Mix anew, within the constraints, the candidates of the transfer without them."""
+    names = _distinct([*(free.names[owner] for owner in free.owners), "unconstrained"])
+    policies = [*(column.policy for column in free.pool.columns), unconstrained]
+    search = Constrained(program, dict(zip(names, policies, strict=True)))
+    (found, mixture), order = search.run(rounds), list(search.objectives)
+    shares = {search.names[column]: share for column, share in mixture.used()}
+    masses = np.array([share * column.visits.sum(axis=1) for column, share in mixture.used()])
+    deciders = np.array([order.index(name) for name in shares])[masses.argmax(axis=0)]
+    source = frozen(np.where(masses.any(axis=0), deciders, len(order)))
+    safe = [k for k, name in enumerate(order) if k >= len(names) and name.startswith(RESCUE)]
+    upper = min(search.bound, free.upper)
+    return GuardedTransfer(
+        free.appraisal.library,
+        found.policy,
+        source,
+        frozen(np.isin(source, safe)),
+        found.expected_return,
+        found.caution,
+        max(upper - found.objective, 0.0) + ACCURACY * (abs(upper) + abs(found.caution)),
+        search.objectives,
+        shares,
+        tuple(search.history),
+        search.rescues,
+        evaluations=free.appraisal.evaluations + free.evaluations + len(order),
+        _task=program.mdp,
     )
 
 

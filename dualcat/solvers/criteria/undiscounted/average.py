@@ -10,6 +10,8 @@ import numpy as np
 
 from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.evaluation.chain.long_run import LongRun
+from dualcat.evaluation.memory.controller import probabilities
+from dualcat.evaluation.memory.run import Run
 from dualcat.kernels.undiscounted import REST
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
@@ -35,26 +37,41 @@ class AverageSolution(Solution):
     @cached_property
     def q(self) -> Array:
         """The gain after each pair, `(S, A)`; `-inf` on forbidden actions."""
+        if self._q is not None:
+            return self._q
         return frozen(self.mdp.restrict((self.mdp.transitions @ self.gain).reshape(self.mdp.shape)))
 
     @cached_property
     def bias(self) -> Array:
         """The policy's expected total of the reward less the gain, from each state, `(S,)`."""
-        return frozen(self._long_run.bias(under(self.policy, self.mdp.rewards)))
+        run, paid = self._run, under(self._then, self._run.model.rewards)
+        bias = run.back(self._long_run.bias(paid), self.mdp.rewards, 1.0)[0]
+        return frozen(run.controller.memory.from_start(bias) - run.clock * self.gain)
 
     @cached_property
     def occupancy(self) -> Array:
         """The long-run share of time in each pair from the start, `(S, A)`; it sums to 1."""
+        if self._occupancy is not None:
+            return self._occupancy
         return frozen(self._long_run.shares(self.mdp.start)[:, None] * self.policy)
 
     @cached_property
     def transit(self) -> Array:
         """A flow `(S, A)` along the policy that carries the start into `occupancy`."""
-        return frozen(self._long_run.transit(self.mdp.start)[:, None] * self.policy)
+        visits, mass = self._run.forward(np.ones(self._run.clock))
+        return self._run.folded(visits + self._long_run.transit(mass)[:, None] * self._then)
+
+    @cached_property
+    def _run(self) -> Run:
+        return Run(self.mdp, self._as_controller())
+
+    @cached_property
+    def _then(self) -> Array:
+        return probabilities(self._run.controller.at(self._run.clock), self.mdp.n_actions)
 
     @cached_property
     def _long_run(self) -> LongRun:
-        return LongRun(graph(self.mdp.dynamics, self.policy))
+        return LongRun(graph(self._run.model.dynamics, self._then))
 
     def _own_duals(self) -> Array:
         return self.gain
@@ -66,12 +83,11 @@ class AverageSolution(Solution):
 class AverageReward(Undiscounted):
     """The long-run reward per step, reduced to a stopping problem whose payoffs are gains."""
 
+    counts_steps = False
+
     def __init__(self, mdp: MDP) -> None:
         super().__init__(mdp)
         self.components = Components(mdp.dynamics, mdp.allowed)
-
-    def on(self, mdp: MDP) -> AverageReward:
-        return AverageReward(mdp)
 
     def respond(self, relative: float, guess: Array | None, costs: Array | None) -> AverageSolution:
         mdp, components = self.mdp, self.components

@@ -1,6 +1,5 @@
 """What the total and the average reward share."""
 
-from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
@@ -26,21 +25,29 @@ class Undiscounted(Criterion):
         "settle, or the bias is billions of times the gain"
     )
     advice_under_limits = (
-        "use a finite horizon, since a policy without memory may be unable to reach it; "
+        "state it as a Budget, since a policy without memory may be unable to reach it; "
         "program.problem.solve() gives the optimal flow"
     )
 
-    @abstractmethod
-    def on(self, mdp: MDP) -> Criterion:
-        """Return the same criterion on another model with the same states."""
+    @property
+    def discount(self) -> float:
+        return 1.0
+
+    @property
+    def duration(self) -> float:
+        return 1.0
+
+    def following(self, policy: Array, chain: MDP) -> Criterion:
+        """Return the same criterion on the model whose one action is the policy's."""
+        return self.on(chain)
 
     def evaluate(
         self, policy: Array, caution: BoundCaution, tolerance: float, **hints: Any
     ) -> Solution:
         mdp, policy = self.mdp, one_hot(policy, self.mdp.n_actions)
         step, paid = graph(mdp.dynamics, policy), under(policy, mdp.rewards)
-        chain = MDP(step, paid, mdp.discount, mdp.start, states=mdp.states)
-        return replace(self.on(chain).respond(0.0, None, None), mdp=mdp, _choices=policy)
+        chain = MDP(step, paid, mdp.discount, mdp.start)._sibling(states=mdp.states)
+        return replace(self.following(policy, chain).respond(0.0, None, None), mdp=mdp, _choices=policy)
 
     def proof(self, actions: Array, values: Array, widths: Array, terms: float) -> dict[str, Any]:
         """Return a solution's certificate, from the width of each state's enclosure.

@@ -52,10 +52,11 @@ class Stopping:
         rewards: `(S, A)`, with `-inf` on each pair that may lead where no haven can be reached.
         havens: Where a policy may rest.
         payoffs: `(S,)`, constant in each haven. A state outside them without a pair rests too.
+        level: The pairs of the cycles that pay nothing; by default the havens'.
     """
 
     def __init__(
-        self, dynamics: Dynamics, rewards: Array, havens: Components, payoffs: Array
+        self, dynamics: Dynamics, rewards: Array, havens: Components, payoffs: Array, level: Array | None = None
     ) -> None:
         away = dynamics.origins != dynamics.successors
         leaving = dynamics.total(dynamics.probabilities * away)
@@ -71,6 +72,7 @@ class Stopping:
         barred = np.full(dynamics.shape, -np.inf)
         self.rewards = frozen(np.divide(rewards, leaving, out=barred, where=self.usable))
         self.havens, self.payoffs = havens, payoffs
+        self.level = havens.pairs if level is None else level
         self.may_rest = havens.states | ~self.usable.any(axis=1)
         self.digits = (6 + 2 * dynamics.widest) * EPSILON
         self.steps = distances(self.jumps, self.usable, self.may_rest)
@@ -178,7 +180,7 @@ class Stopping:
         fair game, and sweeps would need about as many rounds as that policy takes steps.
         """
         padded = copy.copy(self)
-        padded.rewards = frozen(self.rewards + bonus * ~self.havens.pairs)
+        padded.rewards = frozen(self.rewards + bonus * ~self.level)
         return np.maximum(padded._iterate(actions, values, 0.0)[1], values)
 
     def _ceiling(self, values: Array, times: Array | float, error: float) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,11 @@ from dualcat.evaluation.chain.long_run import Absorption
 from dualcat.evaluation.chain.total import BALANCED, without_dust
 from dualcat.evaluation.evaluate import action_values
 from dualcat.kernels.undiscounted import REST
+from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import one_hot
-from dualcat.solvers.criteria.undiscounted.average import AverageReward
-from dualcat.solvers.criteria.undiscounted.components import Components, graph, moves, sure_pairs
+from dualcat.model.tables import one_hot, uniform_over
+from dualcat.solvers.criteria.undiscounted.average import AverageReward, AverageSolution
+from dualcat.solvers.criteria.undiscounted.components import Components, distances, graph, moves, sure_pairs
 from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
 from dualcat.solvers.criteria.undiscounted.stopping import Stopping
@@ -29,7 +31,8 @@ class TotalSolution(Solution):
 
     Attributes:
         values: The expected total from each state, `(S,)`; `-inf` where every policy may lose for
-            ever, and there the policy loses most slowly. The `duals` are these too.
+            ever, and there the policy loses most slowly. The `duals` are these too. It is `inf`
+            where a policy can earn for ever, which the start then cannot reach.
     """
 
     _moving: Array
@@ -38,6 +41,8 @@ class TotalSolution(Solution):
     @cached_property
     def q(self) -> Array:
         """The expected total from each pair, `(S, A)`; `-inf` on forbidden actions."""
+        if self._q is not None:
+            return self._q
         return action_values(self.mdp.with_discount(1), self.mdp.rewards, self.values)
 
     @cached_property
@@ -46,6 +51,8 @@ class TotalSolution(Solution):
 
         States whose total is `-inf` are left out.
         """
+        if self._occupancy is not None:
+            return self._occupancy
         policy = self.policy * self._moving[:, None]
         visits = Absorption(graph(self.mdp.dynamics, policy), self._moving).visits(self.mdp.start)
         return frozen(visits.clip(0)[:, None] * policy)
@@ -55,6 +62,28 @@ class TotalSolution(Solution):
 
     def _columns(self) -> dict[str, Array]:
         return {"value": self.values}
+
+
+class UnboundedError(ModelError):
+    """Some cycle earns reward. `states` is the mask of the end components that hold such."""
+
+    states: Array
+
+
+class Cycles(NamedTuple):
+    """What a model's cycles pay.
+
+    Attributes:
+        level: The end components that earn nothing.
+        potential: Their h.
+        shaped: r + P·h − h, which is exactly 0 on their pairs.
+        earning: The mask of the states on cycles that earn, which the start cannot reach.
+    """
+
+    level: Components
+    potential: Array
+    shaped: Array
+    earning: Array
 
 
 class TotalReward(Undiscounted):
@@ -67,68 +96,121 @@ class TotalReward(Undiscounted):
     Args:
         mdp: The model.
         terminal: What ending in each state adds, `(S,)`; constant over each end component.
+        free: The `(S, A)` mask of the pairs on which a policy may rest, which it then must do for
+            certain. By default it may rest on any.
 
     Attributes:
         usable: The pairs after which the total can be finite.
         payoffs: What staying in its haven pays from each state.
 
     Raises:
-        ModelError: Some cycle earns reward.
+        ModelError: The start can reach a cycle that earns reward. With `free`, only a cycle of
+            those pairs is found at once, and any other when it is solved.
     """
 
-    def __init__(self, mdp: MDP, terminal: Array) -> None:
+    def __init__(self, mdp: MDP, terminal: Array, free: Array | None = None) -> None:
         super().__init__(mdp)
-        self.terminal, dynamics = terminal, mdp.dynamics
-        rewards = without_dust(mdp)
-        self.havens, self._potential, shaped = _havens(mdp, rewards)
-        staying = np.broadcast_to(-self._potential[:, None], mdp.shape)
+        self.terminal, self.free, dynamics = terminal, free, mdp.dynamics
+        restful = mdp.allowed if free is None else mdp.allowed & free
+        self._cycles = cycles = _cycles(mdp, without_dust(mdp), restful, mdp.allowed)
+        self.havens, self._rich = cycles.level, cycles.earning
+        if free is None and cycles.earning.any():
+            self._rich = cycles.earning | (self._long_run.gain > 2 * self._long_run.residual)
+        staying = np.broadcast_to(-cycles.potential[:, None], mdp.shape)
         self._stay = best_gains(dynamics, staying, self.havens)
-        self.usable = sure_pairs(dynamics, mdp.allowed, self.havens)
-        self.payoffs = self._potential + self._stay.middle + terminal
-        self._rewards = np.where(self.usable, np.where(self.havens.pairs, 0.0, shaped), -np.inf)
-        self._rests = self._stay.middle + terminal
+        self.usable = sure_pairs(dynamics, mdp.allowed & ~self._rich[:, None], self.havens)
+        self.payoffs = cycles.potential + self._stay.middle + terminal
+
+    @property
+    def resting(self) -> Array:
+        """The `(S, A)` policy that stays in each haven, and elsewhere takes any usable pair."""
+        usable = self.usable | (self.mdp.allowed & ~self.usable.any(axis=1, keepdims=True))
+        staying = one_hot(self._stay.actions, self.mdp.n_actions)
+        return np.where(self.havens.states[:, None], staying, uniform_over(usable))
 
     def on(self, mdp: MDP) -> TotalReward:
-        return TotalReward(mdp, self.terminal)
+        free = None if self.free is None else np.resize(self.free, mdp.shape)
+        return TotalReward(mdp, np.resize(self.terminal, mdp.n_states), free)
+
+    def following(self, policy: Array, chain: MDP) -> TotalReward:
+        if self.free is None:
+            return self.on(chain)
+        return TotalReward(chain, self.terminal, ~((policy > 0) & ~self.free).any(axis=1)[:, None])
+
+    def unpaid(self) -> TotalReward:
+        mdp = self.mdp.with_rewards(np.zeros(self.mdp.shape))
+        return TotalReward(mdp, 0 * self.terminal, self.havens.pairs)
 
     def respond(self, relative: float, guess: Array | None, costs: Array | None) -> TotalSolution:
         """Return the optimum; `costs` are charged only until the policy rests."""
-        mdp, rewards = self.mdp, self._rewards if costs is None else self._rewards - costs
-        if costs is not None and (rewards[~moves(mdp.dynamics) & ~self.havens.pairs] > 0).any():
-            raise SolverError("at these prices, staying put earns without bound")
-        stopping = Stopping(mdp.dynamics, rewards, self.havens, self._rests)
-        route = stopping.solve(relative, together=costs is None)
-        is_finite = self.usable.any(axis=1)
+        mdp, cycles, rich, usable = self.mdp, self._cycles, self._rich, self.usable
+        is_free = costs is None or not costs[self.havens.pairs].any()
+        if costs is not None and not is_free:
+            costs = costs * (moves(mdp.dynamics) | ~self.havens.pairs)
+        if self.free is None:
+            rewards = cycles.shaped if costs is None else cycles.shaped - costs
+            if costs is not None and (rewards[usable & ~moves(mdp.dynamics)] > 0).any():
+                raise SolverError("at these prices, staying put earns without bound")
+        else:
+            cycles = _cycles(mdp, without_dust(mdp) - (0.0 if costs is None else costs), usable, usable)
+            rewards = cycles.shaped
+            if cycles.earning.any():
+                rich = rich | np.isfinite(distances(mdp.dynamics, usable, cycles.earning))
+                usable = usable & ~rich[:, None]
+        rests = self._stay.middle + self.terminal + (self._cycles.potential - cycles.potential)
+        rewards = np.where(usable, rewards, -np.inf)
+        stopping = Stopping(mdp.dynamics, rewards, self.havens, rests, cycles.level.pairs)
+        route = stopping.solve(relative, together=is_free)
+        is_finite = usable.any(axis=1) & ~rich
         actions = np.where(route.actions == REST, self._stay.actions, route.actions)
         if not is_finite.all():
-            actions = np.where(is_finite, actions, self._slowest_loss)
-        values, shift = route.values + self._potential, largest(self._potential)
+            endless = self._long_run.actions if self.free is None else mdp.allowed.argmax(axis=1)
+            actions = np.where(is_finite, actions, endless).astype(np.int32)
+        values, shift = route.values + cycles.potential, largest(cycles.potential)
         doubt = largest(self._stay.upper - self._stay.lower) + 4 * BALANCED * shift
-        proof = self.proof(actions, values * is_finite, is_finite * (route.widths + doubt), shift)
-        totals = frozen(np.where(is_finite, values, -np.inf))
-        return TotalSolution(mdp, frozen(actions), totals, _moving=route.actions != REST, **proof)
+        widths = np.where(is_finite, route.widths + doubt, 0.0)
+        proof = self.proof(actions, values * is_finite, widths, shift)
+        totals = frozen(np.where(is_finite, values, np.where(rich, np.inf, -np.inf)))
+        moving = (route.actions != REST) & is_finite
+        return TotalSolution(mdp, frozen(actions), totals, _moving=moving, **proof)
 
     @cached_property
-    def _slowest_loss(self) -> Array:
-        return AverageReward(self.mdp).respond(1e-6, None, None).actions
+    def _long_run(self) -> AverageSolution:
+        return AverageReward(self.mdp).respond(1e-6, None, None)
 
 
-def _havens(mdp: MDP, rewards: Array) -> tuple[Components, Array, Array]:
+def _cycles(mdp: MDP, rewards: Array, permitted: Array, taken: Array) -> Cycles:
+    """Sort out the cycles of the `permitted` pairs, and refuse one that earns and that `taken` can reach."""
+    earning = np.zeros(mdp.n_states, dtype=bool)
+    while True:
+        try:
+            level, potential, shaped = _havens(mdp, rewards, permitted & ~earning[:, None])
+        except UnboundedError as error:
+            if not earning.any():
+                reached = reachable_states(mdp.dynamics, taken, mdp.start > 0)
+                _havens(mdp, rewards, permitted & reached[:, None])
+            earning |= error.states
+        else:
+            return Cycles(level, potential, np.where(level.pairs, 0.0, shaped), earning)
+
+
+def _havens(mdp: MDP, rewards: Array, permitted: Array) -> tuple[Components, Array, Array]:
     """Return the end components that earn nothing, their potential h, and r + P·h − h."""
     dynamics, flat = mdp.dynamics, np.zeros(mdp.n_states)
-    havens = Components(dynamics, mdp.allowed & (rewards >= 0))
+    havens = Components(dynamics, permitted & (rewards >= 0))
     if (earning := havens.pairs & (rewards > 0)).any():
-        raise _unbounded(mdp, int(earning.argmax()))
+        raise _unbounded(mdp, int(earning.argmax()), havens.touching(earning.any(axis=1)))
     if not (rewards > 0).any() or not (rewards < 0).any():
         return havens, flat, rewards
-    origins, candidates = dynamics.origins, Components(dynamics, mdp.allowed)
+    origins, candidates = dynamics.origins, Components(dynamics, permitted)
     # Each pass drops the pairs that lose, and so judges the rest on their own, finer, scale.
     while (mixed := candidates.touching((candidates.pairs * rewards).max(axis=1) > 0)).any():
         gains = best_gains(dynamics, rewards * mixed[:, None], candidates)
         slack, potential = BALANCED * gains.scale, gains.potential
         if (earns := gains.lower > slack).any():
             taken = (one_hot(gains.actions, mdp.n_actions) > 0) & earns[:, None]
-            raise _unbounded(mdp, int((Components(dynamics, taken).pairs * rewards).argmax()))
+            pair = int((Components(dynamics, taken).pairs * rewards).argmax())
+            raise _unbounded(mdp, pair, earns)
         if (unsure := gains.upper > 2 * slack).any():
             state = mdp.states[int(unsure.argmax())]
             raise SolverError(
@@ -143,8 +225,10 @@ def _havens(mdp: MDP, rewards: Array) -> tuple[Components, Array, Array]:
     return havens, flat, rewards
 
 
-def _unbounded(mdp: MDP, pair: int) -> ModelError:
-    return ModelError(
+def _unbounded(mdp: MDP, pair: int, states: Array) -> UnboundedError:
+    error = UnboundedError(
         f"the total reward is unbounded: a policy can earn for ever on a cycle through "
         f"{mdp.name_pair(pair)}; use average_reward_program, finite_horizon_program or a discount"
     )
+    error.states = states
+    return error
