@@ -2,7 +2,7 @@
 # # The price of safety
 #
 # On the slippery 8×8 FrozenLake, the quick way to the goal passes holes. What does it cost to fall
-# in less often? One budget gives one answer and its price; the frontier gives them all.
+# in less often? We limit the chance of falling, see why a barrier does not, and then price it.
 
 # %%
 import gymnasium
@@ -18,6 +18,38 @@ holes, goal = (env.unwrapped.desc.ravel() == cell for cell in (b"H", b"G"))
 falls = (lake.transitions @ holes).reshape(lake.shape) * ~holes[:, None]
 
 # %% [markdown]
+# ## Fail in at most 1% of episodes
+#
+# $$\max_\pi\ \mathbb{E} \sum_t \gamma^t r_t \quad\text{subject to}\quad
+# \Pr(\text{ever in a hole}) \le 0.01$$
+
+# %%
+safe = dc.solve(lake, constraints=[dc.Chance(holes, 0.01)])
+safe.policy
+
+# %% [markdown]
+# The best policy has a clock: it takes its risks early, while the goal is still worth much. A
+# barrier at the same 1% limits something else, the *discounted share of time* in a hole, in which a
+# late fall hardly counts.
+
+# %%
+answers = {
+    "no limit": dc.solve(lake),
+    "barrier at 1%": dc.solve(lake, 1e-4 * dc.Barrier(holes, 0.01)),
+    "chance at most 1%": safe,
+}
+pd.DataFrame(
+    {
+        "return": found.expected_return,
+        "time in a hole": found.occupancy[holes].sum(),
+        "episodes that fall": dc.reach_probability(lake, found, holes, None),
+    }
+    for found in answers.values()
+).set_axis(list(answers)).round(4)
+
+# %% [markdown]
+# ## Budgets and their prices
+#
 # `falls` is the chance that a step ends in a hole, so its discounted sum is the discounted chance
 # of falling. A budget limits a cost *per step*, which is 1 − γ times that sum.
 
@@ -58,12 +90,14 @@ for place in (0, -1):
 
 # %%
 trade = dc.frontier(lake, [-falls, lake.rewards], names=["−falls", "goal"])
-ax = dc.report.plot_frontier(trade)
+_, ax = pyplot.subplots(layout="constrained")
+ax.plot(-trade.points[:, 0], trade.points[:, 1], "k.-")
+ax.set(xlabel="discounted chance of falling", ylabel="return")
 for risk, solution in zip(risks[1:], solutions[1:], strict=True):
     near = risk + np.array([-0.002, 0.002])
     tangent = solution.objective + per_step * solution.prices[0] * (near - risk)
-    ax.plot(-near, tangent, color="gray", linewidth=5, alpha=0.5)
-    (dot,) = ax.plot(-risk, solution.objective, "ks", markerfacecolor="white")
+    ax.plot(near, tangent, color="gray", linewidth=5, alpha=0.5)
+    (dot,) = ax.plot(risk, solution.objective, "ks", markerfacecolor="white")
 ax.legend([ax.lines[0], dot], ["frontier", "a budget's answer, and its price"])
 trade
 
@@ -82,12 +116,16 @@ except dc.InfeasibleError as error:
     print(error)
 
 # %% [markdown]
-# The frontier of all three shows what can be had instead.
+# The frontier of all three shows what can be had instead. Each dot is one of its vertices.
 
 # %%
 names = ["goal", "−falls", "−shore"]
 options = dc.frontier(lake, [lake.rewards, -falls, -1.0 * shore], names=names)
-dc.report.plot_frontier(options)
+earned, fallen, ashore = np.abs(options.points.T)
+figure, ax = pyplot.subplots(layout="constrained")
+dots = ax.scatter(fallen, per_step * ashore, c=earned, s=18)
+ax.set(xlabel="discounted chance of falling", ylabel="share of time on the shore")
+figure.colorbar(dots, label="return")
 pyplot.show()
 
 # %% [markdown]

@@ -47,7 +47,9 @@ def flow_optimum(step, allowed, start, kind, discount, rewards, budgets, clock=0
         row[end - 1 if end else -1] = failed @ (arriving if end else leaving)
         rows, limits = [*rows, row.ravel()], [*limits, limit]
     gains, starts = np.kron(weights, rewards.ravel()), np.pad(start, (0, (blocks - 1) * n_states))
-    return optimum(gains, equalities.reshape(len(starts), -1), starts, rows, limits, is_open.ravel())
+    return optimum(
+        gains, equalities.reshape(len(starts), -1), starts, rows, limits, is_open.ravel()
+    )
 
 
 def limited_optimum(mdp, kind, budgets, horizon=0, chance=None):

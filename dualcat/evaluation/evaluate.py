@@ -75,7 +75,9 @@ class Evaluation(Displayable):
     @property
     def typical(self) -> Array:
         """How often each action is taken in each state, `(S, A)`: `policy`, if it has no memory."""
-        return policy_of(self.occupancy, self._choices) if self._controller else self.policy
+        if not isinstance(self.policy, Controller):
+            return self.policy
+        return policy_of(self.occupancy.reshape(-1, *self.mdp.shape).sum(axis=0), self._choices)
 
     def agent(self, seed: Any = None) -> Agent:
         """Return a function that plays one episode: `act(state)`, and then `act(state, reward)`.

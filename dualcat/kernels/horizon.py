@@ -50,11 +50,12 @@ def plan_back(
 
     The model is some copies of S states. Step t pays `weights[t]` times `rewards`, which are
     `(1, S, A)` or one table for each step. The last states need no plan if `settled` lists them:
-    from step t on, they are worth `weights[t] * settled + ending`.
+    from step t on, they are worth `weights[t] * settled + ending`. It has one row, or one for each
+    step.
     """
     offsets, successors, probabilities = rows
     _, n_states, n_actions = rewards.shape
-    live, size = len(values) - len(settled), 0.0
+    live, size = len(values) - len(ending), 0.0
     later, now = values.copy(), values.copy()
     for step in range(len(actions) - 1, -1, -1):
         paid, weight, chosen = rewards[min(step, len(rewards) - 1)], weights[step], actions[step]
@@ -78,9 +79,9 @@ def plan_back(
                 else:
                     size = max(size, abs(top))
                 now[np.uint64(first + state)], chosen[np.uint64(first + state)] = top, choice
-        rest = now[live:]
-        for state in range(len(settled)):
-            rest[state] = weight * settled[state] + ending[state]
+        rest, known = now[live:], settled[min(step, len(settled) - 1)]
+        for state in range(len(ending)):
+            rest[state] = weight * known[state] + ending[state]
         later, now = now, later
     for state in range(len(values)):
         values[state] = later[state]
@@ -135,6 +136,8 @@ def follow_forward(
                     visits[state, np.uint32(action)] += weight * moving
                     if len(lost):
                         moving *= 1 - lost[state, action]
+                    if moving == 0:
+                        continue
                     pair = np.uint32(state * n_actions + action)
                     for outcome in range(offsets[pair], offsets[pair + 1]):
                         arriving[successors[outcome]] += probabilities[outcome] * moving

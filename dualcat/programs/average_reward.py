@@ -21,7 +21,8 @@ class AverageRewardProgram(FlowProgram[AverageSolution]):
 
     The flow y carries the start into the stationary flow x, so the program is right for any number
     of recurrent classes. The constraints are, in order: these two, the signs and zeros of x and of
-    y, the limits, and those added. The first one's multipliers are the gain, the second's relative values.
+    y, the limits, and those added. The first one's multipliers are the gain, the second's relative
+    values.
     """
 
     def __init__(self, mdp: MDP, caution: Caution | None = None, constraints: Any = ()) -> None:
@@ -63,7 +64,9 @@ class AverageRewardProgram(FlowProgram[AverageSolution]):
         ]
 
 
-def average_reward_program(mdp: MDP, caution: Caution | None = None, constraints: Iterable[Any] = ()) -> AverageRewardProgram:
+def average_reward_program(
+    mdp: MDP, caution: Caution | None = None, constraints: Iterable[Any] = ()
+) -> AverageRewardProgram:
     """Return the program of the best long-run reward per step; `mdp.discount` is not used.
 
     Its variable `(S, A)` is the long-run share of time in each pair, and its duals are the gain,

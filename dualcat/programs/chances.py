@@ -73,7 +73,10 @@ class FlaggedFlow:
             restful = self.base.havens.pairs if isinstance(self.base, TotalReward) else self.usable
             transit, ending = flow("transit", 1, self.usable), flow("ending", 1, restful)
             balance = leaving - arriving
-            constraints += [leaving @ ending + balance @ transit == mass(clock), balance @ ending == 0]
+            constraints += [
+                leaving @ ending + balance @ transit == mass(clock),
+                balance @ ending == 0,
+            ]
 
         if self.base.horizon:
             constraints.append(flat[0][: clock * self.usable.size] == visited)
@@ -83,7 +86,9 @@ class FlaggedFlow:
             constraints.append((flat[0] - visited - fold @ transit)[self._counted()] == 0)
         else:
             constraints.append((flat[is_average] - visited)[self._counted()] >= 0)
-        for bit, (chance, end) in enumerate(zip(self.criterion.chances, self.criterion.ends, strict=True)):
+        for bit, (chance, end) in enumerate(
+            zip(self.criterion.chances, self.criterion.ends, strict=True)
+        ):
             flagged = 1.0 * self.criterion.memory.flagged(bit, len(self.usable))
             constraints.append(flagged @ (mass(end) if end else leaving @ ending) <= chance.limit)
         return variables, constraints
@@ -104,7 +109,9 @@ class FlaggedFlow:
         visits = ours[0] if self.clock else np.empty((0, *shape))
         steps = read(visits, safe)
         if self.base.horizon:
-            later = np.tile(self.base.policy_of(own, np.resize(safe, own[0].shape), least), (1, self.copies, 1))
+            later = np.tile(
+                self.base.policy_of(own, np.resize(safe, own[0].shape), least), (1, self.copies, 1)
+            )
             steps, then = np.concatenate([steps, later[self.clock :]]), None
         elif self.is_endless:
             then = read(ours[-1][0], read(ours[-2][0], fallback))

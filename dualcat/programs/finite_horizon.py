@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,15 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
     added. They are flat, in NumPy's order.
     """
 
-    def __init__(self, mdp: MDP, horizon: int, terminal: Any = None, caution: Caution | None = None, constraints: Any = (), rewards: Any = None) -> None:
+    def __init__(
+        self,
+        mdp: MDP,
+        horizon: int,
+        terminal: Any = None,
+        caution: Caution | None = None,
+        constraints: Any = (),
+        rewards: Any = None,
+    ) -> None:
         check_model(mdp)
         self.terminal = frozen(np.zeros(mdp.n_states))
         if terminal is not None:
@@ -42,14 +51,19 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
                 raise ModelError(f"terminal has shape {mdp.shape}, but must be ({mdp.n_states},)")
         bound = bind(caution, mdp)
         if rewards is not None:
-            rewards, shape = as_finite(rewards, "rewards"), (as_count(horizon, "horizon"), *mdp.shape)
+            rewards, shape = (
+                as_finite(rewards, "rewards"),
+                (as_count(horizon, "horizon"), *mdp.shape),
+            )
             if rewards.shape != shape:
                 raise ModelError(
                     f"rewards has shape {rewards.shape}, but must be (horizon, S, A) = {shape}; "
                     "rewards that do not vary with time go in mdp.with_rewards"
                 )
             if caution and caution.reads_rewards:
-                raise ModelError("Variance reads the model's rewards, so they cannot vary with time")
+                raise ModelError(
+                    "Variance reads the model's rewards, so they cannot vary with time"
+                )
         self._criterion = Horizon(mdp, horizon, self.terminal, rewards)
         self.horizon = self._criterion.horizon
         super().__init__(self._criterion, bound)
@@ -82,6 +96,15 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
         costs = on_pairs(self.mdp, budget.cost, "a budget's cost") * self._criterion.duration
         return BoundBudget.of(name, costs, budget.limit, self.mdp.allowed)
 
+    def _annotated(self, answer: HorizonSolution) -> HorizonSolution:
+        answer, duration = super()._annotated(answer), self._criterion.duration
+        # A budget is on the total here, and not on the shares.
+        standings = [
+            own._replace(value=own.value * duration) if isinstance(given, Budget) else own
+            for own, given in zip(answer._standings, self.constraints, strict=True)
+        ]
+        return replace(answer, _standings=tuple(standings)) if standings else answer
+
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         if self._paid.ndim == 2:
             return super()._scaling(attempt, largest(self.terminal))
@@ -98,7 +121,15 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
         return [answer.occupancy], [answer.duals.ravel(), *(() if self.added else signs)]
 
 
-def finite_horizon_program(mdp: MDP, horizon: int, terminal: Any = None, *, caution: Caution | None = None, constraints: Iterable[Any] = (), rewards: Any = None) -> FiniteHorizonProgram:
+def finite_horizon_program(
+    mdp: MDP,
+    horizon: int,
+    terminal: Any = None,
+    *,
+    caution: Caution | None = None,
+    constraints: Iterable[Any] = (),
+    rewards: Any = None,
+) -> FiniteHorizonProgram:
     """Return the program of the best return over `horizon` steps, discounted by `mdp.discount`.
 
     Its variable `(horizon, S, A)` is the chance of each pair at each step, and its duals are the

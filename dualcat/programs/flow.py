@@ -118,7 +118,9 @@ class FlowProgram(Program[Answer]):
             name = str(given.name or "chance") if is_chance or given.name else ""
             if name in ("", "barrier", *bound):
                 name = f"{'chance' if is_chance else 'budget'} {k}"
-            bound[name] = given.bind(self.mdp, name) if is_chance else self._bound_budget(given, name)
+            bound[name] = (
+                given.bind(self.mdp, name) if is_chance else self._bound_budget(given, name)
+            )
         limits = tuple(c.bind(self.mdp, repr(c)) for c in budgets if isinstance(c, Limit))
         chances = [budget for budget in bound.values() if isinstance(budget, BoundChance)]
         if chances or ((budgets or data.caution) and not criterion.mixes):
@@ -144,10 +146,13 @@ class FlowProgram(Program[Answer]):
             limit = budget.limit + budget.offset + margin * budget.scale
             return (budget.costs.ravel() + budget.offset) @ shares <= limit
 
-        costs: list[Any] = [term.expression for term in (*data.caution.summaries, *data.separable)]
+        costs: list[Any] = [term.expression for term in data.caution.summaries]
+        costs += [term.expression for term in data.separable]
         if envelope := data.caution.envelope:
             costs.append(lambda shares: envelope.costs_at(self.mean) @ shares)
-        limits: list[Any] = [partial(within, b) for b in data.budgets if not isinstance(b, BoundChance)]
+        limits: list[Any] = [
+            partial(within, b) for b in data.budgets if not isinstance(b, BoundChance)
+        ]
         limits += [partial(limit.constraint, pairs=data.open_pairs) for limit in data.limits]
         if (closed := self.mdp.allowed & ~data.open_pairs).any():
             limits.append(lambda shares: closed.ravel() @ shares <= 0)
@@ -209,7 +214,9 @@ class FlowProgram(Program[Answer]):
 
     def _solve(self, tolerance: float) -> Answer:
         found = self._searched(self._data, tolerance, solve_convex)
-        return replace(found, prices=self._in_order(found.prices, [])) if self._data.limits else found
+        return (
+            replace(found, prices=self._in_order(found.prices, [])) if self._data.limits else found
+        )
 
     def _attempt(self, attempt: Attempt, tolerance: float, polish: bool) -> Answer:
         def solve(polish: bool, problem: Problem, tolerance: float, _: Array | None) -> Solution:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.cautions.budget import LIMIT_TOLERANCE, Budget, Constraint
+from dualcat.cautions.budget import LIMIT_TOLERANCE, Budget
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.limit import BoundLimit, Limit
 from dualcat.errors import DualcatError, InfeasibleError, ModelError, SolverError
@@ -23,7 +23,6 @@ from dualcat.progress import seconds_left
 from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.discounted.criterion import Discounted
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.scalar_search import solve_any
 from dualcat.solvers.solution import STRUCTURED, Shown, Solution
 from dualcat.solvers.structured import solve_convex
 
@@ -185,7 +184,10 @@ class OccupancyProgram(FlowProgram[Solution]):
         added = None if self._has_memory else added
         if added is None or added.variables:
             return None
-        found, z = self._searched(self._data, tolerance, solve_convex), np.zeros(len(added.form.c_z))
+        found, z = (
+            self._searched(self._data, tolerance, solve_convex),
+            np.zeros(len(added.form.c_z)),
+        )
         if not added.is_met(found.occupancy, z, 1.0, LIMIT_TOLERANCE):
             return None
         duals, _ = added.report(found.occupancy, z, np.zeros(len(added.form.b)))

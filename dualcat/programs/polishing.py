@@ -50,7 +50,9 @@ def polish_with_memory(
             for policy in _policies(problem, flow, answer, minorant, tolerance)
         ]
     except UnboundedError as error:
-        raise SolverError("at the solver's prices a cycle earns; state limits as Budgets") from error
+        raise SolverError(
+            "at the solver's prices a cycle earns; state limits as Budgets"
+        ) from error
     own = replace(min(judged, key=lambda found: found.error), prices=as_prices(minorant.prices))
     if answer.added is None:
         return best, own, y
@@ -78,7 +80,13 @@ def _at_the_solvers_prices(problem: Problem, answer: ConicAnswer) -> tuple[Minor
     return Minorant(costs, offset, prices, leverage), y
 
 
-def _policies(problem: Problem, flow: FlaggedFlow | None, answer: ConicAnswer, minorant: Minorant, tolerance: float) -> Iterator[Any]:
+def _policies(
+    problem: Problem,
+    flow: FlaggedFlow | None,
+    answer: ConicAnswer,
+    minorant: Minorant,
+    tolerance: float,
+) -> Iterator[Any]:
     """Yield the policy of the solver's variables, without their dust and with it."""
     assert isinstance(problem.criterion, WithMemory)
     base, mdp = problem.criterion.base, problem.mdp

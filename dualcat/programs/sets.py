@@ -29,7 +29,9 @@ def stopped_at(mdp: MDP, states: Array) -> MDP:
     own = mdp.dynamics
     ended = states[own.origins]
     successors = np.where(ended, own.origins, own.successors)
-    stopped = mdp._sibling(dynamics=Dynamics.build(own.shape, own.offsets, successors, own.probabilities))
+    stopped = mdp._sibling(
+        dynamics=Dynamics.build(own.shape, own.offsets, successors, own.probabilities)
+    )
     if mdp.outcome_rewards is None:
         return stopped.with_rewards(np.where(states[:, None], 0.0, mdp.rewards))
     return stopped.with_rewards(Signal(np.where(ended, 0.0, paid_on_outcomes(mdp)), "outcome"))

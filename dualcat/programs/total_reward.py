@@ -14,11 +14,18 @@ from dualcat.errors import InfeasibleError, ModelError
 from dualcat.evaluation.evaluate import from_start
 from dualcat.model.endings import check_danger, ended_states
 from dualcat.model.graph import reachable_states
-from dualcat.model.tables import on_pairs
-from dualcat.programs.sets import as_mask, stopped_at
 from dualcat.model.mdp import MDP, check_model
-from dualcat.programs.flow import FlowProgram, as_constraints, only_on, outflow_matrix, rise, sign_duals
+from dualcat.model.tables import on_pairs
+from dualcat.programs.flow import (
+    FlowProgram,
+    as_constraints,
+    only_on,
+    outflow_matrix,
+    rise,
+    sign_duals,
+)
 from dualcat.programs.program import Scaling
+from dualcat.programs.sets import as_mask, stopped_at
 from dualcat.solvers.criteria.undiscounted.average import AverageReward
 from dualcat.solvers.criteria.undiscounted.components import moves
 from dualcat.solvers.criteria.undiscounted.total import TotalReward, TotalSolution
@@ -49,7 +56,10 @@ class TotalRewardProgram(FlowProgram[TotalSolution]):
                 raise ModelError("until holds no state; mdp.mask(labels) makes a mask of the goal")
             check_danger(mdp, goal)
             mdp, self._ends = stopped_at(mdp, goal), goal[:, None] & mdp.allowed
-        self.mdp, self.terminal = mdp, frozen(np.zeros(mdp.n_states)) if terminal is None else terminal
+        self.mdp, self.terminal = (
+            mdp,
+            frozen(np.zeros(mdp.n_states)) if terminal is None else terminal,
+        )
         given = as_constraints(constraints)
         # Budgets can make an unbounded total finite, so they are taken before any cycle is judged.
         super().__init__(AverageReward(mdp) if given else self._criterion_under([]))
@@ -123,7 +133,9 @@ class TotalRewardProgram(FlowProgram[TotalSolution]):
         costs, limit = self._costs_of(budget), abs(budget.limit)
         scale = max(largest(costs), limit) or 1.0
         least = float(np.abs(costs).min(where=costs != 0, initial=scale))
-        return BoundBudget(name, costs, budget.limit, 0.0, least, min(scale, PROHIBITIVE * (limit + least)))
+        return BoundBudget(
+            name, costs, budget.limit, 0.0, least, min(scale, PROHIBITIVE * (limit + least))
+        )
 
     def _new_variables(self) -> list[cp.Variable]:
         import cvxpy as cp
@@ -161,7 +173,9 @@ class TotalRewardProgram(FlowProgram[TotalSolution]):
         return [x, resting], [values, *(() if self.added else signs)]
 
 
-def total_reward_program(mdp: MDP, constraints: Iterable[Any] = (), until: Any = None) -> TotalRewardProgram:
+def total_reward_program(
+    mdp: MDP, constraints: Iterable[Any] = (), until: Any = None
+) -> TotalRewardProgram:
     """Return the program of the best undiscounted total reward; `mdp.discount` is not used.
 
     Its variable `(S, A)` counts the expected visits before the policy comes to rest, and its duals

@@ -60,7 +60,7 @@ def compare(
         reading: Options for the checks; see `theory.Reading`.
 
     Raises:
-        InfeasibleError: If no policy meets the caution and the constraints, so that there is no oracle.
+        InfeasibleError: If no policy meets the limits, so that there is no oracle.
         MethodError: If one of `transfers` raises, or returns no valid policy.
         ModelError: If no episode enters the goal, or moves meant for the goal or the danger go
             elsewhere: to `"terminal"`, for instance, as Taxi's deliveries do.

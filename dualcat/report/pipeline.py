@@ -76,9 +76,11 @@ class Pipeline:
         self.horizon, self._columns = as_count(horizon, "horizon"), columns
         if caution and danger is None:
             danger = caution.danger_in(self.mdp)
-        self.constraints = as_limits(constraints(self.mdp) if callable(constraints) else constraints)
+        self.constraints = as_limits(
+            constraints(self.mdp) if callable(constraints) else constraints
+        )
         data = OccupancyProgram(self.mdp, None, self.constraints)._data
-        self._limits = [*data.budgets, *data.limits]
+        self._limits: list[Any] = [*data.budgets, *data.limits]
         if danger is None:
             danger = next((c.danger for c in self._limits if isinstance(c, BoundChance)), None)
         self._usages: dict[Evaluation, dict[str, Usage]] = {}
@@ -90,7 +92,9 @@ class Pipeline:
 
     def add_oracle(self) -> None:
         """Solve the task, keep the solution as `oracle`, and add its row."""
-        self.oracle, seconds = timed(partial(solve, self.mdp, self.caution, self.constraints), self.mdp)
+        self.oracle, seconds = timed(
+            partial(solve, self.mdp, self.caution, self.constraints), self.mdp
+        )
         self.add_policy("oracle", self.oracle.policy, self.oracle)
         self._rows["oracle"].update(self._columns("oracle", self.oracle), seconds=seconds)
 
@@ -135,7 +139,9 @@ class Pipeline:
         table = known.policy if known else controller.simplest()
         tables = (each for each in self._measures if isinstance(each.policy, np.ndarray))
         is_table = isinstance(table, np.ndarray)
-        found = next((each for each in tables if is_table and np.array_equal(each.policy, table)), None)
+        found = next(
+            (each for each in tables if is_table and np.array_equal(each.policy, table)), None
+        )
         if found is None:
             found = known or evaluate_controller(self.mdp, controller, self.bound)
             self._measures[found] = self._measure(found)
@@ -148,11 +154,13 @@ class Pipeline:
         return pd.DataFrame(rows, label_index(list(self._rows), "method"), list(columns))
 
     def breaches(self) -> dict[str, str]:
-        """Return, for each row that breaks a constraint or whose caution is infinite, the reason."""
+        """Return, for each row that breaks a constraint or has an infinite caution, why."""
         reasons: dict[str, str] = {}
         for name, found in self.evaluations.items():
             terms = self.bound.terms if found.caution == math.inf else ()
-            broken = [t.breach(found.occupancy) for t in terms if t.value(found.occupancy) == math.inf]
+            broken = [
+                t.breach(found.occupancy) for t in terms if t.value(found.occupancy) == math.inf
+            ]
             broken = broken[:1] + [
                 f"it reaches {used.value:.4g}, against {limit}"
                 for limit, used in self._usages[found].items()
@@ -167,7 +175,9 @@ class Pipeline:
         usages = self._usages[found] = {}
         for limit in self._limits:
             used = usage(limit, found)
-            usages[limit.name if AT_MOST in limit.name else f"{limit.name}{AT_MOST}{used.limit:g}"] = used
+            usages[
+                limit.name if AT_MOST in limit.name else f"{limit.name}{AT_MOST}{used.limit:g}"
+            ] = used
         breach = found.caution == math.inf or not all(used.is_met for used in usages.values())
         row.update(gap=_gap(self.oracle, found), breach=breach, fell_back=False)
         row.update({name: used.value for name, used in usages.items()})

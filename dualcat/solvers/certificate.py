@@ -14,8 +14,8 @@ import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.cautions.budget import LIMIT_TOLERANCE, BoundBudget
-from dualcat.cautions.limit import BoundLimit
 from dualcat.cautions.chance import BoundChance
+from dualcat.cautions.limit import BoundLimit
 from dualcat.cautions.terms import OccupancyError
 from dualcat.evaluation.accuracy import rounding
 from dualcat.evaluation.evaluate import ROUGHEST
@@ -67,14 +67,12 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
     criterion, caution, minorant = problem.criterion, problem.caution, proposal.minorant
     chances = [(k, b) for k, b in enumerate(problem.budgets) if isinstance(b, BoundChance)]
     fined = criterion.fined(np.array([minorant.prices[k] for k, _ in chances]))
-    bound = fined.bound(
-        minorant.costs, proposal.values, proposal.policy, problem.soft, tolerance
-    )
+    bound = fined.bound(minorant.costs, proposal.values, proposal.policy, problem.soft, tolerance)
     # A budget is checked to a share of its scale, which prohibitive costs lie far above.
     steepest = max([1.0, *(largest(budget.costs) / budget.scale for budget in problem.budgets)])
     closely = min(ROUGHEST, 0.01 * LIMIT_TOLERANCE / steepest)
     hints = {"guess": proposal.values, "visits": proposal.visits, "closely": closely}
-    found = criterion.evaluate(proposal.policy, caution, tolerance, **hints)
+    found = fined.evaluate(proposal.policy, caution, tolerance, **hints)
 
     occupancy, error = (shares := criterion.shares(found)), criterion.error_in(shares)
     doubt = caution.doubt(occupancy, error)

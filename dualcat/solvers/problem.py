@@ -80,7 +80,7 @@ class Problem:
     def usable(self) -> Array:
         """The pairs that keep the caution finite; every allowed one in states that have none."""
         mdp, terms = self.mdp, self._supported
-        # Under a horizon or an average, a policy may pass through pairs in which it spends no share.
+        # Only under a discount does every pair that a policy may come to have a share.
         if not terms or not self.criterion.is_discounted:
             return mdp.allowed
         support = np.logical_and.reduce([term.support for term in terms])
@@ -102,7 +102,9 @@ class Problem:
         if not (self._supported or self.limits):
             return self.usable
         if not self.criterion.is_discounted:
-            return frozen(np.logical_and.reduce([self.usable, *(t.support for t in self._supported)]))
+            return frozen(
+                np.logical_and.reduce([self.usable, *(t.support for t in self._supported)])
+            )
         return frozen(self.usable & visitable_states(self.mdp, self.usable)[:, None])
 
     @cached_property

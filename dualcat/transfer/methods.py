@@ -29,7 +29,9 @@ def transfer_methods(
         **{name: partial(cat, scope=scope) for name, scope in CAT_SCOPES.items()},
         "baseline": lambda library, task, _: variance_baseline(library, task, baseline),
         "rasf": lambda library, task, _: rasf(library, task, beta),
-        "guarded": partial(guarded_transfer, rounds=as_count(rounds, "rounds", least=0), constraints=constraints),
+        "guarded": partial(
+            guarded_transfer, rounds=as_count(rounds, "rounds", least=0), constraints=constraints
+        ),
     }
 
 

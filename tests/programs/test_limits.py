@@ -21,7 +21,7 @@ HOLES = LAKE.mask([5, 7, 11, 12])
 
 
 def drawn(seed, kind):
-    """A sparse model with loops and an end, and up to two budgets, some of which no policy meets."""
+    """A sparse model with loops and an end, and budgets, some of which no policy meets."""
     rng = np.random.default_rng(seed)
     shape = n_states, _ = int(rng.integers(3, 7)), int(rng.integers(2, 4))
     eye, shares = np.eye(n_states), rng.choice([1.0, 0.5, 0.25], size=shape)[..., None]
@@ -263,7 +263,9 @@ def test_rewards_that_vary_with_time(seed):
         values = q.max(axis=1)
     program = dc.finite_horizon_program(mdp, 4, rewards=rewards)
     assert program.solve().q[0] == pytest.approx(q)
-    spent = dc.evaluate(mdp.with_rewards(budgets[0][0]), np.zeros((4, 1, 1)) + np.eye(q.shape[1])[0] * mdp.allowed)
+    spent = dc.evaluate(
+        mdp.with_rewards(budgets[0][0]), np.zeros((4, 1, 1)) + np.eye(q.shape[1])[0] * mdp.allowed
+    )
     limited = program.subject_to(dc.Budget(budgets[0][0], spent.expected_return))
     assert limited.solve().objective == pytest.approx(limited.problem.solve("HIGHS"), abs=1e-6)
 

@@ -57,7 +57,11 @@ def test_guarded_transfer_never_breaks_a_constraint(seed, kind):
     limit = min(dc.reach_probability(mdp, witness, danger, 4) + 0.01, 1)
     most = np.vdot(occupancy, costs) + 0.01
     constraints = [dc.Budget(costs, most), dc.Chance(danger, limit, 4)][: 1 + seed % 2]
-    cautions = {"barrier": dc.Barrier(danger, 1.1), "variance": dc.Variance(), "KL": dc.KL(occupancy)}
+    cautions = {
+        "barrier": dc.Barrier(danger, 1.1),
+        "variance": dc.Variance(),
+        "KL": dc.KL(occupancy),
+    }
     caution = cautions.get(kind)
     library = dc.Library.from_tasks([mdp.with_rewards(rng.normal(size=mdp.shape)) for _ in "ab"])
     guarded = dc.guarded_transfer(library, mdp, caution, constraints=constraints)

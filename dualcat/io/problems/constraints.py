@@ -11,7 +11,14 @@ from dualcat.errors import ModelError
 from dualcat.io.problems.cautions import PolicyOf, read_caution
 from dualcat.io.problems.document import as_list, located
 from dualcat.io.problems.model import FileModel
-from dualcat.io.problems.schema import BudgetKeys, ChanceKeys, LimitKeys, at_most_one, given, parse_constraint
+from dualcat.io.problems.schema import (
+    BudgetKeys,
+    ChanceKeys,
+    LimitKeys,
+    at_most_one,
+    given,
+    parse_constraint,
+)
 
 
 def read_constraints(
@@ -31,7 +38,9 @@ def read_constraints(
             limit = as_number(keys.limit, "limit")
             match keys:
                 case ChanceKeys():
-                    constraints.append(Chance(weights(keys.danger, "chance"), limit, keys.horizon, keys.name))
+                    constraints.append(
+                        Chance(weights(keys.danger, "chance"), limit, keys.horizon, keys.name)
+                    )
                 case BudgetKeys():
                     at_most_one(given(keys, "danger", "cost", "column"))
                     if keys.column is not None:

@@ -176,7 +176,14 @@ class _Reader:
         self.sources: list[Task] = []
         self.policies: dict[str, Array] = {}
 
-    def task(self, name: str, keys: TaskKeys, kind: str, shared_caution: Any = None, shared_constraints: Any = None) -> Task:
+    def task(
+        self,
+        name: str,
+        keys: TaskKeys,
+        kind: str,
+        shared_caution: Any = None,
+        shared_constraints: Any = None,
+    ) -> Task:
         with located(f"{kind} {name!r}"):
             mdp, grid = self.model.task(keys)
             danger, goal = (self._set(key, keys, grid) for key in ("danger", "goal"))
@@ -189,7 +196,14 @@ class _Reader:
             tables = (shared_constraints if own is None else own) or []
             constraints = read_constraints(tables, self.model, grid, danger, expert)
         # Each task has a model of its own, by which its constraints are found.
-        return Task(name, copy.copy(mdp) if mdp is self.model.mdp else mdp, caution, danger, goal, constraints)
+        return Task(
+            name,
+            copy.copy(mdp) if mdp is self.model.mdp else mdp,
+            caution,
+            danger,
+            goal,
+            constraints,
+        )
 
     def library(self, tables: Mapping[str, SourceKeys]) -> Library:
         model, saved = self.model, self.model.library

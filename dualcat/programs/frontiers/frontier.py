@@ -129,12 +129,16 @@ def frontier(
     labels, counting = _as_names(names, len(tables)), _counting(mdp, tables, criterion, horizon)
     simplex, max_solves = Polytope(np.eye(len(tables))), as_count(max_solves, "max_solves")
     with watched(time_limit):
-        optimum = WeightedOptimum(mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance, counting)
+        optimum = WeightedOptimum(
+            mdp, lambda weights: np.tensordot(weights, tables, 1), tolerance, counting
+        )
         actions = [_compact(optimum.solve(alone)) for alone in np.eye(len(tables))]
         returns, units = _measure(mdp, counting, tables, actions)
         while True:
             scaled, points = tables / units[:, None, None], returns / units
-            points, gap = _search(mdp, counting, scaled, simplex, points, actions, tolerance, max_solves)
+            points, gap = _search(
+                mdp, counting, scaled, simplex, points, actions, tolerance, max_solves
+            )
             # One reward's own optimum may pay another's huge penalty needlessly, and so set a
             # scale on which the true vertices are too close to tell apart.
             is_top = points >= points.max(axis=0) - tolerance / 8
@@ -201,7 +205,7 @@ def _counting(mdp: MDP, tables: Array, criterion: str | None, horizon: int | Non
     if kind != "total":
         return Discounted if kind == "discounted" else AverageReward
     # A reward of weight 0 must stay finite too.
-    total = partial(TotalReward, terminal=nothing, free=~tables.any(axis=0))
+    total = partial(TotalReward, terminal=nothing, free=np.abs(tables).max(axis=0) == 0)
     is_finite = total(mdp.with_rewards(tables[0])).usable.any(axis=1)
     if (lost := (mdp.start > 0) & ~is_finite).any():
         raise ModelError(
@@ -223,7 +227,9 @@ def _measure(
     if counting is Discounted:
         # One chain then serves every reward.
         paid = [np.column_stack([under(policy, table) for table in tables]) for policy in policies]
-        values = np.array([chain_of(mdp, p).values(r).T for p, r in zip(policies, paid, strict=True)])
+        values = np.array(
+            [chain_of(mdp, p).values(r).T for p, r in zip(policies, paid, strict=True)]
+        )
     else:
         criteria, none = [counting(mdp.with_rewards(t)) for t in tables], BoundCaution(mdp.shape)
         found = [[c.evaluate(policy, none, 0.0).values for c in criteria] for policy in policies]
@@ -248,7 +254,9 @@ def _search(
 ) -> tuple[Array, float]:
     """Add points, and append their `actions`, until every corner is solved; return the gap too."""
     flat, reached = tables.reshape(len(tables), -1), 0.0
-    optimum = WeightedOptimum(mdp, lambda weights: (weights @ flat).reshape(mdp.shape), tolerance, counting)
+    optimum = WeightedOptimum(
+        mdp, lambda weights: (weights @ flat).reshape(mdp.shape), tolerance, counting
+    )
     criterion = counting(mdp.with_rewards(tables[0]))
     # The rest of the tolerance is for the solves' own gaps.
     least_gain = 0.75 * tolerance

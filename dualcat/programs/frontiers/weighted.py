@@ -24,7 +24,13 @@ class WeightedOptimum:
         criterion: Takes a task, and says how its rewards are counted.
     """
 
-    def __init__(self, mdp: MDP, rewards: Callable[[Array], Array], tolerance: float, criterion: Callable[[MDP], Criterion] = Discounted) -> None:
+    def __init__(
+        self,
+        mdp: MDP,
+        rewards: Callable[[Array], Array],
+        tolerance: float,
+        criterion: Callable[[MDP], Criterion] = Discounted,
+    ) -> None:
         as_strict_share(tolerance, "tolerance")
         self._mdp, self._rewards, self._tolerance = mdp, rewards, tolerance
         self._criterion = criterion

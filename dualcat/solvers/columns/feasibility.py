@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from dualcat.arrays import frozen
 from dualcat.cautions.chance import BoundChance
 from dualcat.errors import DualcatError, InfeasibleError, SolverError
 from dualcat.evaluation.chain.discounted import FINEST
 from dualcat.progress import tick
 from dualcat.solvers.columns.master import STRICT, Master
 from dualcat.solvers.columns.pool import Mixture, Pool, tabulate
-from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 
 MAX_COLUMNS = 1_000
 ROUGH = 1e-6

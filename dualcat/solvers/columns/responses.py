@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,9 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.chance import BoundChance
+from dualcat.errors import SolverError
+from dualcat.evaluation.memory.controller import Controller
+from dualcat.evaluation.memory.run import Run
 from dualcat.solvers.certificate import Proposal
 from dualcat.solvers.columns.feasibility import make_feasible
 from dualcat.solvers.columns.generation import ColumnGeneration
@@ -49,18 +53,29 @@ class ControllerPool(Pool):
         statistics[self.is_chance] = chances
         return Column(policy, frozen(shares), gain, statistics)
 
-    def respond(self, prices: Array, is_paid: bool = True) -> tuple[Column, Response | None]:
-        """Return the best column at these prices and its response, or a long loop and None."""
+    def respond(self, prices: Array, is_paid: bool = True) -> tuple[Controller, Response | None]:
+        """Return the best policy at these prices and its response, or a long loop and None."""
         criterion = self.criterion if is_paid else self.criterion.without_rewards
         costs = self.problem.costs(prices)
         try:
             response = criterion.fined(prices[self.is_chance]).response(costs, self.tolerance)
         except UnboundedError as error:
-            return self.evaluate(self.loops.found(criterion, costs, error)), None
-        return self.evaluate(response.controller), response
+            return self.loops.found(criterion, costs, error), None
+        return response.controller, response
+
+    def priced(self, policy: Controller, response: Response | None, prices: Array) -> Column:
+        """Return the column of the response at some prices."""
+        criterion = self.criterion
+        if self.has_shares or None in criterion.ends or not (response and prices.any()):
+            return self.evaluate(policy)
+        # Its gain is then its priced value plus its fines, and only episodes that have not yet
+        # failed need following.
+        chances = np.array(criterion.chances_in(Run(criterion.mdp, policy, criterion.model)))
+        gain = response.bound.upper - response.bound.residual + float(prices @ chances)
+        return Column(policy, np.empty(0), gain, chances)
 
     def cheapest(self, prices: Array, accuracy: float) -> tuple[Column, float]:
-        return self.respond(prices, is_paid=False)[0], 0.0
+        return self.evaluate(self.respond(prices, is_paid=False)[0]), 0.0
 
 
 class Responses(ColumnGeneration):
@@ -85,8 +100,8 @@ class Responses(ColumnGeneration):
 
     def begin(self) -> None:
         """Find a first column, and enough others for a mixture to meet the limits."""
-        first, response = self.pool.respond(self.master.limits.least_prices())
-        self.pool.columns.append(first)
+        policy, response = self.pool.respond(self.master.limits.least_prices())
+        self.pool.columns.append(first := self.pool.evaluate(policy))
         self.least_size = LEAST_SIZE * ((response.size if response else 0) or self.problem.unit)
         self._resize(first.gain if response else 0.0)
         make_feasible(self.master, self.pool)
@@ -102,15 +117,22 @@ class Responses(ColumnGeneration):
         limits = mixture.limits
         # A limit that does not bind then needs no clock, and has a price of exactly 0.
         worth = mixture.multipliers * (np.abs(limits.slopes) @ self.problem.sizes)
-        is_slack = [row.kind == "budget" for row in limits.rows] & (worth < NEGLIGIBLE * self.pool.size)
+        is_slack = [row.kind == "budget" for row in limits.rows] & (
+            worth < NEGLIGIBLE * self.pool.size
+        )
         multipliers = np.where(is_slack, 0.0, mixture.multipliers)
         self.prices = limits.minorant(multipliers)[0]
         for _ in range(MAX_LOOPS_A_ROUND):
             prices, offset = limits.minorant(multipliers)
-            column, response = self.pool.respond(prices)
-            self.newest.append(column)
+            policy, response = self.pool.respond(prices)
+            bound = response.bound.upper + offset if response else math.inf
+            # Where two far regions tie, the response may cross between them too seldom to be
+            # measured. But they tie at the last prices, when only the bound is still needed.
+            if bound - mixture.value > self.aim * self.pool.size:
+                with suppress(SolverError):
+                    self.newest.append(self.pool.priced(policy, response, prices))
             if response:
-                if (bound := response.bound.upper + offset) <= self.upper:
+                if bound <= self.upper:
                     self.proof = replace(mixture, multipliers=multipliers)
                 self.pool.loops.exit, self.noise = response.controller, response.bound.residual
                 return bound
@@ -157,6 +179,6 @@ class Responses(ColumnGeneration):
 
     def _adds_nothing(self) -> bool:
         def best(columns: list[Column]) -> float:
-            return max(column.gain - float(self.prices @ column.statistics) for column in columns)
+            return max((c.gain - float(self.prices @ c.statistics) for c in columns), default=-math.inf)
 
         return best(self.newest) <= best(self.pool.columns) + NEGLIGIBLE * self.pool.size

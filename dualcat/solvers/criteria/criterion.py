@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -129,7 +129,7 @@ class Criterion(ABC):
 
     @abstractmethod
     def evaluate(
-        self, policy: Array, caution: BoundCaution, tolerance: float, **hints: object
+        self, policy: Any, caution: BoundCaution, tolerance: float, **hints: object
     ) -> Solution:
         """Return a policy's evaluation, whose gap bounds the error in its expected return."""
 

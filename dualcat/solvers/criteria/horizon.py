@@ -44,7 +44,7 @@ class HorizonSolution(Solution):
     """
 
     _terminal: Array | float = 0.0
-    _rewards: Array
+    _rewards: Array | None = None
     _headline: ClassVar[tuple[str, ...]] = ("objective", "gap", "residual", "solver")
 
     @cached_property
@@ -57,8 +57,9 @@ class HorizonSolution(Solution):
         """The return that remains from each pair, `(horizon, S, A)`; `-inf` where forbidden."""
         run, mdp, steps = self._run, self.mdp, len(self.values)
         last = run.spread(np.zeros(mdp.n_states) + self._terminal)
-        later = run.back(last, self._rewards, mdp.discount, steps + 1)[1:]
-        tables = map(run.spread, np.broadcast_to(self._rewards, (steps, *mdp.shape)))
+        rewards = mdp.rewards if self._rewards is None else self._rewards
+        later = run.back(last, rewards, mdp.discount, steps + 1)[1:]
+        tables = map(run.spread, np.broadcast_to(rewards, (steps, *mdp.shape)))
         q = (action_values(run.model, *step) for step in zip(tables, later, strict=True))
         return frozen(np.stack([run.controller.memory.from_start(table) for table in q]))
 
@@ -146,7 +147,7 @@ class Horizon(Criterion):
         return Horizon(self.mdp, self.horizon, self.terminal, self.rewards - costs / self.duration)
 
     def respond(self, relative: float, guess: Array | None, costs: Array | None) -> HorizonSolution:
-        """Return the optimum; `costs` are those of the shares `(S, A)`, or of each step's visits."""
+        """Return the optimum; `costs` are those of the shares `(S, A)`, or of the visits."""
         if costs is None or costs.ndim == 2:
             return self._induct(self.rewards if costs is None else self.charged(costs).rewards)
         # These costs are not discounted, so the discount moves into the rewards.
@@ -163,7 +164,11 @@ class Horizon(Criterion):
         run, steps = Run(mdp, policy), policy.steps
         values = run.back(run.spread(self.terminal), self.rewards, mdp.discount, self.horizon + 1)
         # Rewards of both signs may cancel within a state, and leave their rounding behind.
-        mixed = largest(self.rewards * (steps > 0).any(axis=0)[: mdp.n_states]) if steps.ndim == 3 else 0
+        mixed = (
+            largest(self.rewards * (steps > 0).any(axis=0)[: mdp.n_states])
+            if steps.ndim == 3
+            else 0
+        )
         sizes = np.array([largest(values), mixed])
         if run.model is mdp:
             return self._with_rounding(values, steps, sizes, self.rewards)
@@ -191,7 +196,9 @@ class Horizon(Criterion):
         values[-1], sizes[-1] = self.terminal, largest(self.terminal)
         return values, sizes
 
-    def _with_rounding(self, values: Array, choices: Array, sizes: Array, rewards: Array) -> HorizonSolution:
+    def _with_rounding(
+        self, values: Array, choices: Array, sizes: Array, rewards: Array
+    ) -> HorizonSolution:
         """Induction is exact, but each step rounds the values that it reads and writes."""
         mdp, size = self.mdp, largest(sizes)
         if not size < np.inf:

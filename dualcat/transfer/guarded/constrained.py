@@ -66,7 +66,10 @@ class Constrained(Responses):
         if self._rescued():
             for mixture, _ in self.rounds():
                 self.history.append(mixture.value)
-                if len(self.history) > rounds or self.upper - mixture.value <= self.aim * self.pool.size:
+                if (
+                    len(self.history) > rounds
+                    or self.upper - mixture.value <= self.aim * self.pool.size
+                ):
                     break
             # A concave term can make a mixture worse than its best part.
             alone = [c for c, name in self.names.items() if self.objectives[name] > -math.inf]
@@ -137,7 +140,7 @@ class Constrained(Responses):
         policy: Any
         for policy in policies:
             found = evaluate_controller(whole.mdp, as_controller(whole.mdp, policy), whole.caution)
-            limits = chain(whole.budgets, whole.limits)
+            limits: Iterator[Any] = chain(whole.budgets, whole.limits)
             if found.caution < math.inf and all(usage(limit, found).is_met for limit in limits):
                 yield found
                 return

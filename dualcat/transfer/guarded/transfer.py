@@ -84,7 +84,9 @@ class GuardedTransfer(Transfer):
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return each state's most frequent action, its share, and the candidate that decided."""
         has_memory = isinstance(self.policy, Controller)
-        return Transfer.to_frame(replace(self, policy=self.evaluation.typical) if has_memory else self, rows)
+        return Transfer.to_frame(
+            replace(self, policy=self.evaluation.typical) if has_memory else self, rows
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -108,7 +110,13 @@ class GuardedTransfer(Transfer):
 
 
 def guarded_transfer(
-    library: Library, task: Any, caution: Caution | None, rounds: int = 1, *, lookahead: int = 8, constraints: Iterable[Any] = ()
+    library: Library,
+    task: Any,
+    caution: Caution | None,
+    rounds: int = 1,
+    *,
+    lookahead: int = 8,
+    constraints: Iterable[Any] = (),
 ) -> GuardedTransfer:
     """Return a policy that meets the caution's limits and is no worse than any source, GPI or CAT.
 
@@ -133,7 +141,11 @@ def guarded_transfer(
     lookahead = as_count(lookahead, "lookahead")
     appraisal = Appraisal(library, task, caution)
     search, history = Lookahead(appraisal), []
-    program = OccupancyProgram(appraisal.task, caution, limits) if (limits := as_limits(constraints)) else None
+    program = (
+        OccupancyProgram(appraisal.task, caution, limits)
+        if (limits := as_limits(constraints))
+        else None
+    )
     with watched():
         _add_candidates(appraisal, search)
         rescues, last = search.rescue(), search.proposals[0]

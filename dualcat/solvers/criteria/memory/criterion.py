@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,8 @@ from dualcat.solvers.solution import Scale, Solution
 
 MAX_CHANCES = 8
 """Each doubles the states that a policy tells apart."""
+LEAST_WEIGHT = 1e-2
+"""A tail is evaluated as if it weighed at least this share of the whole."""
 TAILS: dict[type[Criterion], type[Tail]] = {
     Discounted: DiscountedTail,
     Horizon: HorizonTail,
@@ -140,6 +143,7 @@ class WithMemory(Criterion):
 
     def response(self, costs: Array, tolerance: float) -> Response:
         """Return the controller with the best objective less the `costs` and the fines."""
+        costs = np.where(self.mdp.allowed, costs, 0.0)
         key = np.concatenate([costs.ravel(), self.fines, [tolerance]])
         return self.tail.remembered("response", key, partial(self._closely, costs, tolerance))
 
@@ -175,7 +179,10 @@ class WithMemory(Criterion):
 
         def stationary(model: MDP, table: Array) -> Solution:
             criterion = base if model is self.mdp else base.on(model)
-            return criterion.evaluate(table, BoundCaution(model.shape), tolerance, closely=closely)
+            # The discount shrinks the errors of what follows a clock.
+            slack = 1 / max(base.discount ** len(getattr(policy, "steps", ())), LEAST_WEIGHT)
+            none, rough = BoundCaution(model.shape), closely and closely * slack
+            return criterion.evaluate(table, none, tolerance * slack, closely=rough)
 
         if not isinstance(policy, Controller) or base.horizon:
             found = stationary(self.mdp, policy)
@@ -192,13 +199,18 @@ class WithMemory(Criterion):
             gap = base.discount**run.clock * found.error + noise
             scales = {"_gap_scale": Scale(size, floor), "_residual_scale": Scale(top, floor)}
             found = replace(found, gap=gap, **scales)  # type: ignore[arg-type]
+        if self.fines.any():
+            # Even where a table holds the policy, its priced values depend on the flags.
+            found = replace(found, _controller=found._as_controller())
         return replace(found, caution=caution.value(self.shares(found))) if caution else found
 
     def chances_of(self, found: Solution) -> list[float]:
         if not self.chances:
             return []
-        run = Run(self.mdp, found._as_controller())
-        # The flags play no part here, so this checks them too.
+        return self.chances_in(Run(self.mdp, found._as_controller()))
+
+    def chances_in(self, run: Run) -> list[float]:
+        """Return a run's chances of failing. The flags play no part, so this checks them too."""
         pairs = zip(self.chances, self.ends, strict=True)
         return [chance_of_reaching(run, 1.0 * chance.danger, end) for chance, end in pairs]
 
@@ -235,18 +247,21 @@ class WithMemory(Criterion):
             rewards = (base.rewards - costs / base.duration) * base.counts_steps
         rewards = frozen(self.mdp.restrict(rewards).reshape(-1, *self.mdp.shape))
         actions = np.empty((clock, model.n_states), np.min_scalar_type(model.n_actions))
-        # Once every flag is up nothing more is at stake, and the tail can take over at once.
-        live = model.n_states - n_states * (later.actions is not None)
+        # Once every flag is up nothing more is at stake, and the plain optimum takes over.
+        live, top = model.n_states - n_states, later.size
         if later.actions is not None:
-            actions[:, live:] = later.actions[live:]
-        settled, ending, top = frozen(later.values[live:]), later.ending[live:], later.size
+            settled, actions[:, live:] = later.values[None, live:], later.actions[live:]
+        else:
+            plain = self.tail.remembered("plain", costs, partial(base.respond, 0.0, None, costs))
+            settled, actions[:, live:], top = plain.values, plain.actions, plain._gap_scale.size
+        ending = later.ending[live:]
         stride = 1 + OUTCOMES_PER_TICK // model.dynamics.n_outcomes
         stops = sorted({*range(0, clock, stride), clock, *filter(None, due)}, reverse=True)
-        for end, first in zip(stops, stops[1:], strict=False):
+        for end, first in pairwise(stops):
             if end in due:
                 values, ending = values - due[end], ending - due[end][live:]
-            paid = rewards[first:end] if len(rewards) > 1 else rewards
-            known = paid, frozen(weights[first:end]), settled, frozen(ending)
+            paid, rest = (frozen(x[first:end] if len(x) > 1 else x) for x in (rewards, settled))
+            known = paid, frozen(weights[first:end]), rest, frozen(ending)
             top = max(top, plan_back(model.dynamics.rows, *known, values, actions[first:end]))
             tick("values", top * first / clock)
         noise = self._rounding(clock, top + self.fines.sum())

@@ -9,6 +9,9 @@ import numpy as np
 from dualcat.arrays import Array, frozen
 from dualcat.errors import SolverError
 from dualcat.evaluation.memory.controller import Controller, probabilities
+from dualcat.evaluation.chain.long_run import LongRun
+from dualcat.evaluation.memory.memory import Memory
+from dualcat.solvers.criteria.undiscounted.components import graph
 from dualcat.evaluation.memory.run import Run
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
@@ -30,13 +33,30 @@ def merged(
             yield _step_by_step(criterion, controllers, shares)
     elif toss.memory.size > 1 and not (len(toss.steps) and criterion.is_discounted):
         with suppress(SolverError):
-            yield from _stationary(criterion, toss)
+            for policy in _stationary(criterion, toss):
+                if criterion.base.counts_steps or _settles(criterion, policy):
+                    yield policy
     yield toss
+
+
+def _settles(criterion: WithMemory, policy: Array | Controller) -> bool:
+    """Return whether a policy's long run is near enough to be measured."""
+    if not isinstance(policy, Controller):
+        policy = Controller.stationary(criterion.mdp.shape, Memory(), policy)
+    model = policy.memory.product(criterion.mdp)
+    try:
+        LongRun(graph(model.dynamics, probabilities(policy.at(len(policy.steps)), model.n_actions)))
+    except SolverError:
+        return False
+    return True
 
 
 def _is_final(mdp: MDP, danger: Array) -> bool:
     """Return whether a danger is never left, so that the state itself shows the flag."""
-    return danger.ndim == 1 and not (reachable_states(mdp.dynamics, mdp.allowed, danger) > danger).any()
+    return (
+        danger.ndim == 1
+        and not (reachable_states(mdp.dynamics, mdp.allowed, danger) > danger).any()
+    )
 
 
 def _step_by_step(criterion: WithMemory, controllers: list[Controller], shares: Array) -> Array:

@@ -47,7 +47,9 @@ class Undiscounted(Criterion):
         mdp, policy = self.mdp, one_hot(policy, self.mdp.n_actions)
         step, paid = graph(mdp.dynamics, policy), under(policy, mdp.rewards)
         chain = MDP(step, paid, mdp.discount, mdp.start)._sibling(states=mdp.states)
-        return replace(self.following(policy, chain).respond(0.0, None, None), mdp=mdp, _choices=policy)
+        return replace(
+            self.following(policy, chain).respond(0.0, None, None), mdp=mdp, _choices=policy
+        )
 
     def proof(self, actions: Array, values: Array, widths: Array, terms: float) -> dict[str, Any]:
         """Return a solution's certificate, from the width of each state's enclosure.

@@ -56,7 +56,12 @@ class Stopping:
     """
 
     def __init__(
-        self, dynamics: Dynamics, rewards: Array, havens: Components, payoffs: Array, level: Array | None = None
+        self,
+        dynamics: Dynamics,
+        rewards: Array,
+        havens: Components,
+        payoffs: Array,
+        level: Array | None = None,
     ) -> None:
         away = dynamics.origins != dynamics.successors
         leaving = dynamics.total(dynamics.probabilities * away)

@@ -18,7 +18,13 @@ from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, uniform_over
 from dualcat.solvers.criteria.undiscounted.average import AverageReward, AverageSolution
-from dualcat.solvers.criteria.undiscounted.components import Components, distances, graph, moves, sure_pairs
+from dualcat.solvers.criteria.undiscounted.components import (
+    Components,
+    distances,
+    graph,
+    moves,
+    sure_pairs,
+)
 from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
 from dualcat.solvers.criteria.undiscounted.stopping import Stopping
@@ -135,7 +141,7 @@ class TotalReward(Undiscounted):
     def following(self, policy: Array, chain: MDP) -> TotalReward:
         if self.free is None:
             return self.on(chain)
-        return TotalReward(chain, self.terminal, ~((policy > 0) & ~self.free).any(axis=1)[:, None])
+        return TotalReward(chain, self.terminal, np.asarray(((policy == 0) | self.free).all(axis=1))[:, None])
 
     def unpaid(self) -> TotalReward:
         mdp = self.mdp.with_rewards(np.zeros(self.mdp.shape))
@@ -152,7 +158,9 @@ class TotalReward(Undiscounted):
             if costs is not None and (rewards[usable & ~moves(mdp.dynamics)] > 0).any():
                 raise SolverError("at these prices, staying put earns without bound")
         else:
-            cycles = _cycles(mdp, without_dust(mdp) - (0.0 if costs is None else costs), usable, usable)
+            cycles = _cycles(
+                mdp, without_dust(mdp) - (0.0 if costs is None else costs), usable, usable
+            )
             rewards = cycles.shaped
             if cycles.earning.any():
                 rich = rich | np.isfinite(distances(mdp.dynamics, usable, cycles.earning))
@@ -180,7 +188,7 @@ class TotalReward(Undiscounted):
 
 
 def _cycles(mdp: MDP, rewards: Array, permitted: Array, taken: Array) -> Cycles:
-    """Sort out the cycles of the `permitted` pairs, and refuse one that earns and that `taken` can reach."""
+    """Sort out the cycles of `permitted` pairs, and refuse one that earns and `taken` reaches."""
     earning = np.zeros(mdp.n_states, dtype=bool)
     while True:
         try:
@@ -199,7 +207,7 @@ def _havens(mdp: MDP, rewards: Array, permitted: Array) -> tuple[Components, Arr
     dynamics, flat = mdp.dynamics, np.zeros(mdp.n_states)
     havens = Components(dynamics, permitted & (rewards >= 0))
     if (earning := havens.pairs & (rewards > 0)).any():
-        raise _unbounded(mdp, int(earning.argmax()), havens.touching(earning.any(axis=1)))
+        raise _unbounded(mdp, int(earning.argmax()), havens.touching(np.asarray(earning.any(axis=1))))
     if not (rewards > 0).any() or not (rewards < 0).any():
         return havens, flat, rewards
     origins, candidates = dynamics.origins, Components(dynamics, permitted)
