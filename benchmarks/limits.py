@@ -1,6 +1,7 @@
 """Time one budget under each criterion, and a limit on a chance, against plain solves."""
 
 import argparse
+import math
 import time
 import tracemalloc
 import warnings
@@ -13,6 +14,7 @@ import dualcat as dc
 
 STEPS = 100
 CONIC_SECONDS = 60
+CONIC_VARIABLES = 100_000
 
 
 def timed(call, repeats=3):
@@ -96,7 +98,11 @@ def main():
                 tracemalloc.stop()
                 cells = [model, f"{size:,}", name, f"{seconds:.2f}", f"{seconds / once:.0f}"]
                 cells.append(f"{peak:.0f}")
-                if arguments.conic and "budget" in name:
+                if (
+                    arguments.conic
+                    and "budget" in name
+                    and math.prod(build().shape) <= CONIC_VARIABLES
+                ):
                     is_cut, theirs = conic_seconds(build, min(25 * seconds, CONIC_SECONDS))
                     cells.append(f"{'> ' * is_cut}{theirs / seconds:.1f}×")
                 print("|", " | ".join(cells), "|", flush=True)

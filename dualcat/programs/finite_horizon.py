@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from dualcat.arguments import as_count, as_finite
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import BoundBudget, Budget
 from dualcat.cautions.caution import Caution, bind
+from dualcat.cautions.chance import Chance
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import as_table, on_model, on_pairs
@@ -97,13 +99,25 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
         return BoundBudget.of(name, costs, budget.limit, self.mdp.allowed)
 
     def _annotated(self, answer: HorizonSolution) -> HorizonSolution:
-        answer, duration = super()._annotated(answer), self._criterion.duration
+        if self._data.is_plain and not self.added:
+            return answer
+        # Our own limits read only the shares, which spares a table of every step.
+        brief = answer if self.added else replace(answer, _occupancy=answer.shares)
+        # The episode ends with the horizon, even if a chance's own is longer.
+        capped = copy.copy(self)
+        capped.constraints = tuple(
+            Chance(c.danger, c.limit, min(c.horizon or self.horizon, self.horizon), c.name)
+            if isinstance(c, Chance)
+            else c
+            for c in self.constraints
+        )
+        noted, duration = FlowProgram._annotated(capped, brief), self._criterion.duration
         # A budget is on the total here, and not on the shares.
         standings = [
             own._replace(value=own.value * duration) if isinstance(given, Budget) else own
-            for own, given in zip(answer._standings, self.constraints, strict=True)
+            for own, given in zip(noted._standings, self.constraints, strict=True)
         ]
-        return replace(answer, _standings=tuple(standings)) if standings else answer
+        return replace(answer, _standings=tuple(standings), _envelope=noted._envelope)
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         if self._paid.ndim == 2:

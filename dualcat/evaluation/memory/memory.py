@@ -63,11 +63,11 @@ class Memory(Immutable):
         """Return the mask of the product's states in which danger `bit` has been entered."""
         return np.repeat((np.arange(self.size) >> bit) & 1 == 1, n_states)
 
-    def from_start(self, table: Array) -> Array:
+    def from_start(self, table: Array, axis: int = 0) -> Array:
         """Return a table over the product's states for episodes that start in each state."""
-        states = np.arange(n_states := len(table) // self.size)
+        states = np.arange(n_states := table.shape[axis] // self.size)
         branches = self.first(states)
-        return frozen(sum(p * table[m * n_states + states] for p, m in branches))  # type: ignore[arg-type]
+        return frozen(sum(p * table.take(m * n_states + states, axis) for p, m in branches))  # type: ignore[arg-type]
 
     def product(self, mdp: MDP) -> MDP:
         """Return the model whose state `m·S + s` is the state s with the memory m."""

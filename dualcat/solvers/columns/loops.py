@@ -47,7 +47,10 @@ class Loops:
         statistics = self.terms.statistics.reshape(-1, shares.size) @ shares.ravel()
         self._rates[key] = float(np.vdot(shares, own.mdp.rewards)), statistics
         stay = self._stays[key] = min(self._stays.get(key, 0) * GROWTH or FIRST_STAY, LONGEST_STAY)
-        leaving = self.exit or own.without_rewards.response(np.zeros(mdp.shape), self.tolerance).controller
+        leaving = (
+            self.exit
+            or own.without_rewards.response(np.zeros(mdp.shape), self.tolerance).controller
+        )
         circling = Controller.stationary(mdp.shape, Memory(), best.actions)
         both = Controller.drawn_from(
             [circling.with_flags(own.memory.dangers), leaving], np.array([1.0, 0.0])

@@ -179,6 +179,8 @@ class Responses(ColumnGeneration):
 
     def _adds_nothing(self) -> bool:
         def best(columns: list[Column]) -> float:
-            return max((c.gain - float(self.prices @ c.statistics) for c in columns), default=-math.inf)
+            return max(
+                (c.gain - float(self.prices @ c.statistics) for c in columns), default=-math.inf
+            )
 
         return best(self.newest) <= best(self.pool.columns) + NEGLIGIBLE * self.pool.size

@@ -45,6 +45,7 @@ class HorizonSolution(Solution):
 
     _terminal: Array | float = 0.0
     _rewards: Array | None = None
+    _shares: Array | None = None
     _headline: ClassVar[tuple[str, ...]] = ("objective", "gap", "residual", "solver")
 
     @cached_property
@@ -74,8 +75,7 @@ class HorizonSolution(Solution):
     @cached_property
     def shares(self) -> Array:
         """The share of time in each pair, `(S, A)`, with steps weighted as their rewards are."""
-        weights = self.mdp.discount ** np.arange(len(self.values))
-        return self._run.folded(self._run.forward(weights / weights.sum())[0])
+        return _shares_of(self._run) if self._shares is None else self._shares
 
     @cached_property
     def _run(self) -> Run:
@@ -171,11 +171,12 @@ class Horizon(Criterion):
         )
         sizes = np.array([largest(values), mixed])
         if run.model is mdp:
-            return self._with_rounding(values, steps, sizes, self.rewards)
+            found = self._with_rounding(values, steps, sizes, self.rewards)
+            return replace(found, _shares=_shares_of(run))
         found = self._with_rounding(
-            policy.memory.from_start(values.T).T, policy.first_step, sizes, self.rewards
+            policy.memory.from_start(values, 1), policy.first_step, sizes, self.rewards
         )
-        return replace(found, _controller=policy)
+        return replace(found, _controller=policy, _shares=_shares_of(run))
 
     def _induct(self, rewards: Array) -> HorizonSolution:
         """Return the optimum for `rewards`, which are `(S, A)` or `(horizon, S, A)`."""
@@ -216,6 +217,11 @@ class Horizon(Criterion):
             _gap_scale=Scale(size, error),
             _residual_scale=Scale(size, error),
         )
+
+
+def _shares_of(run: Run) -> Array:
+    weights = run.mdp.discount ** np.arange(run.clock)
+    return run.folded(run.forward(weights / weights.sum())[0])
 
 
 def checked_horizon(mdp: MDP, horizon: int, most: int) -> int:

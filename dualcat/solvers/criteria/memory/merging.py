@@ -8,15 +8,15 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen
 from dualcat.errors import SolverError
-from dualcat.evaluation.memory.controller import Controller, probabilities
 from dualcat.evaluation.chain.long_run import LongRun
+from dualcat.evaluation.memory.controller import Controller, probabilities
 from dualcat.evaluation.memory.memory import Memory
-from dualcat.solvers.criteria.undiscounted.components import graph
 from dualcat.evaluation.memory.run import Run
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import policy_of
 from dualcat.solvers.criteria.memory.criterion import WithMemory
+from dualcat.solvers.criteria.undiscounted.components import graph
 
 
 def merged(

@@ -141,7 +141,9 @@ class TotalReward(Undiscounted):
     def following(self, policy: Array, chain: MDP) -> TotalReward:
         if self.free is None:
             return self.on(chain)
-        return TotalReward(chain, self.terminal, np.asarray(((policy == 0) | self.free).all(axis=1))[:, None])
+        return TotalReward(
+            chain, self.terminal, np.asarray(((policy == 0) | self.free).all(axis=1))[:, None]
+        )
 
     def unpaid(self) -> TotalReward:
         mdp = self.mdp.with_rewards(np.zeros(self.mdp.shape))
@@ -207,7 +209,9 @@ def _havens(mdp: MDP, rewards: Array, permitted: Array) -> tuple[Components, Arr
     dynamics, flat = mdp.dynamics, np.zeros(mdp.n_states)
     havens = Components(dynamics, permitted & (rewards >= 0))
     if (earning := havens.pairs & (rewards > 0)).any():
-        raise _unbounded(mdp, int(earning.argmax()), havens.touching(np.asarray(earning.any(axis=1))))
+        raise _unbounded(
+            mdp, int(earning.argmax()), havens.touching(np.asarray(earning.any(axis=1)))
+        )
     if not (rewards > 0).any() or not (rewards < 0).any():
         return havens, flat, rewards
     origins, candidates = dynamics.origins, Components(dynamics, permitted)
