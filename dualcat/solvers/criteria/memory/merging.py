@@ -8,7 +8,6 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen
 from dualcat.errors import SolverError
-from dualcat.evaluation.chain.long_run import LongRun
 from dualcat.evaluation.memory.controller import Controller, probabilities
 from dualcat.evaluation.memory.memory import Memory
 from dualcat.evaluation.memory.run import Run
@@ -16,7 +15,6 @@ from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import policy_of
 from dualcat.solvers.criteria.memory.criterion import WithMemory
-from dualcat.solvers.criteria.undiscounted.components import graph
 
 
 def merged(
@@ -45,7 +43,7 @@ def _settles(criterion: WithMemory, policy: Array | Controller) -> bool:
         policy = Controller.stationary(criterion.mdp.shape, Memory(), policy)
     model = policy.memory.product(criterion.mdp)
     try:
-        LongRun(graph(model.dynamics, probabilities(policy.at(len(policy.steps)), model.n_actions)))
+        criterion.tail.measure(model, policy.at(len(policy.steps)), True)
     except SolverError:
         return False
     return True

@@ -16,18 +16,23 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.evaluation.chain.long_run import LongRun
+from dualcat.evaluation.chain.resolvent import ALWAYS_FACTORED
 from dualcat.evaluation.chain.total import TotalChain
 from dualcat.evaluation.evaluate import chain_of, from_start, occupancy_of
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.criteria.undiscounted.components import graph
+from dualcat.solvers.criteria.undiscounted.gains import DAMPING
 from dualcat.solvers.criteria.undiscounted.total import TotalReward
 
 CUT = 1e-2
 """The share of the tolerance that cutting off a discounted clock may cost."""
 REMEMBERED = 8
 """How many recent results are kept, since most rounds meet the same tail again."""
+
+STEPS_TRIED, SETTLED = 300, 1e-15
+"""A chain mixes quickly if, within so many steps, one moves no more than so much mass."""
 
 Result = TypeVar("Result")
 
@@ -169,12 +174,30 @@ class AverageTail(Tail):
 
     def measure(self, model: MDP, table: Array, has_visits: bool) -> tuple[float, Array]:
         policy = one_hot(table, model.n_actions)
-        visits = LongRun(graph(model.dynamics, policy)).shares(model.start)[:, None] * policy
+        visits = long_run_shares(model, policy)[:, None] * policy
         return float(np.vdot(visits, model.rewards)), frozen(visits)
 
     def flows(self, model: MDP, table: Array) -> Iterator[list[Array]]:
         policy = one_hot(table, model.n_actions)
-        run = LongRun(graph(model.dynamics, policy))
-        yield [shares := run.shares(model.start)[:, None] * policy]
+        yield [shares := self.measure(model, table, True)[1]]
         # The way there matters only if it decides between classes.
-        yield [shares, run.transit(model.start)[:, None] * policy]
+        yield [
+            shares,
+            LongRun(graph(model.dynamics, policy)).transit(model.start)[:, None] * policy,
+        ]
+
+
+def long_run_shares(model: MDP, policy: Array) -> Array:
+    """Return a policy's long-run share of time in each state, to propose with and not to prove.
+
+    A large chain that mixes quickly is simply run, which takes a fraction of an exact solve.
+    """
+    step, mass = graph(model.dynamics, policy), model.start
+    arriving = step.T
+    for _ in range(STEPS_TRIED * (model.n_states > ALWAYS_FACTORED)):
+        # Holding some mass back stops a periodic chain from circling.
+        change = DAMPING * (arriving @ mass - mass)
+        mass = mass + change
+        if np.abs(change).sum() <= SETTLED:
+            return mass
+    return LongRun(step).shares(model.start)
