@@ -25,7 +25,7 @@ from dualcat.errors import ModelError
 CLOSELY = 1e-11
 SMALL = 50_000
 REACH = 10.0
-"""What y misses of Bᵀy = c is charged as if z could be this many times the largest found."""
+"""What y misses of Bᵀy = c is charged as if each z could be this many times the one found."""
 
 
 class ConeForm:
@@ -80,12 +80,13 @@ class ConeForm:
         y[self.n_equal : self.n_linear] = y[self.n_equal : self.n_linear].clip(0)
         for cone in self.cones:
             y[cone.rows] = cone.into_dual(y[cone.rows])
-        reach, on_x = REACH * (largest(z) + 1), self._tables[0]
-        if reach * self._miss(y) > CLOSELY * abs(self.b @ y):
+        reach = REACH * (np.abs(z) + np.abs(z).sum() / max(len(z), 1) + 1)
+        on_x, charge = self._tables[0], self._miss(y) @ reach
+        if charge > CLOSELY * abs(self.b @ y):
             other = self._rescaled(y)
             disturbance = largest((other - y) @ on_x) + abs(self.b @ (other - y))
-            y = other if disturbance < reach * (self._miss(y) - self._miss(other)) else y
-        return y @ on_x, float(self.b @ y) + reach * self._miss(y), y
+            y = other if disturbance < charge - self._miss(other) @ reach else y
+        return y @ on_x, float(self.b @ y + self._miss(y) @ reach), y
 
     def unpack(self, x: Array, z: Array, y: Array) -> None:
         """Give the constraints' own variables these values, and them these multipliers."""
@@ -192,8 +193,8 @@ class ConeForm:
         ]
         return np.concatenate(order), cones + [c for cone in self.cones for c in cone.clarabel()]
 
-    def _miss(self, y: Array) -> float:
-        return float(np.abs(self.c_z + y @ self._tables[1]).sum())
+    def _miss(self, y: Array) -> Array:
+        return np.abs(self.c_z + y @ self._tables[1])
 
     def _rescaled(self, y: Array) -> Array:
         """Scale each cone's part of y, which keeps it in the dual cone, to miss less."""

@@ -313,3 +313,20 @@ def test_the_average_reward_of_a_long_walk(seed):
     rows, totals = sparse.vstack([balance, np.ones((1, 2 * n))]), np.r_[np.zeros(n), 1]
     best = optimize.linprog(-rewards.ravel(), A_eq=rows, b_eq=totals, method="highs-ipm")
     assert solution.objective == approx(-best.fun, rel=1e-5)
+
+
+@pytest.mark.parametrize("chance", [1e-7, 1e-10])
+def test_a_rare_crash_keeps_its_digits(chance):
+    n, rng = 1300, np.random.default_rng(0)
+    orders = np.roll(np.arange(n), 1), rng.permutation(n), rng.permutation(n)
+    block = sum(sparse.eye_array(n, format="csr")[order] for order in orders) / 3
+    moves = sparse.csr_array(sparse.kron([[1 - chance, chance], [0, 1]], block))
+    mdp = dc.MDP(moves, np.repeat([0.0, -1e6], n)[:, None], 0.9, start=np.eye(1, 2 * n)[0])
+    assert dc.solve(mdp).objective == approx(-9e6 * chance / (1 - 0.9 * (1 - chance)), rel=1e-6)
+
+
+def test_another_programs_variable_is_refused_beside_this_ones():
+    lake, _ = lake_and_wanderer()
+    stale, program = dc.occupancy_program(lake).variable, dc.occupancy_program(lake)
+    with pytest.raises(dc.ModelError, match="variable"):
+        program.subject_to(cp.max(program.variable) <= 0.5, cp.max(stale) <= 0.06)
