@@ -54,12 +54,14 @@ class Proposal:
         values: The flow constraint's multipliers: the values of the priced reward r̃.
         minorant: Of every term but an entropic one, which the best response takes in.
         visits: A guess at the policy's occupancy of each state.
+        is_optional: Whether another policy with the same visits will be proposed next.
     """
 
     policy: Any
     values: Array
     minorant: Minorant
     visits: Array | None = None
+    is_optional: bool = False
 
 
 def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:

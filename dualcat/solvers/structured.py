@@ -35,7 +35,13 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
         return best, Proposal(best._choices, best.values, Minorant(free, 0.0, best.prices, 0.0))
     close = []
     for proposal in proposals(problem, tolerance, guess):
-        solution = certify(problem, proposal, tolerance)
+        try:
+            solution = certify(problem, proposal, tolerance)
+        except SolverError:
+            # A stationary policy may cross between two regions too seldom to be evaluated.
+            if proposal.is_optional:
+                continue
+            raise
         if solution.meets(tolerance):
             return solution, proposal
         if problem.method == "interior" and solution.meets(tolerance, in_every_state=False):

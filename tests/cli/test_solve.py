@@ -129,3 +129,11 @@ def test_bad_input_is_one_line_that_says_what_to_type(capsys, arguments, message
     out, error = capsys.readouterr()
     assert (out, error.count("\n")) == ("", 1)
     assert message in error
+
+
+def test_until_gives_the_least_cost_to_a_goal(tmp_path, capsys):
+    rows = ["shore,ferry,shore,0.5,-3", "shore,ferry,port,0.5,-3", "shore,wait,shore,1,0"]
+    lines = ["state,action,next_state,probability,reward", *rows, "port,wait,port,1,0"]
+    (path := tmp_path / "ferry.csv").write_text("\n".join(lines))
+    assert main(["solve", str(path), "--until", "port", "--start", "shore", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["objective"] == pytest.approx(-6)

@@ -334,3 +334,16 @@ def test_a_frontier_holds_the_optimum_of_every_budget(kind, seed):
 def test_bad_input_is_named(call, message):
     with pytest.raises(dc.ModelError, match=message):
         call()
+
+
+def test_two_far_regions_that_tie_are_tossed_between():
+    # Each end of a corridor holds on to its visitors, and crossing between them is very rare.
+    step, places = np.zeros((700, 2, 700)), np.arange(700)
+    for action, way in enumerate((-1, 1)):
+        step[places, action, (places + way).clip(0, 699)] += 0.9
+        step[places, action, (places - way).clip(0, 699)] += 0.1
+    east = 1.0 * (places > 600)
+    mdp = dc.MDP(step, 2 * east + (places < 100), 1)
+    solution = dc.average_reward_program(mdp, constraints=[dc.Budget(east, 0.25)]).solve()
+    assert solution.objective == pytest.approx(1.25)
+    assert solution.occupancy[601:].sum() == pytest.approx(0.25)

@@ -171,7 +171,8 @@ class Responses(ColumnGeneration):
         limits, multipliers = self.proof.limits, self.proof.multipliers
         minorant = limits.on_pairs(self.problem, multipliers)
         for policy in self.policies(mixture, limits.minorant(multipliers)[0]):
-            yield Proposal(policy, np.empty(0), minorant)
+            is_optional = not (self.criterion.base.horizon or isinstance(policy, Controller))
+            yield Proposal(policy, np.empty(0), minorant, is_optional=is_optional)
 
     def _resize(self, objective: float) -> None:
         size = abs(objective) + self.problem.caution.unit if math.isfinite(objective) else 0.0

@@ -9,7 +9,6 @@ import numpy as np
 from dualcat.arrays import Array, frozen
 from dualcat.errors import SolverError
 from dualcat.evaluation.memory.controller import Controller, probabilities
-from dualcat.evaluation.memory.memory import Memory
 from dualcat.evaluation.memory.run import Run
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
@@ -31,22 +30,8 @@ def merged(
             yield _step_by_step(criterion, controllers, shares)
     elif toss.memory.size > 1 and not (len(toss.steps) and criterion.is_discounted):
         with suppress(SolverError):
-            for policy in _stationary(criterion, toss):
-                if criterion.base.counts_steps or _settles(criterion, policy):
-                    yield policy
+            yield from _stationary(criterion, toss)
     yield toss
-
-
-def _settles(criterion: WithMemory, policy: Array | Controller) -> bool:
-    """Return whether a policy's long run is near enough to be measured."""
-    if not isinstance(policy, Controller):
-        policy = Controller.stationary(criterion.mdp.shape, Memory(), policy)
-    model = policy.memory.product(criterion.mdp)
-    try:
-        criterion.tail.measure(model, policy.at(len(policy.steps)), True)
-    except SolverError:
-        return False
-    return True
 
 
 def _is_final(mdp: MDP, danger: Array) -> bool:
@@ -65,7 +50,12 @@ def _step_by_step(criterion: WithMemory, controllers: list[Controller], shares: 
     visits = np.zeros(criterion.shape)
     for controller, share in zip(controllers, shares, strict=True):
         Run(mdp, controller, criterion.model).add_each_step(share, visits)
-    return policy_of(visits, main.steps[:, : mdp.n_states])
+    # This is `policy_of` in place, since the table is by far the largest thing in the solve.
+    totals = visits @ np.ones(mdp.n_actions)
+    steps, states = np.nonzero(totals == 0)
+    visits[steps, states, main.steps[steps, states]] = totals[steps, states] = 1.0
+    visits /= totals[..., None]
+    return frozen(visits)
 
 
 def _stationary(criterion: WithMemory, toss: Controller) -> Iterator[Array | Controller]:
