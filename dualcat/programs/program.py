@@ -7,7 +7,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,9 +17,11 @@ import numpy as np
 
 from dualcat.arguments import as_strict_share
 from dualcat.arrays import Array, frozen
-from dualcat.cautions.budget import Constraint
+from dualcat.cautions.budget import Budget, Constraint
+from dualcat.cautions.limit import Limit
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP, check_model
+from dualcat.model.tables import on_pairs
 from dualcat.progress import watched
 from dualcat.solvers.inspection.limits import Standing
 from dualcat.solvers.problem import reward_unit
@@ -388,19 +390,47 @@ class Program(ABC, Generic[Answer]):
             for owner in owners
             for constraint, name in zip(owner.constraints, owner.constraint_names, strict=True)
         ]
-        if not (envelope or given):
+        if not (envelope or given or self._is_least):
             return answer
-        standings = []
+        standings, own = [], primal._measured(answer)
         for (owner, constraint, name), price in zip(given, answer.prices, strict=True):
             if isinstance(constraint, Constraint):
-                standings.append(Standing.of(constraint, name, answer, price))
+                bound, value, costs = next(own)
+                standings.append(Standing.of(bound, name, value, price, costs))
                 continue
             from dualcat.programs.inspection.standings import standing_of
 
             x = self._shown(answer)[0][0] if owner is self else answer.occupancy
             at = {owner.variable.id: x, **dict(answer._shown.variables)}
             standings.append(standing_of(owner, constraint, name, price, at))
-        return replace(answer, _standings=tuple(standings), _envelope=envelope)
+        return replace(
+            answer, _standings=tuple(standings), _envelope=envelope, _is_least=self._is_least
+        )
+
+    @property
+    def _is_least(self) -> bool:
+        """Whether it seeks the policy with the least objective."""
+        if not hasattr(self, "terminal"):
+            return False
+        from dualcat.programs.chance import _Least
+
+        return isinstance(self, _Least)
+
+    def _measured(self: Any, answer: Answer) -> Iterator[tuple[Any, float, Array | None]]:
+        """Yield each constraint of our own on the model, what it measures, and a budget's costs."""
+        criterion, budgets, limits = (
+            self._data.criterion,
+            *map(iter, (self._data.budgets, self._data.limits)),
+        )
+        shares, chances = criterion.shares(answer), iter(criterion.chances_of(answer))
+        for given in self.constraints:
+            if isinstance(given, Budget):
+                budget, costs = next(budgets), on_pairs(self.mdp, given.cost, "a budget's cost")
+                yield budget, float(np.vdot(shares, costs)), budget.costs
+            elif isinstance(given, Limit):
+                yield (limit := next(limits)), limit.caution.value(shares), None
+            elif isinstance(given, Constraint):
+                yield next(budgets), next(chances), None
 
     def _shown(self, answer: Answer) -> tuple[list[Array], list[Any]]:
         return answer._shown.own or self._values_to_show(answer)

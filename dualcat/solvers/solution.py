@@ -104,6 +104,7 @@ class Solution(Evaluation):
     _shown: Shown = field(default_factory=Shown)
     _standings: tuple[Standing, ...] = ()
     _envelope: Envelope | None = None
+    _is_least: bool = False
     _gap_scale: Scale
     _residual_scale: Scale
 

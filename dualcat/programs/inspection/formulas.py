@@ -116,6 +116,7 @@ def _given(constraint: Any, place: int, program: Program[Any]) -> str:
         return _added(constraint, place, x)
     if not isinstance(constraint, Budget):
         return str(constraint.bind(program.mdp, "").formula)
+    x = r"\textstyle\sum_t \gamma^t x_t" if len(program.shape) == 3 else x
     count = sum(isinstance(earlier, Budget) for earlier in program.constraints[:place])
     return rf"\langle {x}, \mathrm{{cost}}_{{{count}}} \rangle \le {math_number(constraint.limit)}"
 

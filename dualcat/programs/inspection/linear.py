@@ -12,6 +12,8 @@ from scipy import sparse
 
 from dualcat.arrays import Array
 from dualcat.cautions.budget import Budget, Constraint
+from dualcat.cautions.chance import Chance
+from dualcat.cautions.limit import Limit
 from dualcat.errors import ModelError
 from dualcat.programs.inspection.labels import Label, labels_at, numbered, row_labels
 from dualcat.programs.inspection.statements import Line, statement_of
@@ -77,7 +79,6 @@ def linear_form(program: Program[Any]) -> LinearForm:
         *variables,
         *(v for v in problem.variables() if all(v is not w for w in variables)),
     ]
-    n_own = len(problem.constraints) - len(program.added)
     sides = [found for found in map(sides_of, problem.constraints) if found]
     if len(sides) < len(problem.constraints):
         raise _not_linear("it has a conic constraint")
@@ -103,14 +104,15 @@ def linear_form(program: Program[Any]) -> LinearForm:
     kept, senses, rows, families = [], [], [], [line for line in statement.lines if line.axes]
     named = list(zip(program.constraint_names, program.constraints, strict=True))
     added_names = [name for name, given in named if not isinstance(given, Constraint)]
-    # A program poses its budgets before its other limits.
-    own_limits = [pair for pair in named if isinstance(pair[1], Constraint)]
-    own_limits.sort(key=lambda pair: not isinstance(pair[1], Budget))
-    families += [Line("", name) for name, _ in own_limits]
+    # A program poses its budgets, then its limits on cautions, and last of all those on chances.
+    families += [
+        Line("", name) for kind in (Budget, Limit) for name, c in named if isinstance(c, kind)
+    ]
+    last_names = [name for name, given in named if isinstance(given, Chance)] + added_names
     for k, (side, place) in enumerate(zip(sides, places[len(variables) :], strict=True)):
         block = matrix[place]
-        if k >= n_own:
-            name = added_names[k - n_own]
+        if len(sides) - k <= len(last_names):
+            name = last_names[k - len(sides)]
             labels = row_labels(side.excess, program.variable, statement.axes[0])
         elif k and _is_sign(side, block, limits[place]):
             lower[block.indices] = 0.0

@@ -156,11 +156,12 @@ def _(program: OccupancyProgram) -> Statement:
 def _(program: FiniteHorizonProgram) -> Statement:
     mdp, steps = program.mdp, range(program.horizon)
     ending = r" + \gamma^T \sum_{s,a,s'} x_{T-1}(s,a)\, P(s' \mid s,a)\, V_T(s')"
+    earned = (EARNED % "x_t").replace(" r(", " r_t(" if program._paid.ndim == 3 else " r(")
     flow = r"\sum_a x_t(s,a) = \begin{cases} \mu(s) & t = 0 \\ %s & t > 0 \end{cases}"
     return _over_visits(
         program,
         "Finite-horizon",
-        r"\max_{x} \sum_{t<T} \gamma^t " + EARNED % "x_t" + ending * bool(program.terminal.any()),
+        r"\max_{x} \sum_{t<T} \gamma^t " + earned + ending * bool(program.terminal.any()),
         [
             Line(flow % (INFLOW % "x_{t-1}"), "flow", "t,s", [steps, mdp.states]),
             Line(r"x_t(s,a) \ge 0", over="t,s,a"),
@@ -168,6 +169,7 @@ def _(program: FiniteHorizonProgram) -> Statement:
         ],
         [(steps, *mdp.labels)],
         {"T": program.horizon, r"\gamma": mdp.discount},
+        shares=r"\sum_t \gamma^t x_t(s,a) \big/ \sum_t \gamma^t",
     )
 
 
@@ -204,6 +206,7 @@ def _(program: AverageRewardProgram) -> Statement:
         ],
         [mdp.labels, mdp.labels],
         {},
+        shares="x(s,a)",
     )
 
 
@@ -226,13 +229,24 @@ def _(program: EntropicProgram) -> Statement:
     )
 
 
-def _over_visits(program: FlowProgram[Any], title: str, objective: str, *rest: Any) -> Statement:
+def _over_visits(
+    program: FlowProgram[Any],
+    title: str,
+    objective: str,
+    lines: list[Line],
+    *rest: Any,
+    shares: str = "",
+) -> Statement:
     """Return the statement of a program over visits, less its caution."""
     caution = program._data.caution
     objective += "".join(f" - {term.formula}" for term in caution.terms)
     reason = f"{caution.envelope.name} is not linear" if caution.envelope else ""
+    if shares and (caution or program._data.limits):
+        lines = [*lines, Line(f"d(s,a) = {shares}", "share of time", "s,a")]
+    if program._is_least:
+        objective = objective.replace(r"\max", r"\min", 1)
     title += " program" if caution else " LP"
-    return Statement(title, objective, *rest, why_not_linear=reason)  # type: ignore[misc]
+    return Statement(title, objective, lines, *rest, why_not_linear=reason)  # type: ignore[misc]
 
 
 def _per_step(formula: str) -> str:

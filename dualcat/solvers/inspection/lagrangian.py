@@ -12,10 +12,11 @@ import numpy as np
 from dualcat.arrays import Array, largest
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import action_values, chain_of
+from dualcat.evaluation.memory.controller import Controller
 from dualcat.model.tables import under
 from dualcat.solvers.criteria.entropic import EntropicSolution
 from dualcat.solvers.criteria.horizon import HorizonSolution
-from dualcat.solvers.criteria.undiscounted.average import AverageSolution
+from dualcat.solvers.criteria.undiscounted.average import AverageReward, AverageSolution
 from dualcat.solvers.criteria.undiscounted.total import TotalSolution
 from dualcat.solvers.solution import Solution
 
@@ -38,6 +39,7 @@ class Lagrangian(ABC):
 
     def __init__(self, solution: Any) -> None:
         self.solution, self.mdp = solution, solution.mdp
+        self.sign = -1.0 if solution._is_least else 1.0
 
     @property
     def costs(self) -> Array | float:
@@ -53,7 +55,7 @@ class Lagrangian(ABC):
     def slack(self) -> Array:
         """`raw_slack`, but 0 within the answer's own error and infinite on forbidden pairs."""
         with np.errstate(invalid="ignore"):
-            slack = np.where(self.mdp.allowed, self.raw_slack, np.inf)
+            slack = np.where(self.mdp.allowed, self.sign * self.raw_slack, np.inf)
         # A slack is the difference of two values, each of which may be off by the residual.
         size, floor = self.solution._residual_scale
         error = min(2 * self.solution.residual, ROUGHEST * size) + floor
@@ -61,8 +63,13 @@ class Lagrangian(ABC):
 
     @property
     def by_reward(self) -> Array:
-        """∂J/∂r, `(S, A)`."""
+        """∂J/∂r, shaped like the rewards."""
         return self.solution.occupancy * self.worth
+
+    @property
+    def shares(self) -> Array:
+        """What a caution reads, `(S, A)`."""
+        return self.solution.occupancy
 
     @property
     def by_start(self) -> Array:
@@ -130,38 +137,73 @@ class _Horizon(Lagrangian):
         self.worth = self.mdp.discount ** self.steps[:, None, None]
         self.terminal = np.zeros(self.mdp.n_states) + solution._terminal
 
+    @property
+    def shares(self) -> Array:
+        return self.solution.shares
+
     @cached_property
-    def later(self) -> Array:
-        """The multipliers of the step after each, `(horizon, S)`."""
-        ending = self.mdp.discount ** len(self.steps) * self.terminal
-        return np.vstack([self.solution.duals[1:], ending])
+    def priced(self) -> Array:
+        """What a visit at each step adds to the objective, less its costs."""
+        costs = self.costs
+        if np.ndim(costs) == 2:
+            # These are per share of time, in which steps weigh as their rewards do.
+            costs = self.worth * costs / np.sum(self.worth)
+        return np.where(self.mdp.allowed, self.worth * self.solution._rewards - costs, -np.inf)
+
+    @cached_property
+    def prices(self) -> Array:
+        """The multipliers of each step's flow, and last the ending's worth, `(horizon + 1, S)`."""
+        prices = [self.mdp.discount ** len(self.steps) * self.terminal]
+        if self.solution._costs is None:
+            return np.vstack([self.solution.duals, prices])
+        for paid in self.priced[::-1]:
+            prices.append((paid + self.ahead(prices[-1])).max(axis=1))
+        return np.stack(prices[::-1])
 
     @property
     def raw_slack(self) -> Array:
-        found = self.solution
-        if found._costs is None:
-            return found.values[..., None] - found.q
-        ahead = np.stack([self.ahead(values) for values in self.later])
+        if self.solution._costs is None:
+            return self.solution.values[..., None] - self.solution.q
+        ahead = np.stack([self.ahead(values) for values in self.prices[1:]])
         with np.errstate(divide="ignore"):
-            return (found.duals[..., None] + self.costs - ahead) / self.worth - self.mdp.rewards
+            return (self.prices[:-1, :, None] - self.priced - ahead) / self.worth
 
     @property
     def by_reward(self) -> Array:
-        return super().by_reward.sum(axis=0)
+        each_step = super().by_reward
+        return each_step if self.solution._rewards.ndim == 3 else each_step.sum(axis=0)
 
     @property
     def by_start(self) -> Array:
-        return self.solution.duals[0]
+        return self.prices[0]
 
     @property
     def by_discount(self) -> float:
-        x, discount, horizon = self.solution.occupancy, self.mdp.discount, len(self.steps)
-        earned = np.einsum("tsa,sa->t", x[1:], self.mdp.rewards)
-        earned = np.append(earned, np.vdot(x[-1], self.ahead(self.terminal)))
-        return float(np.arange(1, horizon + 1) * discount**self.steps @ earned)
+        found, x, duration = self.solution, self.solution.occupancy, float(np.sum(self.worth))
+        slopes = np.append(0.0, (self.steps + 1) * self.mdp.discount**self.steps)
+        earned = np.append(
+            (x * found._rewards).sum(axis=(1, 2)), np.vdot(x[-1], self.ahead(self.terminal))
+        )
+        # A step weighs γᵗ/duration in the shares, and a budget's costs include the duration.
+        weighed = np.tensordot(slopes[:-1], x, 1) / duration
+        budgets = [each for each in found._standings if each.costs is not None]
+        if np.ndim(self.costs) == 3 and (
+            found.caution or any(each.is_of_caution for each in found._standings)
+        ):
+            # A solver priced these cautions together with the added constraints.
+            return np.nan
+        growth, slope = slopes[:-1].sum() / duration, float(slopes @ earned)
+        if np.ndim(self.costs) == 2:
+            costs = np.where(self.shares > 0, self.costs, 0.0)
+            slope -= float(np.vdot(weighed - growth * self.shares, costs))
+        else:
+            moved = weighed - growth * self.shares
+            slope -= sum(each.price.item() * np.vdot(moved, each.costs) for each in budgets)
+        return slope - growth * sum((each.price * each.value).item() for each in budgets)
 
     def arrivals(self) -> Iterable[tuple[Array, Array]]:
-        return zip(self.solution.occupancy, self.later, strict=True)
+        later = np.where(np.isfinite(self.prices[1:]), self.prices[1:], 0.0)
+        return zip(self.solution.occupancy, later, strict=True)
 
     def advantages(self, rewards: Array) -> Array:
         values, policy, found = np.zeros(self.mdp.n_states), self.solution.policy, []
@@ -188,14 +230,26 @@ class _Average(Lagrangian):
 
     visits = "long-run share of time"
 
+    @cached_property
+    def response(self) -> Any:
+        """The optimum of the priced reward, which holds both sets of multipliers."""
+        costs = self.solution._costs
+        return self.solution if costs is None else AverageReward(self.mdp).respond(0.0, None, costs)
+
     @property
     def raw_slack(self) -> Array:
-        gain, potential = self.solution.duals, self.solution._potential
+        gain, potential = self.response.duals, self.response._potential
         return (gain + potential)[:, None] - (self.mdp.rewards - self.costs + self.ahead(potential))
 
     def arrivals(self) -> Iterable[tuple[Array, Array]]:
-        found = self.solution
-        return [(found.occupancy, found._potential), (found.transit, found.duals)]
+        found, best = self.solution, self.response
+        return [(found.occupancy, best._potential), (found.transit, best.duals)]
+
+
+def has_memory(solution: Solution) -> bool:
+    """Return whether what an action is worth depends on the episode so far."""
+    is_fined = any(each.needs_memory and each.price.any() for each in solution._standings)
+    return is_fined or isinstance(solution.policy, Controller)
 
 
 def lagrangian_of(solution: Solution) -> Lagrangian:
@@ -210,10 +264,15 @@ def lagrangian_of(solution: Solution) -> Lagrangian:
             f"a {type(solution).__name__} is no expected sum of one reward, so it has no slack or "
             "derivatives; use its to_frame() by state"
         )
-    if solution._controller:
+    if has_memory(solution):
         raise ModelError(
             "this policy has memory, so a pair has no one slack or derivative; "
             "to_frame(by='constraint') has each limit's price"
+        )
+    if solution._envelope and solution._costs is None:
+        raise ModelError(
+            f"under {solution._envelope.name}, only a discounted program without a Chance has "
+            "slack and derivatives"
         )
     return kind_of(solution)(solution)
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.cautions.budget import LIMIT_TOLERANCE, Budget
-from dualcat.cautions.limit import Limit
-from dualcat.evaluation.reach import reach_probability
-
-if TYPE_CHECKING:
-    from dualcat.solvers.solution import Solution
+from dualcat.cautions.budget import LIMIT_TOLERANCE
+from dualcat.cautions.chance import BoundChance
 
 
 class Standing(NamedTuple):
@@ -27,6 +23,8 @@ class Standing(NamedTuple):
         price: Its multipliers.
         allowance: The slack that the answer's own error could account for.
         costs: The table whose sum over the visits it limits, if it is a budget.
+        needs_memory: Whether its price is paid by whole episodes, and not by pairs.
+        is_of_caution: Whether it limits a caution.
     """
 
     name: str
@@ -37,20 +35,27 @@ class Standing(NamedTuple):
     price: Array
     allowance: Array | float
     costs: Array | None = None
+    needs_memory: bool = False
+    is_of_caution: bool = False
 
     @classmethod
-    def of(cls, constraint: Any, name: str, answer: Solution, price: float) -> Standing:
+    def of(cls, bound: Any, name: str, value: float, price: float, costs: Array | None) -> Standing:
         """Return the standing of a budget, or of a limit on a caution or on a chance."""
-        bound, costs = constraint.bind(answer.mdp, name), None
-        shares = getattr(answer, "shares", answer.occupancy)
-        if isinstance(constraint, Budget):
-            value, costs = np.vdot(shares, bound.costs) + bound.offset, bound.costs
-        elif isinstance(constraint, Limit):
-            value = bound.caution.value(shares)
-        else:
-            value = reach_probability(answer.mdp, answer, bound.danger, bound.horizon)
-        value, limit, prices = np.array([[value], [constraint.limit], [price]], dtype=float)
-        return cls(name, [""], value, "<=", limit, prices, LIMIT_TOLERANCE * bound.scale, costs)
+        offset = getattr(bound, "offset", 0.0)
+        spent, limit, prices = np.array([[value], [bound.limit + offset], [price]])
+        allowance, has_memory = LIMIT_TOLERANCE * bound.scale, isinstance(bound, BoundChance)
+        return cls(
+            name,
+            [""],
+            spent,
+            "<=",
+            limit,
+            prices,
+            allowance,
+            costs,
+            has_memory,
+            hasattr(bound, "caution"),
+        )
 
     @property
     def slack(self) -> Array:

@@ -23,7 +23,8 @@ class Gradient(Immutable):
     """The derivatives of a solution's objective. Where optima tie, they are one subgradient.
 
     Attributes:
-        rewards: In each pair's reward, all of its outcomes moving together, `(S, A)`.
+        rewards: In each pair's reward, all of its outcomes moving together, `(S, A)`; with an
+            axis of steps if the program was given rewards for each.
         transitions: In each probability, sparse `(S·A, S)` with the entries of `mdp.transitions`.
             Probabilities sum to 1, so only differences within a row have a meaning.
         start: In each state's starting probability, `(S,)`; again only differences count.
@@ -46,12 +47,16 @@ def gradient_of(solution: Solution) -> Gradient:
     pairs = np.repeat(np.flatnonzero(is_used), dynamics.counts[is_used])
     successors = dynamics.successors[outcomes]
     paid = mdp.reward_signal.table[pairs if mdp.outcome_rewards is None else outcomes]
-    slopes = by_reward.ravel()[pairs] * paid
+    if by_reward.ndim == 3:
+        # Each step has rewards of its own, in place of the model's.
+        slopes = (by_reward * solution._rewards).sum(axis=0).ravel()[pairs]  # type: ignore[attr-defined]
+    else:
+        slopes = by_reward.ravel()[pairs] * paid
     for flow, prices in lagrangian.arrivals():
         slopes += flow.ravel()[pairs] * prices[successors]
     if envelope := solution._envelope:
         # This caution reads the rewards: it charges each outcome c·(r − m)², at the best m.
-        charged, mean = envelope.weight * solution.occupancy, envelope.best(solution.occupancy)
+        charged, mean = envelope.weight * lagrangian.shares, envelope.best(lagrangian.shares)
         slopes -= charged.ravel()[pairs] * (paid - mean) ** 2
         by_reward = by_reward - 2 * charged * (mdp.rewards - mean)
     entries = np.zeros(pattern.nnz)
@@ -86,14 +91,14 @@ def stable_range(solution: Solution, direction: Any) -> tuple[float, float]:
             f"stable_range cannot follow the price of {unknown[0]!r}, which binds; state a linear "
             "limit as a Budget"
         )
-    rises = lagrangian.advantages(_as_direction(mdp, direction))
+    rises = lagrangian.sign * lagrangian.advantages(_as_direction(mdp, direction))
     is_open = np.isfinite(lagrangian.slack)
     slack, rises = lagrangian.slack[is_open], rises[is_open]
     if binding:
         tables = [each.costs for each in binding if each.costs is not None]
         charges = np.array([lagrangian.advantages(table)[is_open] for table in tables])
         # The budgets' prices move with t, and here they are per unit of reward.
-        prices = np.array([each.price.item() for each in binding]) / np.max(lagrangian.worth)
+        prices = np.array([each.price.item() for each in binding]) / np.sum(lagrangian.worth)
         return _with_moving_prices(slack, rises, charges, prices)
     low = float((slack[rises < 0] / rises[rises < 0]).max(initial=-np.inf))
     high = float((slack[rises > 0] / rises[rises > 0]).min(initial=np.inf))

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dualcat.display import label_index
-from dualcat.solvers.inspection.lagrangian import kind_of, lagrangian_of
+from dualcat.model.tables import policy_of
+from dualcat.solvers.inspection.lagrangian import has_memory, kind_of, lagrangian_of
 from dualcat.solvers.solution import Solution
 
 CONSTRAINT_UNITS = {
@@ -27,27 +28,30 @@ def state_units(solution: Solution, columns: Iterable[object]) -> dict[object, s
 
 def by_pair(solution: Solution, rows: int | None) -> pd.DataFrame:
     """Return a row for each allowed pair, and over a horizon for each step."""
-    mdp, lagrangian = solution.mdp, lagrangian_of(solution)
-    slack = lagrangian.slack
-    kept = np.flatnonzero(np.broadcast_to(mdp.allowed, slack.shape))[:rows]
-    with np.errstate(invalid="ignore"):
-        tables = {
-            "policy": solution.policy,
-            "occupancy": solution.occupancy,
-            "q": solution.q,
-            "slack": slack,
-            "reduced_cost": slack * lagrangian.worth,
-            "binds": slack == 0,
-        }
+    mdp, visits = solution.mdp, solution.occupancy
+    if has_memory(solution):
+        first = np.broadcast_to(solution._probabilities(solution._choices), visits.shape)
+        tables = {"policy": policy_of(visits, first), "occupancy": visits, "q": solution.q}
+    else:
+        lagrangian = lagrangian_of(solution)
+        tables = {"policy": solution.policy, "occupancy": visits, "q": solution.q}
+        with np.errstate(invalid="ignore"):
+            slack = lagrangian.slack
+            tables |= {
+                "slack": slack,
+                "reduced_cost": slack * lagrangian.worth,
+                "binds": slack == 0,
+            }
+    kept = np.flatnonzero(np.broadcast_to(mdp.allowed, visits.shape))[:rows]
     levels = [label_index(mdp.states, "state"), label_index(mdp.actions, "action")]
-    levels = [pd.RangeIndex(len(slack), name="step"), *levels][-slack.ndim :]
-    codes, names = np.unravel_index(kept, slack.shape), [level.name for level in levels]
+    levels = [pd.RangeIndex(len(visits), name="step"), *levels][-visits.ndim :]
+    codes, names = np.unravel_index(kept, visits.shape), [level.name for level in levels]
     index = pd.MultiIndex(levels, codes, names=names, verify_integrity=False)
     columns = {name: table.ravel()[kept] for name, table in tables.items()}
     frame = pd.DataFrame(columns, index, copy=False)
     frame.attrs["units"] = {
         "policy": "probability",
-        "occupancy": lagrangian.visits,
+        "occupancy": kind_of(solution).visits,
         "q": "return",
         "slack": "reward",
         "reduced_cost": "objective per unit of occupancy",

@@ -97,6 +97,49 @@ def test_a_limit_on_a_caution_stands_alike_in_both_programs():
         assert solution.to_frame(by="pair")["binds"].all()
 
 
+@pytest.mark.parametrize("kind", ["discounted", "horizon", "total", "average"])
+def test_budgets_and_chances_stand_as_their_criterion_counts_them(kind, tmp_path):
+    # Each step pays 1 at rest, or 3 at a risk; two risks in ten fail, and five steps in ten end.
+    transitions = [[[0.5, 0, 0.5], [0.3, 0.2, 0.5]], [[0, 1, 0]] * 2, [[0, 0, 1]] * 2]
+    mdp, risks = (
+        dc.MDP(transitions, [[1, 3], [0, 0], [0, 0]], 0.9, [1, 0, 0]),
+        [[0, 1], [0, 0], [0, 0]],
+    )
+    if kind == "average":
+        mdp = mdp.with_rewards([[0, 0], [3, 3], [1, 1]])
+        risks = [0, 1, 0]
+    program = {
+        "discounted": dc.occupancy_program,
+        "horizon": lambda mdp: dc.finite_horizon_program(mdp, 3),
+        "total": dc.total_reward_program,
+        "average": dc.average_reward_program,
+    }[kind](mdp)
+    for limit in (dc.Budget(risks, 0.05), dc.Chance([0, 1, 0], 0.05, 2)):
+        limited = program.subject_to(risk=limit)
+        solution = limited.solve()
+        row = solution.to_frame(by="constraint").loc["risk"]
+        assert (row["value"], row["binds"]) == (pytest.approx(0.05), True)
+        assert r"\le 0.05 && \text{risk}" in limited.latex()
+        assert " risk:" in limited.write(tmp_path / "model.lp").read_text()
+        assert "<table" in solution._repr_html_()
+        pairs = solution.to_frame(by="pair")
+        assert pairs["occupancy"].to_numpy() == pytest.approx(solution.occupancy.ravel())
+        if isinstance(limit, dc.Chance):
+            assert "slack" not in pairs
+            with pytest.raises(dc.ModelError, match="memory"):
+                solution.gradient  # noqa: B018
+        elif kind != "average":
+            assert pairs["binds"][pairs["occupancy"] > 1e-9].all()
+
+
+@pytest.mark.parametrize("horizon", [None, 1])
+def test_slack_in_a_minimisation_is_what_an_action_adds(horizon):
+    mdp = dc.MDP([[[0, 0.2, 0.8], [0, 0.5, 0.5]], [[0, 1, 0]] * 2, [[0, 0, 1]] * 2], [0, 0, 0], 1)
+    program = dc.chance_program(mdp, reach=[0, 1, 0], horizon=horizon, minimise=True)
+    assert list(program.solve().to_frame(by="pair")["slack"][:2]) == pytest.approx([0, 0.3])
+    assert r"\min" in program.latex()
+
+
 def test_a_constraint_on_values_is_read_from_the_solvers_variable():
     program = dc.value_program(machine()).subject_to(floor=lambda v: v >= 50)
     table = program.solve().to_frame(by="constraint").loc["floor"]

@@ -19,6 +19,10 @@ def oracle(caution=None, *constraints):
     return lambda mdp: dc.occupancy_program(mdp, caution, constraints)
 
 
+def over_four_steps(**options):
+    return lambda mdp: dc.finite_horizon_program(mdp, 4, np.arange(S), **options)
+
+
 PROGRAMS = {
     "plain": oracle(),
     "barrier": oracle(2 * dc.Barrier(COST, 0.6)),
@@ -42,7 +46,15 @@ PROGRAMS = {
     "q": lambda mdp: dc.q_program(mdp, POLICY),
     "dual q": lambda mdp: dc.dual_q_program(mdp, POLICY),
     "horizon": lambda mdp: dc.finite_horizon_program(mdp, 4, np.arange(S)),
+    "horizon with a budget": over_four_steps(constraints=[dc.Budget(COST, 1.2)]),
+    "horizon with cautions": over_four_steps(
+        caution=dc.Barrier(COST, 0.6), constraints=[dc.Budget(COST + 1e4, 3e4)]
+    ),
+    "horizon with cvxpy": over_four_steps(constraints=[dc.Budget(COST, 1.2), lambda x: x <= 0.3]),
     "average": dc.average_reward_program,
+    "average with limits": lambda mdp: dc.average_reward_program(
+        mdp, dc.Barrier(COST, 0.6), [dc.Budget(COST, 0.4)]
+    ),
 }
 
 
@@ -83,6 +95,17 @@ def test_derivatives_match_finite_differences(kind, seed):
         assert np.vdot(derivative, move) == pytest.approx(slope(objective), rel=1e-3, abs=1e-3), (
             name
         )
+
+
+def test_rewards_for_each_step_have_a_derivative_for_each_step():
+    mdp, (paid, move) = machine(), np.random.default_rng(0).normal(size=(2, 3, 4, 2))
+
+    def solve(t):
+        return dc.finite_horizon_program(mdp, 3, rewards=paid + t * move).solve()
+
+    assert np.vdot(solve(0).gradient.rewards, move) == pytest.approx(
+        slope(lambda t: solve(t).objective)
+    )
 
 
 def test_the_total_of_a_coin_tossed_until_heads():
@@ -129,7 +152,7 @@ def test_the_policy_is_optimal_inside_its_range_and_not_outside(seed):
         assert np.isinf(end) or regret(end + outward) > 1e-9
 
 
-@pytest.mark.parametrize("kind", ["budget", "barrier", "horizon"])
+@pytest.mark.parametrize("kind", ["budget", "barrier", "horizon", "horizon with a budget"])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_range_ends_where_solving_again_gives_other_visits(kind, seed):
     rng = np.random.default_rng(seed)
@@ -182,6 +205,7 @@ def test_what_has_no_answer_is_refused():
         (dc.solve(mdp), np.ones(3), "direction must be given as rewards are"),
         (dc.solve(mdp), [[0, -np.inf]] * 4, "finite"),
         (dc.solve(mdp, dc.Variance()), direction, "not convex"),
+        (over_four_steps(caution=dc.Variance())(mdp).solve(), direction, "only a discounted"),
         (dc.solve(mdp, None, capped), direction, "'constraint 0', which binds"),
         (dc.average_reward_program(mdp).solve(), direction, "discounted or a finite-horizon"),
         (dc.entropic_program(mdp, -0.1, 3).solve(), direction, "no expected sum"),
