@@ -8,8 +8,8 @@ from pathlib import Path
 from matplotlib import pyplot
 
 import dualcat as dc
-from dualcat.io.writing import whole_file
 from dualcat.report import plot_learning, plot_tradeoff, study_rooms, usual_learners
+from dualcat.writing import whole_file
 
 BETAS = (-0.5, -1.0, -2.0, -4.0)
 FIGURE = Path(__file__).parents[1] / "docs" / "figures" / "four-room.png"

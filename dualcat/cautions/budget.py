@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,7 @@ class BoundBudget:
         offset: What was taken off every cost and off the limit, which d's sum of 1 allows.
         least: The smallest magnitude of a cost that is not 0.
         scale: The costs' size, apart from prohibitive ones.
+        is_row: Whether it stands for a row of a CVXPY constraint, whose numbers it has rearranged.
     """
 
     name: str
@@ -70,6 +71,7 @@ class BoundBudget:
     offset: float
     least: float
     scale: float
+    is_row: bool = field(default=False, kw_only=True)
 
     @property
     def formula(self) -> str:
@@ -77,7 +79,9 @@ class BoundBudget:
         return rf"\langle d, \mathrm{{cost}} \rangle \le {self.limit + self.offset:g}"
 
     @classmethod
-    def of(cls, name: str, costs: Array, limit: float, allowed: Array) -> BoundBudget:
+    def of(
+        cls, name: str, costs: Array, limit: float, allowed: Array, is_row: bool = False
+    ) -> BoundBudget:
         """Return the budget of `(S, A)` costs, of which only the `allowed` ones count."""
         counted = costs.ravel() if allowed.all() else costs[allowed]
         low, high = extremes(counted)
@@ -88,7 +92,7 @@ class BoundBudget:
         scale = max(offset - low, high - offset) or abs(limit) or 1.0
         least = float(np.abs(counted).min(where=counted != 0, initial=scale))
         scale = min(scale, PROHIBITIVE * (abs(limit) + least))
-        return cls(name, frozen(costs), limit, offset, least, scale)
+        return cls(name, frozen(costs), limit, offset, least, scale, is_row=is_row)
 
     def is_met(self, occupancy: Array, error: OccupancyError) -> bool:
         """Return whether every occupancy within the error keeps to it, but for rounding."""

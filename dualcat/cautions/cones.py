@@ -140,7 +140,11 @@ class ConeForm:
             matrix,
             np.append(bounds, self.b[order]),
         )
-        found = clarabel.DefaultSolver(*problem, first + cones, settings).solve()
+        # Its usual regularisation steadies it, but costs the prices digits beside a light term.
+        for settings.static_regularization_constant in (1e-12, 1e-8):
+            found = clarabel.DefaultSolver(*problem, first + cones, settings).solve()
+            if str(found.status) == "Solved":
+                break
         duals = np.array(found.z)
         duals[len(bounds) + order] = duals[len(bounds) :].copy()
         return SimpleNamespace(x=np.array(found.x), z=duals, status=str(found.status))

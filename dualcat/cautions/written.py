@@ -71,7 +71,11 @@ def _linear(
         limit = BoundLimit(name, BoundCaution(mdp.shape), wall=wall)
         return Recast([], [limit], lambda prices: np.reshape(prices[0], excess.shape))
     rows = list(zip(matrix.toarray().reshape(-1, *mdp.shape) * mdp.allowed, -offset, strict=True))
-    budgets = [BoundBudget.of(name, s * row, s * b, mdp.allowed) for s in signs for row, b in rows]
+    budgets = [
+        BoundBudget.of(name, s * row, s * b, mdp.allowed, is_row=True)
+        for s in signs
+        for row, b in rows
+    ]
 
     def multipliers(prices: Sequence[Any]) -> Array:
         return (signs @ np.array(prices, dtype=float).reshape(-1, count)).reshape(excess.shape)

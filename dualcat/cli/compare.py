@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Print the report, and write its files."""
     from dualcat.io.problems.document import find_problem, read_document, shipped_problems
-    from dualcat.io.writing import strict_json
+    from dualcat.writing import strict_json
 
     if options.list:
         shipped = shipped_problems()

@@ -89,7 +89,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Solve the model, and print the answer."""
-    from dualcat.io.writing import strict_json
+    from dualcat.writing import strict_json
 
     mdp, facts = _read(args, _discount(args))
     criterion, solution = _solved(mdp, args)

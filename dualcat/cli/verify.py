@@ -100,7 +100,7 @@ def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> int:
-    from dualcat.io.writing import strict_json
+    from dualcat.writing import strict_json
 
     options = _given(args, (*SWEEP_OPTIONS, *READING_OPTIONS))
     result = dc.theory.sweep(seed=args.seed, claims=claims, out=args.out, **options)
@@ -145,7 +145,7 @@ def _table(result: Sweep, out: Path | None) -> str:
 
 
 def _search(args: argparse.Namespace, claim: Claim) -> int:
-    from dualcat.io.writing import strict_json
+    from dualcat.writing import strict_json
 
     find = dc.theory.search(claim, args.seed, **_given(args, (*SEARCH_OPTIONS, *READING_OPTIONS)))
     if args.json:

@@ -36,6 +36,9 @@ MAX_SHARPENINGS = 6
 
 Found = TypeVar("Found", bound="Evaluation")
 
+FULL_PREVIEW = 10_000
+"""Beyond this many states a display leaves out the occupancy, which it would have to solve for."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Displayable):
@@ -129,11 +132,22 @@ class Evaluation(Displayable):
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return each state's figures, its likeliest action and that action's probability."""
+        return self._frame(self._columns(), self._choices, rows)
+
+    def _preview(self, rows: int) -> pd.DataFrame:
+        count, choices = self.mdp.n_states, self._choices
+        if count <= FULL_PREVIEW or self.values.shape[-1] != count:
+            return self.to_frame(rows)
+        # Over a horizon, the first rows are the first step's.
+        first = choices if len(choices) == count else choices[0]
+        return self._frame({"value": self.values.ravel()}, first, rows)
+
+    def _frame(self, columns: dict[str, Array], choices: Array, rows: int | None) -> pd.DataFrame:
         import pandas as pd
 
-        columns = {name: column[:rows] for name, column in self._columns().items()}
-        chosen = likeliest(self._probabilities(self._choices[:rows]), self.mdp.actions)
-        return pd.DataFrame(columns | chosen, label_index(self.mdp.states[:rows], "state"))
+        kept = {name: column[:rows] for name, column in columns.items()}
+        states = label_index(self.mdp.states[:rows], "state")
+        return pd.DataFrame(kept | likeliest(choices[:rows], self.mdp.actions), states)
 
     def _columns(self) -> dict[str, Array]:
         return {"value": self.values, "occupancy": self.occupancy.sum(axis=1)}

@@ -14,8 +14,8 @@ from dualcat.io.formats import format_of, read_file, read_sheet
 from dualcat.io.tables.delimited import ENCODING
 from dualcat.io.tables.logs import Log, read_log
 from dualcat.io.tables.transitions import Table, read_table, table_of
-from dualcat.io.writing import whole_file
 from dualcat.model.mdp import MDP
+from dualcat.writing import whole_file
 
 if TYPE_CHECKING:
     from dualcat.transfer.library import Library

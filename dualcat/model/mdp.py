@@ -281,7 +281,9 @@ class MDP(Displayable):
         """Return the transition table, with a row for each outcome of an allowed pair."""
         import pandas as pd
 
-        kept = np.flatnonzero(self.allowed.ravel()[self.dynamics.pairs])[:rows]
+        # Every state has an allowed pair, so the first rows lie among as many states.
+        end = np.searchsorted(self.dynamics.pairs, self.n_actions * rows) if rows else None
+        kept = np.flatnonzero(self.allowed.ravel()[self.dynamics.pairs[:end]])[:rows]
         pairs, paid = self.dynamics.pairs[kept], self.reward_signal
         states = label_index(self.states, "state")
         return pd.DataFrame(

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 class _Least(FlowProgram[Any]):
     """A minimisation, solved as the maximisation of its negative."""
 
+    _is_least = True
+
     def solve(self, *arguments: Any, **options: Any) -> Any:
         """Solve the program as `Program.solve` does; the objective and values are the least."""
         found = super().solve(*arguments, **options)

@@ -15,8 +15,9 @@ from dualcat.cautions.budget import LIMIT_TOLERANCE, Budget
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.limit import BoundLimit, Limit
 from dualcat.errors import DualcatError, InfeasibleError, ModelError, SolverError
-from dualcat.evaluation.evaluate import action_values
+from dualcat.evaluation.evaluate import action_values, occupancy_of
 from dualcat.model.mdp import MDP
+from dualcat.model.tables import uniform_over
 from dualcat.programs.flow import SOLVERS_MARGIN, FlowProgram, as_constraints, only_on
 from dualcat.programs.program import Scaling
 from dualcat.progress import seconds_left
@@ -149,30 +150,30 @@ class OccupancyProgram(FlowProgram[Solution]):
         self, solver: str, tolerance: float, polish: bool, options: dict[str, Any]
     ) -> Solution:
         """Take the fast path if the terms have the structure for it, and else a CVXPY solver."""
-        is_auto, failure = solver.lower() == "auto" and not options, None
-        if not (is_auto or (solver.lower() == STRUCTURED and not options)):
-            return super()._answer(solver, tolerance, polish, options)
-        if recast := self._recast():
+        is_auto, failure = solver.lower() == "auto", None
+        if (is_auto or solver.lower() == STRUCTURED) and not options and (recast := self._recast()):
             try:
                 return self._solve(tolerance, recast)
             except SolverError as error:
-                is_usual = not (self.added or recast[0].limits or recast[0].method == "interior")
-                if (
-                    not is_auto
-                    or seconds_left() <= 0
-                    or (is_usual and not recast[0].caution.curves)
-                ):
+                # With only barriers, budgets and KL, a CVXPY solver does no better.
+                data = recast[0]
+                is_usual = data.method == "columns" and not (data.caution.curves or data.limits)
+                if not is_auto or seconds_left() <= 0 or (is_usual and not self.added):
                     raise
-                failure = error
+                failure, solver = error, solver if self.added else "CLARABEL"
         try:
-            return super()._answer(
-                "CLARABEL" if failure and not self.added else solver, tolerance, polish, {}
-            )
-        except DualcatError as error:
+            return super()._answer(solver, tolerance, polish, options)
+        except SolverError as error:
             check_limits(self._data)
-            if isinstance(error, SolverError) and (slack := self._if_slack(tolerance)):
+            if is_auto and (slack := self._if_slack(tolerance)):
                 return slack
-            raise (failure if failure and isinstance(error, SolverError) else error) from None
+            raise failure or error from None
+        except InfeasibleError as error:
+            check_limits(self._data)
+            anywhere = occupancy_of(self.mdp, uniform_over(self._data.usable))
+            if not self.constraints and self._data.caution.value(anywhere) < np.inf:
+                raise failure or SolverError("the caution is too steep for the solver") from error
+            raise
 
     def _oracle(self, tolerance: float) -> Solution:
         self._check_has_values()

@@ -64,6 +64,7 @@ class Program(ABC, Generic[Answer]):
 
     variable_name: str
     variable_in_reward_units = True
+    _is_least = False
 
     def __init__(self, mdp: MDP) -> None:
         check_model(mdp)
@@ -406,15 +407,6 @@ class Program(ABC, Generic[Answer]):
         return replace(
             answer, _standings=tuple(standings), _envelope=envelope, _is_least=self._is_least
         )
-
-    @property
-    def _is_least(self) -> bool:
-        """Whether it seeks the policy with the least objective."""
-        if not hasattr(self, "terminal"):
-            return False
-        from dualcat.programs.chance import _Least
-
-        return isinstance(self, _Least)
 
     def _measured(self: Any, answer: Answer) -> Iterator[tuple[Any, float, Array | None]]:
         """Yield each constraint of our own on the model, what it measures, and a budget's costs."""

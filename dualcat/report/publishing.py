@@ -12,7 +12,7 @@ import pandas as pd
 
 from dualcat.display import Displayable
 from dualcat.io.tables.cells import write_csv
-from dualcat.io.writing import strict_json, whole_file, write_text
+from dualcat.writing import strict_json, whole_file, write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

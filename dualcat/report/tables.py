@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 import numpy as np
 import pandas as pd
 
-from dualcat.report.latex import latex_cell, latex_text
+from dualcat.latex import latex_cell, latex_text
 
 WIDTH = 96
 IN_REWARD_UNITS = ("objective", "expected_return", "caution", "gap")

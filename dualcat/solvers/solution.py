@@ -13,7 +13,6 @@ import numpy as np
 from dualcat.arguments import as_choice, as_count
 from dualcat.arrays import Array, Immutable, frozen
 from dualcat.cautions.terms import Envelope
-from dualcat.display import label_index, likeliest
 from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.solvers.inspection.limits import Standing
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 
 STRUCTURED = "structured"
 NO_PRICES = frozen(np.empty(0))
-FULL_PREVIEW = 10_000
-"""With more states than this, a display leaves out the columns that would take a solve."""
 
 
 class Scale(NamedTuple):
@@ -178,32 +175,11 @@ class Solution(Evaluation):
         frame.attrs["units"] = tables.state_units(self, frame.columns)
         return frame
 
-    def __init_subclass__(cls) -> None:
-        # A criterion's own `to_frame` is its table by state; the other tables serve all criteria.
-        if own := vars(cls).get("to_frame"):
-            cls._by_state = own  # type: ignore[method-assign]
-            del cls.to_frame
-
     def _by_state(self, rows: int | None) -> pd.DataFrame:
         return self._frame(self._columns(), self._choices, rows)
 
     def _columns(self) -> dict[str, Array]:
         return super()._columns() | ({} if self._costs is None else {"dual": self._state_prices})
-
-    def _preview(self, rows: int) -> pd.DataFrame:
-        count, choices = self.mdp.n_states, self._choices
-        if count <= FULL_PREVIEW or self.values.shape[-1] != count:
-            return self.to_frame(rows)
-        # Over a horizon, the first rows are the first step's.
-        first = choices if len(choices) == count else choices[0]
-        return self._frame({"value": self.values.ravel()}, first, rows)
-
-    def _frame(self, columns: dict[str, Array], choices: Array, rows: int | None) -> pd.DataFrame:
-        import pandas as pd
-
-        kept = {name: column[:rows] for name, column in columns.items()}
-        states = label_index(self.mdp.states[:rows], "state")
-        return pd.DataFrame(kept | likeliest(choices[:rows], self.mdp.actions), states)
 
     @property
     def _state_prices(self) -> Array:

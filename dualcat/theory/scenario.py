@@ -18,12 +18,12 @@ from dualcat.cautions.caution import Caution
 from dualcat.cautions.divergences import KL
 from dualcat.cautions.variance import Variance
 from dualcat.errors import DualcatError, ModelError, SolverError
-from dualcat.io.writing import write_text
 from dualcat.model.mdp import MDP
 from dualcat.theory.claims.claim import Check, Claim
 from dualcat.theory.claims.instance import Instance
 from dualcat.theory.claims.reading import Reading
 from dualcat.transfer.library import Library
+from dualcat.writing import write_text
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 import dualcat as dc
 from dualcat.io.tables.cells import write_csv
-from dualcat.io.writing import whole_file, write_text
 from dualcat.report.publishing import save_figures
+from dualcat.writing import whole_file, write_text
 
 resource = pytest.importorskip("resource", reason="these are POSIX's permissions and limits")
 

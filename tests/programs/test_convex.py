@@ -128,11 +128,12 @@ class TestEveryProgram:
             assert program.problem.value == pytest.approx(best, abs=1e-3)
             assert program.dual().dual().problem.is_dcp()
 
-    def test_a_limit_below_the_least_names_the_least(self, kind):
+    @pytest.mark.parametrize("solver", ["auto", "CLARABEL"])
+    def test_a_limit_below_the_least_names_the_least(self, kind, solver):
         mdp, caution, formula = instance(kind, 0)
         least = a_binding_limit(mdp, formula)[0]
         with pytest.raises(dc.InfeasibleError, match="the least that any achieves is") as raised:
-            dc.solve(mdp, constraints=[caution <= least - 0.1])
+            dc.solve(mdp, constraints=[caution <= least - 0.1], solver=solver)
         assert float(str(raised.value).split()[-1]) == pytest.approx(least, abs=1e-4)
 
 
@@ -208,3 +209,14 @@ def test_the_dual_of_a_users_cone_shows_its_answer(solver):
     program = dc.value_program(SMALL, constraints=[lambda d: cp.sum_squares(d) <= 0.02])
     best = pytest.approx(by_hand(SMALL, cp.sum_squares, limit=0.02)[0], 1e-5)
     assert (program.solve(solver).objective, program.problem.value) == (best, best)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "amount"),
+    [(lambda d: d[0, 0] >= 1.5, 0.5), (lambda d: 10 * d[0] + 5 == [0, 15], 5)],
+)
+def test_an_infeasible_row_is_told_in_its_own_units(constraint, amount):
+    bandit = dc.MDP(np.ones((1, 2, 1)), [[0, 1]], 0.5)
+    with pytest.raises(dc.InfeasibleError, match=f"eases constraint 0 by {amount}$") as raised:
+        dc.solve(bandit, constraints=[constraint])
+    assert raised.value.loosening == {"constraint 0": pytest.approx(amount)}

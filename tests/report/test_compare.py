@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from reference import dense, occupancy_of, random_mdp, random_policy, seeds, values_of
 
 import dualcat as dc
-from dualcat.io.writing import strict_json
-from dualcat.report.latex import latex_text
+from dualcat.latex import latex_text
 from dualcat.report.tables import formatted, percentage
+from dualcat.writing import strict_json
 
 CAUTIONS = {
     "none": lambda mdp, danger: None,

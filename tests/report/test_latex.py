@@ -7,7 +7,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
-from dualcat.report.latex import latex_cell, latex_text
+from dualcat.latex import latex_cell, latex_text
 from dualcat.report.tables import latex_table
 
 BLOCKS = [(0x20, 0x400), (0x1D00, 0x2C00), (0xFB00, 0xFB07), (0x1D400, 0x1D800), (0x1F300, 0x1F700)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
-from dualcat.io.writing import whole_file
+from dualcat.writing import whole_file
 
 FORMAT, VERSION = "dualcat", 1
 BYTES_ALWAYS_UNPACKED = 2**28

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcat.errors import ModelError
-from dualcat.io.writing import whole_file
+from dualcat.writing import whole_file
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,8 +15,8 @@ import highspy
 import numpy as np
 
 from dualcat.errors import ModelError
-from dualcat.io.writing import whole_file
 from dualcat.programs.inspection.linear import LinearForm, Name, linear_form
+from dualcat.writing import whole_file
 
 if TYPE_CHECKING:
     from dualcat.programs.program import Program

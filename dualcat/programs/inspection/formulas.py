@@ -38,7 +38,7 @@ class Latex(str):
     @classmethod
     def of(cls, formula: str) -> Latex:
         """Return a formula with its users' text spelt for pdfLaTeX, which a browser needs not."""
-        from dualcat.report.latex import latex_text
+        from dualcat.latex import latex_text
 
         def spelt(found: re.Match[str]) -> str:
             return found[0] if found[0].isascii() else rf"\text{{{latex_text(found[1])}}}"

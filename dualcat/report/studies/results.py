@@ -17,13 +17,13 @@ from dualcat.display import label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.intervals import interval
 from dualcat.io.tables.cells import write_csv
-from dualcat.io.writing import write_text
+from dualcat.latex import BEST
 from dualcat.report.comparison import method_names
-from dualcat.report.latex import BEST
 from dualcat.report.publishing import save_figures
 from dualcat.report.studies.statistics import holm, paired
 from dualcat.report.studies.table import study_cells
 from dualcat.report.tables import IN_REWARD_UNITS, latex_table, paragraphs, text_table
+from dualcat.writing import write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from dualcat.errors import ModelError
-from dualcat.io.writing import write_text
 from dualcat.theory.sweeps.fingerprint import describe
+from dualcat.writing import write_text
 
 
 class SavedSeeds:

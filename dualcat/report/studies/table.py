@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
-from dualcat.report.latex import BEST
+from dualcat.latex import BEST
 from dualcat.report.studies.statistics import better
 
 HEADINGS = {

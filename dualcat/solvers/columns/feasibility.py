@@ -71,6 +71,9 @@ def _explanation(master: Master, least: Mixture) -> DualcatError:
         )
     ]
     names = tuple(dict.fromkeys(row.name for row in binding))
+    # The rows of one constraint share its name, and the largest amount, which comes last, stays.
+    amounts = sorted((max(value - row.limit, 0.0), row.name) for row, value in raised)
+    loosening = {row.name: 0.0 for row, _ in raised} | {name: by for by, name in amounts}
     if len(rows) == 1 and rows[0].kind == "barrier":
         message = (
             f"no policy meets the barrier: the least time in danger that any policy achieves is "
@@ -82,14 +85,17 @@ def _explanation(master: Master, least: Mixture) -> DualcatError:
             f"is {reached[0]:.6g}, and the limit is {rows[0].limit:.6g}"
         )
     else:
-        changes = " and ".join(
-            f"{row.name} from {row.limit + row.offset:.{12 if row.offset else 6}g} to "
+        written = {budget.name for budget in master.problem.budgets if budget.is_row}
+        changes = [
+            f"raises {row.name} from {row.limit + row.offset:.{12 if row.offset else 6}g} to "
             f"{'above ' * (row.kind == 'barrier')}{value + row.offset:.{12 if row.offset else 6}g}"
             for row, value in raised
-            if row.kind != "wall"
-        )
+            if row.kind != "wall" and row.name not in written
+        ]
+        changes += [
+            f"eases {name} by {by:.6g}" for name, by in loosening.items() if name in written
+        ]
         message = f"no policy meets {' and '.join(names)}{' together' * (len(names) > 1)}"
         if changes:
-            message += f"; the least loosening raises {changes}"
-    loosening = {row.name: max(value - row.limit, 0.0) for row, value in raised}
+            message += f"; the least loosening {' and '.join(changes)}"
     return InfeasibleError(message, names, loosening)

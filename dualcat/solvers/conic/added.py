@@ -74,7 +74,11 @@ class Added:
         tables = form.a.toarray().reshape(-1, *allowed.shape) * allowed
         return [
             BoundBudget.of(
-                f"constraint {owners[row]}", sign * tables[row], sign * form.b[row], allowed
+                f"constraint {owners[row]}",
+                sign * tables[row],
+                sign * form.b[row],
+                allowed,
+                is_row=True,
             )
             for row, sign in rows
         ]

@@ -66,7 +66,7 @@ class EntropicSolution(HorizonSolution):
         """The utility of the return from the start, the draw of the first state included."""
         return float(mixed_utility(self.mdp.start[None], self.values[:1], self.beta)[0])
 
-    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+    def _by_state(self, rows: int | None) -> pd.DataFrame:
         """Return each state's utility and likeliest action at the first step."""
         import pandas as pd
 

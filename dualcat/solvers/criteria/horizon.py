@@ -84,7 +84,7 @@ class HorizonSolution(Solution):
     def _own_duals(self) -> Array:
         return frozen(self.mdp.discount ** np.arange(len(self.values))[:, None] * self.values)
 
-    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+    def _by_state(self, rows: int | None) -> pd.DataFrame:
         """Return the value and the likeliest action at each step and state."""
         import pandas as pd
 

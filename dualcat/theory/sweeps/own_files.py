@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from dualcat.io.writing import write_text
+from dualcat.writing import write_text
 
 
 def replace_own_files(folder: Path, texts: Mapping[str, str]) -> None:

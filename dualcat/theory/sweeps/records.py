@@ -19,12 +19,12 @@ import numpy as np
 from dualcat.arrays import Array, largest
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.io.problems.document import located
-from dualcat.io.writing import strict_json, whole_file, write_text
 from dualcat.theory.claims.claim import NOT_APPLICABLE, VERDICTS, Check, Claim
 from dualcat.theory.scenario import check_in_order
 from dualcat.theory.sweeps.drawing import Draw, drawn_instance, seeded
 from dualcat.theory.sweeps.families import caution_name, draw, family_of
 from dualcat.theory.sweeps.fingerprint import describe, fingerprint
+from dualcat.writing import strict_json, whole_file, write_text
 
 MAX_INSTANCES = 10**7
 BATCH = 50

@@ -13,7 +13,6 @@ from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
-from dualcat.io.writing import strict_json, write_text
 from dualcat.progress import progress_bar
 from dualcat.theory.claims.check import CLAIMS, Claims, as_claims
 from dualcat.theory.claims.claim import VERDICTS, VIOLATED, Claim
@@ -25,6 +24,7 @@ from dualcat.theory.sweeps.drawing import Draw, as_draw, drawn_instance, seeded
 from dualcat.theory.sweeps.own_files import replace_own_files
 from dualcat.theory.sweeps.records import BATCH, FACTS, MAX_INSTANCES, SIDES, Checkpoints, Plan
 from dualcat.theory.sweeps.workers import workers
+from dualcat.writing import strict_json, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
