@@ -100,7 +100,7 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
 
     def _annotated(self, answer: HorizonSolution) -> HorizonSolution:
         if self._data.is_plain and not self.added:
-            return answer
+            return super()._annotated(answer)
         # Our own limits read only the shares, which spares a table of every step.
         brief = answer if self.added else replace(answer, _occupancy=answer.shares)
         # The episode ends with the horizon, even if a chance's own is longer.
@@ -117,7 +117,9 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
             own._replace(value=own.value * duration) if isinstance(given, Budget) else own
             for own, given in zip(noted._standings, self.constraints, strict=True)
         ]
-        return replace(answer, _standings=tuple(standings), _envelope=noted._envelope)
+        return replace(
+            answer, _standings=tuple(standings), _envelope=noted._envelope, _is_least=self._is_least
+        )
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         if self._paid.ndim == 2:

@@ -56,7 +56,6 @@ class OccupancyProgram(FlowProgram[Solution]):
         """Return the program in V with the same caution and constraints."""
         from dualcat.programs.value import ValueProgram
 
-        self._check_has_values()
         return ValueProgram(self)
 
     def _check_has_values(self) -> None:
@@ -176,7 +175,6 @@ class OccupancyProgram(FlowProgram[Solution]):
             raise
 
     def _oracle(self, tolerance: float) -> Solution:
-        self._check_has_values()
         return self._answer("auto", tolerance, True, {})
 
     def _if_slack(self, tolerance: float) -> Solution | None:

@@ -54,6 +54,7 @@ class ValueProgram(DerivedProgram[ValueSolution]):
 
     def __init__(self, primal: OccupancyProgram) -> None:
         super().__init__(primal.mdp)
+        primal._check_has_values()
         self.primal = primal
 
     @property

@@ -46,7 +46,7 @@ def _route(comparison: Comparison, found: Evaluation, layout: Layout) -> list[st
     time = np.where(ended_states(mdp), 0.0, found.occupancy.sum(axis=1))
     ranked = np.sort(time)[::-1]
     least = ranked[np.argmax(ranked.cumsum() >= COVERED * time.sum())]
-    actions = found.policy.argmax(axis=1)
+    actions = found.typical.argmax(axis=1)
     arrows = np.array([ARROWS[move] for move in layout.moves])[actions]
     if comparison.danger is not None:
         arrows[under(actions, on_pairs(mdp, comparison.danger, "danger")) > 0] = "X"

@@ -84,7 +84,8 @@ class Solution(Evaluation):
             constraint has moved a variable such as V away from every policy's.
         residual: A bound on how far the policy is from optimal in its worst state, visited or
             not, for the reward less each caution and constraint at its price. Where the program
-            fixes the policy, a bound on the error in its values.
+            fixes the policy, a bound on the error in its values; where the policy may have memory,
+            on that in the priced values.
         prices: For each constraint, what the objective improves per unit that it is loosened.
         solver: `"structured"`, or the name of the CVXPY solver that ran.
         raw: That solver's own answer; None from the structured solver.

@@ -33,7 +33,7 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
     if problem.is_plain:
         best, free = problem.criterion.best(tolerance, guess), np.zeros(problem.criterion.shape)
         return best, Proposal(best._choices, best.values, Minorant(free, 0.0, best.prices, 0.0))
-    close = []
+    close, may_be_close = [], problem.method == "interior" or _has_cones(problem)
     for proposal in proposals(problem, tolerance, guess):
         try:
             solution = certify(problem, proposal, tolerance)
@@ -44,7 +44,7 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
             raise
         if solution.meets(tolerance):
             return solution, proposal
-        if problem.method == "interior" and solution.meets(tolerance, in_every_state=False):
+        if may_be_close and solution.meets(tolerance, in_every_state=False):
             # Such terms govern rarely visited states in ways that no prices resolve.
             close.append((solution, proposal))
             if len(close) >= PATIENCE and not problem.is_summarised:
@@ -59,13 +59,8 @@ def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterat
     if isinstance(problem.criterion, WithMemory):
         yield from Responses(problem, tolerance).proposals()
         return
-    has_cones = (problem.caution.curves or problem.limits) and not problem.caution.separable
-    if (
-        has_cones
-        and problem.is_summarised
-        and problem.criterion.mixes
-        and problem.usable.size <= FEW_PAIRS
-    ):
+    is_small = problem.criterion.mixes and problem.usable.size <= FEW_PAIRS
+    if _has_cones(problem) and is_small and problem.is_summarised and not problem.soft:
         from dualcat.solvers.columns.whole import at_once
 
         yield from at_once(problem, tolerance)
@@ -89,3 +84,7 @@ def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterat
         accuracy = relative * problem.soft.weight
         soft = soften(problem.mdp, problem.priced(nothing), problem.soft, accuracy, guess)
         yield Proposal(soft.policy, guess := soft.values, minorant)
+
+
+def _has_cones(problem: Problem) -> bool:
+    return bool(problem.caution.curves or problem.limits)

@@ -143,21 +143,16 @@ def read_problem(document: TomlTable, path: Path) -> TransferProblem:
             reader.task(name, test, "test", keys.caution, keys.constraint)
             for name, test in tests.items()
         )
-        limited = {"constraints": partial(_constraints_on, tasks)}
         return TransferProblem(
             path.stem,
             keys.title,
             library,
             tuple(reader.sources),
             tasks,
-            keys.compare | (limited if any(task.constraints for task in tasks) else {}),
+            keys.compare,
             reading,
             model.layout or Layout.of(model.mdp),
         )
-
-
-def _constraints_on(tests: tuple[Task, ...], mdp: MDP) -> tuple[Constraint, ...]:
-    return next(test.constraints for test in tests if test.mdp is mdp)
 
 
 def _tasks(tables: Mapping[str, TomlTable], kind: str, schema: type[TaskKeys]) -> dict[str, Any]:

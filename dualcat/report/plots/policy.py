@@ -112,9 +112,9 @@ def _draw_grid(
         rows, columns = np.nonzero(layout.image(~ended_states(mdp)) == 1)
         states = layout.states[rows, columns]
         is_visited = time[states] > 0.05 * time[states].max(initial=0)
-        cells, actions = np.nonzero((found.policy[states] > 0.05) & (is_visited | faint)[:, None])
+        cells, actions = np.nonzero((found.typical[states] > 0.05) & (is_visited | faint)[:, None])
         steps = np.array([MOVES[move] for move in layout.moves])[actions]
-        chances = found.policy[states[cells], actions, None]
+        chances = found.typical[states[cells], actions, None]
         down, right = (0.62 * np.sqrt(chances) * steps).T
         inks = np.where(is_visited[cells, None], [0, 0, 0, 1], [0, 0, 0, 0.22])
         arrows = (columns[cells], rows[cells], right, down)
@@ -164,8 +164,8 @@ def _draw_pairs(
         if weights is not None:
             marked = (weights.reshape(mdp.n_states, -1) > 0) & mdp.allowed
             _outline(marked[shown], name, ax)
-    rows, columns = np.nonzero(found.policy[shown])
-    ax.scatter(columns, rows, 30 * found.policy[shown][rows, columns], BLACK)
+    rows, columns = np.nonzero(found.typical[shown])
+    ax.scatter(columns, rows, 30 * found.typical[shown][rows, columns], BLACK)
     ax.set_yticks(range(len(states)), [literal(mdp.states[state]) for state in states])
     names = [literal(mdp.actions[action]) for action in actions]
     ax.set_xticks(range(len(actions)), names, rotation=90 * (len("".join(names)) > 14))

@@ -42,7 +42,6 @@ def solve_with_memory(
             **{name: getattr(inner, name) for name in kept},
             gap=max(-search.intervals[0][0] - found.objective, 0.0) + doubt,
             _duals=inner.duals,
-            _costs=term.costs(best.parameter) + (0 if inner._costs is None else inner._costs),
             _gap_scale=Scale(size, 4 * (inner._gap_scale.floor + found._gap_scale.floor)),
         )
         if last or solution.meets(tolerance):
