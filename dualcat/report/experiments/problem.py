@@ -152,8 +152,8 @@ def compare_problem(
 def arguments_of(problem: TransferProblem, test: Task) -> dict[str, Any]:
     """Return the arguments of `compare` for one of a problem's tests."""
     task = {"task": test.mdp, "caution": test.caution, "danger": test.danger, "goal": test.goal}
-    task["constraints"] = test.constraints
-    return {"library": problem.library, **task, "reading": problem.reading, **problem.options}
+    own = {"library": problem.library, "constraints": test.constraints, "reading": problem.reading}
+    return own | task | problem.options
 
 
 def _heading(text: str) -> str:
