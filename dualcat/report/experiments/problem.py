@@ -153,7 +153,7 @@ def arguments_of(problem: TransferProblem, test: Task) -> dict[str, Any]:
     """Return the arguments of `compare` for one of a problem's tests."""
     task = {"task": test.mdp, "caution": test.caution, "danger": test.danger, "goal": test.goal}
     own = {"library": problem.library, "constraints": test.constraints, "reading": problem.reading}
-    return own | task | problem.options
+    return {**own, **task, **problem.options}
 
 
 def _heading(text: str) -> str:
