@@ -8,6 +8,7 @@ from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate_bound
 from dualcat.evaluation.memory.controller import as_controller
+from dualcat.io.problems.document import located
 from dualcat.report.comparison import Comparison
 from dualcat.report.pipeline import Pipeline
 from dualcat.theory.claims.check import CLAIMS, Checks, Claims, as_claims, check_all
@@ -75,7 +76,10 @@ def compare(
     given = () if library is None else library.names
     sources = tuple(f"source {name}" if name in METHODS else name for name in given)
     _check_rows(sources, transfers, policies)
-    fixed = {name: as_controller(rows.mdp, policy) for name, policy in policies.items()}
+    fixed = {}
+    for name, policy in policies.items():
+        with located(f"the policy {name!r}"):
+            fixed[name] = as_controller(rows.mdp, policy)
 
     rows.add_oracle()
     if library is None:

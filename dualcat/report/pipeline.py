@@ -1,5 +1,6 @@
 """The one loop behind every comparison: run each method, time it, and measure its policy."""
 
+import copy
 import math
 import sys
 import time
@@ -19,7 +20,7 @@ from dualcat.display import label_index
 from dualcat.errors import MethodError, ModelError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_controller
 from dualcat.evaluation.limits import Usage, usage
-from dualcat.evaluation.memory.controller import as_controller
+from dualcat.evaluation.memory.controller import Controller, as_controller
 from dualcat.evaluation.reach import reach_probability
 from dualcat.model.endings import check_danger, check_goal, ended_states
 from dualcat.model.mdp import MDP
@@ -112,14 +113,16 @@ class Pipeline:
     def add_own_methods(self, methods: Mapping[str, OwnMethod]) -> None:
         """Run each of the user's methods once, since it may be slow or random, and add its row."""
         for name, method in methods.items():
+            # A model cannot be edited, but weights can, which would change the later rows' task.
+            task = self.task if isinstance(self.task, MDP) else copy.deepcopy(self.task)
             try:
-                found, seconds = timed(partial(method, self.library, self.task, self.caution))
+                found, seconds = timed(partial(method, self.library, task, self.caution))
             except Exception as error:
                 raise MethodError(f"method {name!r} raised {error!r}") from error
             try:
                 if found is None:
                     raise ModelError("it returned None")
-                policy = as_controller(self.mdp, found)
+                policy = _endless(name, as_controller(self.mdp, found))
             except ModelError as error:
                 raise MethodError(f"method {name!r} returned no valid policy: {error}") from error
             self.add_policy(name, policy)
@@ -131,11 +134,7 @@ class Pipeline:
     def add_policy(self, name: str, policy: Any, known: Evaluation | None = None) -> None:
         """Add a policy's row. One that an earlier row has too is not measured again."""
         controller = known._as_controller() if known else as_controller(self.mdp, policy)
-        if controller.then is None:
-            raise ModelError(
-                f"the policy {name!r} ends after {len(controller.steps)} steps, but the oracle's "
-                "objective counts all; give one that goes on for ever"
-            )
+        _endless(name, controller)
         table = known.policy if known else controller.simplest()
         tables = (each for each in self._measures if isinstance(each.policy, np.ndarray))
         is_table = isinstance(table, np.ndarray)
@@ -175,9 +174,9 @@ class Pipeline:
         usages = self._usages[found] = {}
         for limit in self._limits:
             used = usage(limit, found)
-            usages[
-                limit.name if AT_MOST in limit.name else f"{limit.name}{AT_MOST}{used.limit:g}"
-            ] = used
+            name = limit.name if AT_MOST in limit.name else f"{limit.name}{AT_MOST}{used.limit:g}"
+            # Two limits may print alike, and each needs its own column and its own check.
+            usages[f"{name} (limit {len(usages)})" if name in usages else name] = used
         breach = found.caution == math.inf or not all(used.is_met for used in usages.values())
         row.update(gap=_gap(self.oracle, found), breach=breach, fell_back=False)
         row.update({name: used.value for name, used in usages.items()})
@@ -214,6 +213,16 @@ def timed(call: Callable[[], Result], mdp: MDP | None = None) -> tuple[Result, f
         call()
         seconds = time.perf_counter() - started
     return result, seconds
+
+
+def _endless(name: str, controller: Controller) -> Controller:
+    """Return a row's controller, unless it has a horizon."""
+    if controller.then is None:
+        raise ModelError(
+            f"the policy {name!r} ends after {len(controller.steps)} steps, but the oracle's "
+            "objective counts all; give one that goes on for ever"
+        )
+    return controller
 
 
 def _fell_back(found: Transfer, mdp: MDP) -> bool:

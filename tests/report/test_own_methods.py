@@ -69,3 +69,35 @@ def test_own_claims_are_checked_beside_the_shipped_ones():
 def test_a_bad_method_is_named(options, message):
     with pytest.raises(dc.ModelError, match=message):
         dc.compare(**{"library": None, "task": BANDIT, "caution": None} | options)
+
+
+THREE_ARMS = dc.MDP(np.ones((1, 3, 1)), [[1, 1, 0]], 0.5)
+
+
+def test_limits_that_print_alike_are_each_checked():
+    limits = [dc.Barrier([danger], 0.5) <= 2 for danger in ([1, 0, 0], [0, 1, 0])]
+    arms = {"first": [0], "second": [1], "third": [2]}
+    found = dc.compare(None, THREE_ARMS, None, policies=arms, constraints=limits)
+    assert list(found.breaches) == ["first", "second"]
+    assert found.table["breach"].tolist() == [False, True, True, False]
+    assert found.table.loc["first"].iloc[-2:].tolist() == pytest.approx([np.inf, np.log(2)])
+
+
+def test_a_method_that_edits_the_weights_changes_no_other_row():
+    def editing(library, weights, caution):
+        weights[0] -= 5
+        return dc.gpi(library, weights)
+
+    tasks = [THREE_ARMS.with_rewards([row]) for row in np.eye(3)]
+    library, weights = dc.Library.from_tasks(tasks, np.eye(3)[None]), np.array([2.0, 1, 0])
+    own = {"editing": editing, "next": lambda library, task, caution: dc.gpi(library, task)}
+    table = dc.compare(library, weights, None, methods=[], transfers=own).table
+    assert table.loc[list(own), "expected_return"].tolist() == pytest.approx([2, 4])
+    assert weights.tolist() == [2, 1, 0]
+
+
+def test_an_invalid_policy_is_named_by_its_row():
+    with pytest.raises(dc.ModelError, match=r"policy 'typo': .*action 5"):
+        dc.compare(None, THREE_ARMS, None, policies={"good": [0], "typo": [5]})
+    with pytest.raises(dc.MethodError, match=r"'brief' returned no valid.*ends after 2 steps"):
+        dc.compare(None, THREE_ARMS, None, transfers={"brief": lambda *_: np.ones((2, 1, 3)) / 3})
