@@ -3,6 +3,8 @@
 import builtins
 import dis
 import hashlib
+import importlib.util
+import inspect
 import io
 import pickle
 import re
@@ -12,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import joblib
@@ -22,7 +24,8 @@ from dualcat.arrays import Immutable
 from dualcat.theory.claims.claim import Claim
 
 LIBRARIES = re.compile(
-    r"(dualcat|numpy|scipy|builtins|copyreg|_?(math|operator|functools|itertools))(\..*)?"
+    r"(dualcat|numpy|scipy|builtins|copyreg|types|_?(math|operator|functools|itertools|collections))"
+    r"(\..*)?"
 )
 """The modules whose functions are taken to depend only on their arguments."""
 EXCEPTIONS = re.compile(
@@ -107,19 +110,19 @@ class _Describer(pickle.Pickler):
         own = value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells
         if is_known:
             return own, home
-        scope = vars(builtins) | scope
-        return own, {name: scope.get(name) for name in self._global_names(value.__code__)}
+        return own, dict(self._used(value.__code__, vars(builtins) | scope))
 
-    def _global_names(self, code: CodeType) -> Iterator[str]:
-        """Yield the global names that a function of the user's reads, in its inner ones too."""
+    def _used(self, code: CodeType, scope: dict[str, Any]) -> Iterator[tuple[str, object]]:
+        """Yield by name what a function of the user's reads or imports, in its inner ones too."""
         self._require(not any(map(EXCEPTIONS.fullmatch, code.co_names)))
         for step in dis.get_instructions(code):
             if step.opname == "IMPORT_NAME":
                 self._require(LIBRARIES.fullmatch(step.argval))
+                yield f"import {step.argval}", _own_module(step.argval)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                yield step.argval
+                yield step.argval, scope.get(step.argval)
             elif isinstance(step.argval, CodeType):
-                yield from self._global_names(step.argval)
+                yield from self._used(step.argval, scope)
 
     def _require(self, is_followed: object) -> None:
         self.is_complete &= bool(is_followed)
@@ -142,24 +145,38 @@ def _without_caches(value: Any) -> object:
 
 def _foreign(value: Any) -> object:
     """Describe a class or an object of the user's by its fields, and a package's by its pickle."""
-    if hasattr(value, "__wrapped__"):
+    if hasattr(value, "__wrapped__") and _is_installed(type(value).__module__):
         return ("wrapped", value.__wrapped__)
     home = getattr(value, "__module__", None) or type(value).__module__
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
     if isinstance(value, type) and not _is_installed(home):
-        members = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith("_")}
+        members = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith("__")}
         return value.__name__, value.__bases__, members
-    if hasattr(value, "__dict__") and not _is_installed(home):
-        return type(value), _fields(value)
+    has_fields = hasattr(value, "__dict__") or hasattr(value, "__slots__")
+    if has_fields and not _is_installed(home):
+        items = (kind(value) for kind in (dict, list, tuple, set) if isinstance(value, kind))
+        return type(value), _fields(value), *items
     with suppress(Exception):
         return joblib.hash(value), _release(home)
     return type(value).__name__
 
 
 def _fields(value: object) -> dict[str, object]:
-    kind, fields = type(value), vars(value).items()
+    kind = type(value)
+    slots = (k for k, v in inspect.getmembers_static(kind) if isinstance(v, MemberDescriptorType))
+    fields = [*getattr(value, "__dict__", {}).items()]
+    fields += [(k, getattr(value, k, None)) for k in slots if not k.startswith("__")]
     return {k: v for k, v in fields if not isinstance(getattr(kind, k, None), cached_property)}
+
+
+def _own_module(name: str) -> ModuleType | None:
+    """Return a module of the user's, and None for a package's or a missing one."""
+    with suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(name.partition(".")[0])
+        if spec and spec.has_location and not str(spec.origin).startswith(_INSTALLED):
+            return importlib.import_module(name)
+    return None
 
 
 def _is_installed(module: str) -> bool:

@@ -103,7 +103,9 @@ def test_the_shipped_claims_resume(tmp_path, monkeypatch):
     monkeypatch.setattr("dualcat.theory.sweeps.sweep.BATCH", 1)
     sweep(3, out=tmp_path)
     drawn = []
-    monkeypatch.setattr(records, "draw", lambda *given: drawn.append(given[1]) or draw(*given))
+    monkeypatch.setattr(
+        records, "draw", lambda *given, **rest: drawn.append(given[1]) or draw(*given, **rest)
+    )
     sweep(4, out=tmp_path)
     assert drawn == [0, 3]
 
