@@ -77,7 +77,7 @@ def from_simulator(
     with opened(env) as world:
         actions, space = values_of(world.action_space, "action"), world.observation_space
         walk = Explorer(world, actions, as_count(seed, "seed", 0), *caps)
-        walk.sample_starts(RESETS_PER_SAMPLE)
+        walk.sample_starts(max(RESETS_PER_SAMPLE, samples))
         if len(walk.starts) > 1:
             walk.sample_starts(RESETS_PER_SAMPLE * samples)
         # Raising the quota by stages spreads the steps evenly, wherever the cap falls.

@@ -1,6 +1,7 @@
 """A policy in any form as a player of episodes: from observations to the environment's actions."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import gymnasium
@@ -34,6 +35,14 @@ def as_player(env: gymnasium.Env, policy: Any, mdp: MDP | None) -> tuple[Player,
         raise ModelError(
             f"the policy's model has the action {strays[0]!r}, unlike {env.spec or env}"
         )
+    if isinstance(space := env.observation_space, gymnasium.spaces.Discrete):
+        shown = values_of(space, "observation")
+        # One state more than the environment has may be the model's end of the episode.
+        if len(extra := [s for s in states if isinstance(s, Integral) and s not in shown]) > 1:
+            raise ModelError(
+                f"the policy's model has the state {extra[0]!r}, which is no observation of "
+                f"{space}; pass the environment that it is a model of"
+            )
     places = {state: place for place, state in enumerate(states)}
 
     def player(rng: np.random.Generator) -> Act:

@@ -132,3 +132,22 @@ def test_a_logs_one_feature_is_its_reward():
 def test_a_continuous_environment_is_refused(env, message):
     with pytest.raises(dc.ModelError, match=message):
         dc.from_simulator(env, 0.9, max_states=500)
+
+
+class LateStart(gym.Env):
+    """Episodes never end, and every 500th begins in the second state."""
+
+    observation_space, action_space = gym.spaces.Discrete(2), gym.spaces.Discrete(1)
+    resets = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.resets += 1
+        return int(self.resets % 500 == 0), {}
+
+    def step(self, action):
+        return 0, 0.0, False, False, {}
+
+
+def test_more_samples_find_a_rarer_start():
+    log = dc.from_simulator(LateStart(), 0.9, samples=500, max_steps=400_000)
+    assert log.mdp.start[1] == pytest.approx(1 / 500, rel=0.05)

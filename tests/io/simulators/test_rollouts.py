@@ -105,3 +105,9 @@ def test_a_function_may_act_in_any_spaces():
 def test_a_policy_that_does_not_fit_is_refused(env, policy, message):
     with pytest.raises(dc.ModelError, match=message):
         dc.simulate(env, policy, 1, 0.9)
+
+
+def test_the_solution_of_a_larger_map_is_refused():
+    found = dc.solve(dc.from_gymnasium("FrozenLake8x8-v1", 0.9))
+    with pytest.raises(dc.ModelError, match="has the state 16"):
+        dc.simulate("FrozenLake-v1", found, 1, 0.9)
