@@ -14,6 +14,10 @@ DEFINITIONS = {
     "guarded": "our method: the best mixture of the sources and a few improvements on them, which "
     "keeps within the barrier on the model",
 }
+OWN = (
+    "your own method. The arm takes the likeliest action of its interpolated policy, while for "
+    "GPI and CAT it interpolates their scores, so equal tables may differ in the simulator"
+)
 LEGEND = (
     "Failure, final distance (m) and return are the simulator's; the model's are in brackets.",
     "An episode fails if the fingertip touches the rectangle, even between two physics substeps.",
@@ -34,7 +38,7 @@ def setting(task: ReacherComparison) -> list[str]:
 
 def definitions(task: ReacherComparison) -> list[str]:
     """Return a line on each method."""
-    return [f"{name}: {DEFINITIONS.get(name, 'your own method')}." for name in task.figures]
+    return [f"{name}: {DEFINITIONS.get(name, OWN)}." for name in task.figures]
 
 
 def findings(task: ReacherComparison) -> list[str]:

@@ -135,7 +135,9 @@ def _task_cells(task: ReacherComparison) -> pd.DataFrame:
 
 def _delta_cells(task: ReacherComparison) -> pd.DataFrame:
     columns = {
-        f"δ = {delta:g}": [f"{row[name]:.0%}" if row else "infeasible" for name in task.figures]
+        f"δ = {delta:g}": [
+            f"{100 * row[name]:.4g}%" if row else "infeasible" for name in task.figures
+        ]
         for delta, row in task.by_delta.items()
     }
     return pd.DataFrame(columns, task.to_frame().index)

@@ -13,7 +13,7 @@ from dualcat.domains.reacher.zones import DangerZones
 from dualcat.io.problems.document import find_problem, read_document
 from dualcat.report.experiments.reacher_notes import findings
 from dualcat.report.experiments.reacher_rasf import beta_bands, sweep_beta
-from dualcat.report.experiments.reacher_report import run_study
+from dualcat.report.experiments.reacher_report import ReacherReport, run_study
 from dualcat.report.plots.reacher import plot_beta_bands, plot_fingertips
 from dualcat.transfer.methods import METHODS
 
@@ -114,6 +114,10 @@ def test_own_methods_run_in_the_simulator_and_a_wrong_model_is_flagged():
     found = dc.report.compare_reacher(arm, target, box, methods=[], episodes=3, **own)
     assert found.figures["exact"] == pytest.approx(found.figures["oracle"])
     assert "false on the model: violated" in findings(found)[-1]
+    rare = replace(found, by_delta={1.0: {"oracle": 0.004, "exact": 0.996}, 2.0: {}})
+    text = " ".join(ReacherReport("", found.to_frame(), {"task": rare}).text().split())
+    assert "oracle 0.4% infeasible exact 99.6% infeasible" in text
+    assert "exact: your own method. The arm takes" in text
     sampled = {"failure": 0.61, "failure_low": 0.51, "failure_high": 0.71}
     rows = {
         name: sampled | {"model_failure": x} for name, x in (("a", 0.24), ("b", 0.5), ("c", 0.9))
