@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,10 +47,14 @@ def run(options: argparse.Namespace) -> int:
     document = read_document(path)
     if options.out and any(place.is_file() for place in (options.out, *options.out.parents)):
         raise ModelError(f"--out needs a directory, but {options.out} is or lies in a file")
-    report = _report(document, path, options.define)
-    print(strict_json(report.document()) if options.json else report.text(), flush=True)
+    # What the user's code prints must not end up inside the report or its JSON.
+    with redirect_stdout(sys.stderr):
+        report = _report(document, path, options.define)
+        text = strict_json(report.document()) if options.json else report.text()
+    print(text, flush=True)
     if options.out:
-        report.write(options.out)
+        with redirect_stdout(sys.stderr):
+            report.write(options.out)
         print(f"Wrote tables and figures to {options.out}", file=sys.stderr)
     return 0
 

@@ -325,3 +325,48 @@ def test_a_study_takes_constraints_and_controllers(tmp_path):
     assert study.summary().loc["greedy", ["mean", "breaches"]].tolist() == [math.inf, 3]
     with warnings.catch_warnings(action="error"):
         assert same(dc.study(plain, 3, out=tmp_path, transfers=own, constraints=[limit]), study)
+
+
+def test_the_command_keeps_what_a_method_prints_out_of_its_json(tmp_path, capsys):
+    talking = "print('loaded')\ndef ours(library, task, caution):\n    print('fitting')\n"
+    (tmp_path / "mine.py").write_text(talking + "    return library.policies[0]")
+    main(["compare", "gridworld", "--json", "--define", str(tmp_path / "mine.py")])
+    printed = capsys.readouterr()
+    assert "ours" in json.loads(printed.out)["tasks"][0]["methods"]
+    assert "fitting" in printed.err
+
+
+def test_any_error_on_one_seed_keeps_the_others():
+    def family(seed):
+        return draw(seed) | {"constraints": lambda mdp: [dc.Budget([[1, 0]], 1 / seed)]}
+
+    with pytest.raises(dc.ModelError, match=r"seed 0: .*ZeroDivisionError") as caught:
+        dc.study(family, 3)
+    assert caught.value.study.seeds == [1, 2]
+
+
+def test_claims_are_refused_and_not_left_unchecked():
+    with pytest.raises(dc.ModelError, match=r"sweep\(draw"):
+        dc.study(draw, 2, claims=[dc.Claim("false", lambda x: 2, lambda x: 1)])
+
+
+def test_a_constraint_in_small_units_is_no_tie():
+    def family(seed):
+        return draw(seed) | {"constraints": [dc.Budget([[1e-7 * prize(seed), 0]], 1e-6)]}
+
+    study = dc.study(family, 12, transfers={"low": taking(0.1), "mid": taking(0.2)})
+    row = study.paired("low", study.results.columns[-1], ["mid"]).loc["mid"]
+    assert row["wins"] == 12
+    assert row["p_value"] == pytest.approx(stats.ttest_1samp(PRIZES, 0).pvalue, 1e-6, abs=0)
+
+
+def test_rounding_error_does_not_decide_the_best_gap():
+    own = {"exact": taking(1), "rounded": taking(1 - 1e-13)}
+    study = dc.study(lambda seed: draw(seed) | {"caution": None}, 3, transfers=own)
+    assert study.latex("gap").count(r"\mathbf") == 2
+
+
+def test_small_chances_fill_their_panel():
+    study = dc.study(draw, 2, horizon=1, transfers={"ours": taking(0.002)})
+    (panel,) = study.plot("failure", ["ours"], figure=Figure()).axes
+    assert 0.002 < panel.get_xlim()[1] < 0.003

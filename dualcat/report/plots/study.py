@@ -13,6 +13,8 @@ from dualcat.report.plots.style import BLACK, DANGER, OWN, colour_of, literal
 
 SPREAD = 0.27
 """How far a seed's dot may lie above or below its row, so that equal figures stay apart."""
+RARE, SMALL = 1e-9, 0.25
+"""Chances between these get a shorter axis than 100%, on which they could not be told apart."""
 
 
 def plot_study(
@@ -39,8 +41,10 @@ def plot_study(
                 ax, place, each[column], each["breach"], summary.loc[name], colour_of(name, OWN)
             )
         if column in ("failure", "goal"):
-            ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-            ax.set_xlim(-0.04, 1.04)
+            largest = pd.concat([summary["high"], *(each[column] for each in rows)]).max()
+            end = largest if RARE < largest < SMALL else 1
+            ax.xaxis.set_major_formatter(PercentFormatter(1))
+            ax.set_xlim(-0.04 * end, 1.04 * end)
         ax.set_xlabel(AXIS_LABELS.get(column, literal(column)), size=9)
         ax.grid(axis="x", alpha=0.25)
         named_rows(ax, names)

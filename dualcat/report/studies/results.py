@@ -19,10 +19,11 @@ from dualcat.evaluation.intervals import interval
 from dualcat.io.tables.cells import write_csv
 from dualcat.latex import BEST
 from dualcat.report.comparison import method_names
+from dualcat.report.pipeline import EVALUATION_ERROR
 from dualcat.report.publishing import save_figures
 from dualcat.report.studies.statistics import holm, paired
 from dualcat.report.studies.table import study_cells
-from dualcat.report.tables import IN_REWARD_UNITS, latex_table, paragraphs, text_table
+from dualcat.report.tables import AT_MOST, IN_REWARD_UNITS, latex_table, paragraphs, text_table
 from dualcat.writing import write_text
 
 if TYPE_CHECKING:
@@ -78,9 +79,7 @@ class Study:
             `method` is better or worse. Whatever the column, the only one to breach loses the seed.
         """
         self._check(column)
-        ours, oracle = self._rows(*self._methods([method])), self._rows("oracle")
-        sizes = oracle["expected_return"].abs() + oracle["caution"].abs()
-        ties = TIE * (sizes if column in IN_REWARD_UNITS else pd.Series(1.0, sizes.index))
+        ours, ties = self._rows(*self._methods([method])), TIE * self._sizes(column)
         if not (others := [name for name in self._methods(methods) if name != method]):
             raise ModelError(f"there is no other method to compare {method!r} with")
         records = [paired(ours, self._rows(name), column, ties) for name in others]
@@ -152,10 +151,21 @@ class Study:
     def _check(self, column: str) -> None:
         as_choice(column, self.results.columns.drop(["breach", "fell_back"]).tolist(), "column")
 
+    def _sizes(self, column: str) -> pd.Series:
+        """Return, by seed, the size in a column's units against which its errors are measured."""
+        if AT_MOST in column:
+            return self.results[column].abs().replace(np.inf, 0.0).groupby("seed").max()
+        oracle = self.results.xs("oracle", level="method")
+        sizes = oracle["expected_return"].abs() + oracle["caution"].abs()
+        return sizes if column in IN_REWARD_UNITS else pd.Series(1.0, sizes.index)
+
     @cached_property
     def _scores(self) -> pd.DataFrame:
+        gaps = self.results["gap"]
+        noise = EVALUATION_ERROR * self._sizes("gap").reindex(gaps.index, level="seed")
+        # Rounding error must not rank methods that are all optimal.
+        rows = self.results.assign(gap=gaps.mask(gaps.abs() <= noise, 0.0))
         # Breaking a constraint costs a row's own objective nothing, and may even beat the oracle.
-        rows = self.results
         worst = {"gap": np.inf, "objective": -np.inf}
         return rows.assign(
             **{name: rows[name].mask(rows["breach"], x) for name, x in worst.items()}

@@ -51,6 +51,8 @@ def study(
             finished, or is None.
     """
     _check_names(options)
+    if options.get("claims"):
+        raise ModelError("a study checks no claims; use dualcat.theory.sweep(draw=..., claims=...)")
     wanted, job = _as_seeds(seeds), _Job(as_draw(draw), options)
     errors: dict[int, DualcatError] = {}
     with workers(jobs, scheduler) as run:
@@ -85,7 +87,13 @@ class _Job:
         with seeded(seed):
             arguments = drawn(self.draw, seed, self.options)
             _check_names(arguments)
-            return compare(**arguments).table
+            try:
+                return compare(**arguments).table
+            except DualcatError:
+                raise
+            except Exception as error:
+                # The user's own caution or constraints may raise anything.
+                raise ModelError(f"the comparison raised {error!r}") from error
 
     def attempt(self, seed: int) -> tuple[int, pd.DataFrame | DualcatError]:
         try:
