@@ -47,7 +47,7 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
         if may_be_close and solution.meets(tolerance, in_every_state=False):
             # Such terms govern rarely visited states in ways that no prices resolve.
             close.append((solution, proposal))
-            if len(close) >= PATIENCE and not problem.is_summarised:
+            if len(close) >= PATIENCE and (not problem.is_summarised or len(close) > 2 * PATIENCE):
                 break
     if close:
         return min(close, key=lambda found: found[0].residual)

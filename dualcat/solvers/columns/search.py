@@ -18,9 +18,12 @@ from dualcat.solvers.columns.repair import repair
 from dualcat.solvers.criteria.criterion import SMALL_MODEL
 from dualcat.solvers.criteria.discounted.policy_iteration import Greedy, optimise
 from dualcat.solvers.interior.newton import Soft, soften
-from dualcat.solvers.problem import Problem
+from dualcat.solvers.problem import FEW_STATISTICS, Problem
 
 MAX_ATTEMPTS = 20
+MAX_REPAIRS = 40
+STEADYING = 0.8
+"""The best prices' share in the average."""
 ROUGH = 1e-2
 """The accuracy of the first response, and the least size of an objective, as shares of a reward."""
 
@@ -56,7 +59,7 @@ class Search(ColumnGeneration):
         self.pool.columns.append(self.newest)
         self._resize(self.newest.gain)
         make_feasible(self.master, self.pool)
-        self.gap = self.pool.size
+        self.gap, self._rounds = self.pool.size, 0
 
     def mix(self) -> Mixture:
         self.accuracy = max(self.aim * self.pool.size / 4, self.gap / 100)
@@ -64,6 +67,11 @@ class Search(ColumnGeneration):
 
     def price(self, mixture: Mixture) -> float:
         self.prices, offset = mixture.limits.minorant(mixture.multipliers)
+        # The master's prices swing widely, so until the end they are averaged with the best so far.
+        self.is_steadied = self._steadies(mixture)
+        if self.is_steadied:
+            self.prices = self.prices + STEADYING * (self._best_prices[0] - self.prices)
+            offset += STEADYING * (self._best_prices[1] - offset)
         self.response = self._respond(self.response.values, self.accuracy * (not self.is_small))
         policy = self.response.policy
         key = policy.tobytes()
@@ -72,7 +80,9 @@ class Search(ColumnGeneration):
             self.newest = self.twins[0]
         else:
             self.newest = self._evaluate(policy, self.pool.columns[-1], self.gap)
-        return self.response.bound + offset
+        if (bound := self.response.bound + offset) < self.upper:
+            self._best_prices = self.prices, offset
+        return bound
 
     def extend(self, mixture: Mixture) -> None:
         kept = [old for old in self.worth_keeping(mixture) if old not in self.twins]
@@ -80,7 +90,7 @@ class Search(ColumnGeneration):
 
     def proposals(self) -> Iterator[Proposal]:
         """Yield a proposal whenever the gap looks small enough."""
-        attempts = 0
+        attempts = failed = 0
         for mixture, bound in self.rounds():
             target, response, newest = self.aim * self.pool.size, self.response, self.newest
             alone = self.master.value(newest.gain, newest.statistics)
@@ -89,14 +99,19 @@ class Search(ColumnGeneration):
             if (felt := largest(response.values)) > OUTLYING * abs(bound):
                 felt = min(felt, OUTLYING * (response.size + abs(response.bound)))
             noise = 4 * rounding(self.problem.mdp, felt)
-            is_near = max(bound - lower, response.error) <= target + noise
+            is_near = max(bound - lower, response.error) <= target + noise and not self.is_steadied
             answer, is_stuck = None, False
             if is_near and alone >= bound - target - noise:
                 answer = replace(mixture, columns=[newest], shares=np.ones(1))
-            elif is_near or self.gap >= previous:
+            elif is_near or (self.gap >= previous and not self.is_steadied):
                 is_stuck = self._adds_nothing(noise)
                 if is_near or is_stuck:
                     answer = self._repaired(mixture, bound - noise, insist=is_stuck)
+                    failed += answer is None
+                    # A cone program's prices may never be exact enough for every state.
+                    answer = answer or (
+                        mixture if self.master.curves and failed > MAX_REPAIRS else None
+                    )
             if answer:
                 yield self._proposal(answer)
                 self._sharpen(mixture)
@@ -110,6 +125,13 @@ class Search(ColumnGeneration):
             self._resize(lower)
         # The certificate will say how near this came.
         yield self._proposal(mixture)
+
+    def _steadies(self, mixture: Mixture) -> bool:
+        is_far = self.upper - mixture.value > 10 * self.aim * self.pool.size
+        # Now and then the master's own prices show whether any column can still improve it.
+        self._rounds += 1
+        is_many = self.master.curves is not None and len(self.prices) > FEW_STATISTICS
+        return is_far and is_many and self._rounds % 10 != 1
 
     def _respond(
         self, guess: Array | None, accuracy: float, relative: float = 0.0
@@ -138,7 +160,7 @@ class Search(ColumnGeneration):
             leverage = min(problem.unit / problem.mdp.leak, OUTLYING * size)
             leverage += self._leverage
             tolerance = min(1e-7, 0.1 * self.tolerance * size / (leverage + size))
-            if problem.budgets or gap <= 0:
+            if problem.budgets or self.master.curves or gap <= 0:
                 # The optimum is then at a kink of the dual, which only the last digits locate.
                 tolerance = min(tolerance, max(FINEST, 1e-6 * gap / size))
         return self.pool.evaluate(policy, tolerance * self.fineness, near)
