@@ -163,7 +163,11 @@ def main():
         for name, case in cases(mdp, rng).items():
             if name not in (options.programs or [name]):
                 continue
-            own, method, rival = measure(mdp, case, options)
+            try:
+                own, method, rival = measure(mdp, case, options)
+            except dc.SolverError as error:
+                print(f"{family:15}{name:16}refused: {error}", flush=True)
+                continue
             ratio, verdict = rival.seconds / own.seconds, "no ratio"
             if rival.outcome in ("accurate", "stopped"):
                 ratios[case.group].append(ratio)

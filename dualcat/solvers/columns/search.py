@@ -60,6 +60,7 @@ class Search(ColumnGeneration):
         self._resize(self.newest.gain)
         make_feasible(self.master, self.pool)
         self.gap, self._rounds = self.pool.size, 0
+        self._best_prices: tuple[Array, float] = self.prices, 0.0
 
     def mix(self) -> Mixture:
         self.accuracy = max(self.aim * self.pool.size / 4, self.gap / 100)
