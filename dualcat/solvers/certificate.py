@@ -17,7 +17,7 @@ from dualcat.cautions.budget import LIMIT_TOLERANCE, BoundBudget
 from dualcat.cautions.chance import BoundChance
 from dualcat.cautions.limit import BoundLimit
 from dualcat.cautions.terms import OccupancyError
-from dualcat.evaluation.accuracy import rounding
+from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.evaluate import ROUGHEST
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.solution import Scale, Solution
@@ -105,10 +105,10 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
         noise *= _share_met(occupancy, bound.duals)
         floor *= _share_met(occupancy, found.values)
     floor += min(8 * (noise + doubt + pricing), MAX_FLOOR * size)
-    if criterion.mixes and max(gap, bound.residual + pricing) > tolerance * size + floor:
+    if max(gap, bound.residual + pricing) > tolerance * size + floor:
         # An answer near 0 is still owed the rounding of the smallest reward, and of the prices.
         least = problem.least_reward + minorant.leverage
-        floor += rounding(problem.mdp, 100 * min(problem.unit, least))
+        floor += digits(problem.mdp) * criterion.duration * 100 * min(problem.unit, least)
     worst = 8 * (bound.noise + pricing) + floor + found._residual_scale.floor
     return replace(
         found,

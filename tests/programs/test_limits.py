@@ -347,3 +347,18 @@ def test_two_far_regions_that_tie_are_tossed_between():
     solution = dc.average_reward_program(mdp, constraints=[dc.Budget(east, 0.25)]).solve()
     assert solution.objective == pytest.approx(1.25)
     assert solution.occupancy[601:].sum() == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("criterion", ["horizon", "total", "discounted"])
+def test_an_optimum_of_zero_is_certified_under_a_limit_on_a_chance(criterion):
+    # Every policy starts in the danger and earns nothing, so only rounding is left in the gap.
+    mdp = dc.MDP(np.eye(2)[[[0, 0], [1, 1]]], np.zeros((2, 2)), 0.5, [1, 0])
+    limits = [dc.Chance(mdp.mask([0]), 1.0, 2)]
+    program = {
+        "horizon": lambda: dc.finite_horizon_program(mdp, 3, constraints=limits),
+        "total": lambda: dc.total_reward_program(mdp, limits),
+        "discounted": lambda: dc.occupancy_program(mdp, constraints=limits),
+    }[criterion]()
+    found = program.solve()
+    assert found.objective == 0
+    assert found.gap < 1e-12
