@@ -83,6 +83,11 @@ def chance_program(
     stopped = stopped_at(mdp.with_rewards(np.zeros(mdp.shape)), goal | danger).with_discount(1)
     success = (~danger if reach is None else goal).astype(float)
     paid = frozen(0.0 - success if minimise else success)
+    program: TotalRewardProgram | FiniteHorizonProgram
     if horizon is None:
-        return (LeastChanceProgram if minimise else TotalRewardProgram)(stopped, paid)
-    return (LeastHorizonChanceProgram if minimise else FiniteHorizonProgram)(stopped, horizon, paid)
+        program = (LeastChanceProgram if minimise else TotalRewardProgram)(stopped, paid)
+    else:
+        kind = LeastHorizonChanceProgram if minimise else FiniteHorizonProgram
+        program = kind(stopped, horizon, paid)
+    program._decided = frozen(goal | danger)
+    return program

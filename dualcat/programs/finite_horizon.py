@@ -98,28 +98,27 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
         costs = on_pairs(self.mdp, budget.cost, "a budget's cost") * self._criterion.duration
         return BoundBudget.of(name, costs, budget.limit, self.mdp.allowed)
 
+    def _capped(self, given: Any) -> Any:
+        """Return a constraint as it counts here: a chance ends with the horizon, at the latest."""
+        if not isinstance(given, Chance):
+            return given
+        steps = min(given.horizon or self.horizon, self.horizon)
+        return Chance(given.danger, given.limit, steps, given.name)
+
     def _annotated(self, answer: HorizonSolution) -> HorizonSolution:
         if self._data.is_plain and not self.added:
             return super()._annotated(answer)
         # Our own limits read only the shares, which spares a table of every step.
         brief = answer if self.added else replace(answer, _occupancy=answer.shares)
-        # The episode ends with the horizon, even if a chance's own is longer.
         capped = copy.copy(self)
-        capped.constraints = tuple(
-            Chance(c.danger, c.limit, min(c.horizon or self.horizon, self.horizon), c.name)
-            if isinstance(c, Chance)
-            else c
-            for c in self.constraints
-        )
+        capped.constraints = tuple(map(self._capped, self.constraints))
         noted, duration = FlowProgram._annotated(capped, brief), self._criterion.duration
         # A budget is on the total here, and not on the shares.
         standings = [
             own._replace(value=own.value * duration) if isinstance(given, Budget) else own
             for own, given in zip(noted._standings, self.constraints, strict=True)
         ]
-        return replace(
-            answer, _standings=tuple(standings), _envelope=noted._envelope, _is_least=self._is_least
-        )
+        return replace(noted, _standings=tuple(standings), _occupancy=answer._occupancy)
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         if self._paid.ndim == 2:

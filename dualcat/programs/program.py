@@ -65,6 +65,7 @@ class Program(ABC, Generic[Answer]):
     variable_name: str
     variable_in_reward_units = True
     _is_least = False
+    _decided: Array | None = None
 
     def __init__(self, mdp: MDP) -> None:
         check_model(mdp)
@@ -391,7 +392,9 @@ class Program(ABC, Generic[Answer]):
             for owner in owners
             for constraint, name in zip(owner.constraints, owner.constraint_names, strict=True)
         ]
-        if not (envelope or given or self._is_least):
+        if self._decided is not None:
+            answer = replace(answer, _is_least=self._is_least, _decided=self._decided)
+        if not (envelope or given):
             return answer
         standings, own = [], primal._measured(answer)
         for (owner, constraint, name), price in zip(given, answer.prices, strict=True):
@@ -404,9 +407,7 @@ class Program(ABC, Generic[Answer]):
             x = self._shown(answer)[0][0] if owner is self else answer.occupancy
             at = {owner.variable.id: x, **dict(answer._shown.variables)}
             standings.append(standing_of(owner, constraint, name, price, at))
-        return replace(
-            answer, _standings=tuple(standings), _envelope=envelope, _is_least=self._is_least
-        )
+        return replace(answer, _standings=tuple(standings), _envelope=envelope)
 
     def _measured(self: Any, answer: Answer) -> Iterator[tuple[Any, float, Array | None]]:
         """Yield each constraint of our own on the model, what it measures, and a budget's costs."""

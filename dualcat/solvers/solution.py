@@ -103,6 +103,8 @@ class Solution(Evaluation):
     _standings: tuple[Standing, ...] = ()
     _envelope: Envelope | None = None
     _is_least: bool = False
+    # If the objective is a chance of success, the states in which an episode is decided.
+    _decided: Array | None = None
     _gap_scale: Scale
     _residual_scale: Scale
 

@@ -12,6 +12,7 @@ from dualcat.arrays import Array
 from dualcat.cautions.budget import Budget
 from dualcat.display import math_number, math_text
 from dualcat.errors import ModelError
+from dualcat.programs.finite_horizon import FiniteHorizonProgram
 from dualcat.programs.inspection.statements import statement_of
 
 if TYPE_CHECKING:
@@ -114,6 +115,8 @@ def _given(constraint: Any, place: int, program: Program[Any]) -> str:
     x = SYMBOLS.get(program.variable_name, program.variable_name)
     if any(constraint is added for added in program.added):
         return _added(constraint, place, x)
+    if isinstance(program, FiniteHorizonProgram):
+        constraint = program._capped(constraint)
     if not isinstance(constraint, Budget):
         return str(constraint.bind(program.mdp, "").formula)
     x = r"\textstyle\sum_t \gamma^t x_t" if len(program.shape) == 3 else x

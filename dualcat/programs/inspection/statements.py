@@ -158,10 +158,13 @@ def _(program: FiniteHorizonProgram) -> Statement:
     ending = r" + \gamma^T \sum_{s,a,s'} x_{T-1}(s,a)\, P(s' \mid s,a)\, V_T(s')"
     earned = (EARNED % "x_t").replace(" r(", " r_t(" if program._paid.ndim == 3 else " r(")
     flow = r"\sum_a x_t(s,a) = \begin{cases} \mu(s) & t = 0 \\ %s & t > 0 \end{cases}"
+    objective = r"\sum_{t<T} \gamma^t " + earned + ending * bool(program.terminal.any())
+    if program._decided is not None:
+        objective = r"\sum_{s,a,s'} x_{T-1}(s,a)\, P(s' \mid s,a)\, \mathrm{success}(s')"
     return _over_visits(
         program,
         "Finite-horizon",
-        r"\max_{x} \sum_{t<T} \gamma^t " + earned + ending * bool(program.terminal.any()),
+        r"\max_{x} " + objective,
         [
             Line(flow % (INFLOW % "x_{t-1}"), "flow", "t,s", [steps, mdp.states]),
             Line(r"x_t(s,a) \ge 0", over="t,s,a"),
@@ -176,14 +179,20 @@ def _(program: FiniteHorizonProgram) -> Statement:
 @statement_of.register
 def _(program: TotalRewardProgram) -> Statement:
     mdp, flow = program.mdp, r"\sum_a x(s,a) - " + INFLOW % "x" + r" + y(s) = \mu(s)"
+    objective = EARNED % "x" + r" + \sum_s y(s)\, \mathrm{payoff}(s)"
+    if program._decided is not None:
+        objective = r"\sum_s y(s)\, \mathrm{success}(s)"
+    restless = "where no policy can come to rest"
+    if program._ends is not None:
+        restless = "outside the goal, which is absorbing and pays nothing"
     return _over_visits(
         program,
         "Total-reward",
-        r"\max_{x,y} " + EARNED % "x" + r" + \sum_s y(s)\, \mathrm{payoff}(s)",
+        r"\max_{x,y} " + objective,
         [
             Line(flow, "flow", "s", [mdp.states]),
             Line(r"x(s,a) \ge 0, \quad y(s) \ge 0", over="s,a"),
-            Line(r"y(s) = 0 \text{ where no policy can come to rest}"),
+            Line(rf"y(s) = 0 \text{{ {restless}}}"),
             *_forbidden(program, "x"),
         ],
         [mdp.labels, [mdp.states]],
@@ -243,6 +252,8 @@ def _over_visits(
     reason = f"{caution.envelope.name} is not linear" if caution.envelope else ""
     if shares and (caution or program._data.limits):
         lines = [*lines, Line(f"d(s,a) = {shares}", "share of time", "s,a")]
+    if program._decided is not None:
+        lines = [*lines, Line(r"P(s \mid s,a) = 1 \text{ in the states to reach or avoid}")]
     if program._is_least:
         objective = objective.replace(r"\max", r"\min", 1)
     title += " program" if caution else " LP"

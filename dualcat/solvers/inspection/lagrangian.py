@@ -43,8 +43,11 @@ class Lagrangian(ABC):
 
     @property
     def costs(self) -> Array | float:
-        """What the cautions and constraints charge for a unit of each visit."""
-        return 0.0 if self.solution._costs is None else self.solution._costs
+        """What the cautions and constraints charge for a unit of each visit.
+
+        In a minimisation a charge raises the objective, so these are negated.
+        """
+        return 0.0 if self.solution._costs is None else self.sign * self.solution._costs
 
     @property
     @abstractmethod
@@ -148,7 +151,8 @@ class _Horizon(Lagrangian):
         if np.ndim(costs) == 2:
             # These are per share of time, in which steps weigh as their rewards do.
             costs = self.worth * costs / np.sum(self.worth)
-        return np.where(self.mdp.allowed, self.worth * self.solution._rewards - costs, -np.inf)
+        paid = self.worth * self.solution._rewards - costs
+        return np.where(self.mdp.allowed, paid, -self.sign * np.inf)
 
     @cached_property
     def prices(self) -> Array:
@@ -157,7 +161,7 @@ class _Horizon(Lagrangian):
         if self.solution._costs is None:
             return np.vstack([self.solution.duals, prices])
         for paid in self.priced[::-1]:
-            prices.append((paid + self.ahead(prices[-1])).max(axis=1))
+            prices.append(self.sign * (self.sign * (paid + self.ahead(prices[-1]))).max(axis=1))
         return np.stack(prices[::-1])
 
     @property

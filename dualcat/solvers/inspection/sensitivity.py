@@ -25,8 +25,8 @@ class Gradient(Immutable):
     Attributes:
         rewards: In each pair's reward, all of its outcomes moving together, `(S, A)`; with an
             axis of steps if the program was given rewards for each.
-        transitions: In each probability, sparse `(S·A, S)` with the entries of `mdp.transitions`.
-            Probabilities sum to 1, so only differences within a row have a meaning.
+        transitions: In each probability, sparse `(S·A, S)` with the entries of the solution's
+            `mdp.transitions`. Probabilities sum to 1, so only differences within a row count.
         start: In each state's starting probability, `(S,)`; again only differences count.
         discount: In γ, with each limit and caution held as it was given.
     """
@@ -43,6 +43,9 @@ def gradient_of(solution: Solution) -> Gradient:
     dynamics, pattern, by_reward = mdp.dynamics, mdp.transitions, lagrangian.by_reward
     # Only the pairs in use have a derivative in their transitions.
     is_used = np.logical_or.reduce([flow != 0 for flow, _ in lagrangian.arrivals()]).ravel()
+    if is_chance := solution._decided is not None:
+        # Once an episode is decided, where the user's model goes next changes nothing.
+        is_used &= np.repeat(np.logical_not(solution._decided), mdp.n_actions)
     outcomes = np.flatnonzero(np.repeat(is_used, dynamics.counts))
     pairs = np.repeat(np.flatnonzero(is_used), dynamics.counts[is_used])
     successors = dynamics.successors[outcomes]
@@ -72,14 +75,17 @@ def gradient_of(solution: Solution) -> Gradient:
         (entries, pattern.indices.copy(), pattern.indptr.copy()), pattern.shape
     )
     freeze(transitions)
-    return Gradient(
-        frozen(by_reward), transitions, frozen(lagrangian.by_start), lagrangian.by_discount
-    )
+    start = frozen(lagrangian.by_start)
+    if is_chance:
+        return Gradient(frozen(np.zeros(mdp.shape)), transitions, start, 0.0)
+    return Gradient(frozen(by_reward), transitions, start, lagrangian.by_discount)
 
 
 def stable_range(solution: Solution, direction: Any) -> tuple[float, float]:
     """Return the t for which no action gains under rewards + t·direction."""
     mdp, lagrangian = solution.mdp, lagrangian_of(solution)
+    if solution._decided is not None:
+        raise ModelError("rewards play no part in a chance of success, so they have no range")
     if solution._envelope:
         raise ModelError(
             f"{solution._envelope.name} is not convex, so no slack shows where another policy "
@@ -91,7 +97,7 @@ def stable_range(solution: Solution, direction: Any) -> tuple[float, float]:
             f"stable_range cannot follow the price of {unknown[0]!r}, which binds; state a linear "
             "limit as a Budget"
         )
-    rises = lagrangian.sign * lagrangian.advantages(_as_direction(mdp, direction))
+    rises = lagrangian.advantages(_as_direction(mdp, direction))
     is_open = np.isfinite(lagrangian.slack)
     slack, rises = lagrangian.slack[is_open], rises[is_open]
     if binding:

@@ -76,3 +76,17 @@ def test_pdflatex_compiles_every_program_whatever_its_labels(tmp_path):
         ["pdflatex", "-interaction=batchmode", "-halt-on-error", "a.tex"], cwd=tmp_path, check=False
     )
     assert done.returncode == 0, (tmp_path / "a.log").read_text(errors="replace")[-1500:]
+
+
+def test_symbols_say_where_an_episode_stops_and_what_a_chance_counts():
+    mdp = machine()
+    broken = mdp.mask(["broken"])
+    losing = mdp.with_rewards(-np.ones(mdp.shape))
+    assert "outside the goal" in dc.total_reward_program(losing, until=broken).latex()
+    for horizon in (None, 3):
+        text = dc.chance_program(mdp, reach=broken, horizon=horizon).latex()
+        assert "success" in text
+        assert "r(s,a)" not in text
+    for horizon, shown in [(None, 4), (9, 4), (2, 2)]:
+        program = dc.finite_horizon_program(mdp, 4, constraints=[dc.Chance(broken, 0.5, horizon)])
+        assert f"danger within {shown} steps" in program.latex()

@@ -214,3 +214,37 @@ def test_what_has_no_answer_is_refused():
     ]:
         with pytest.raises(dc.ModelError, match=message):
             solution.stable_range(given_direction)
+
+
+@pytest.mark.parametrize("budget", [None, 0.9])
+@pytest.mark.parametrize("horizon", [None, 3])
+@pytest.mark.parametrize("minimise", [False, True])
+def test_a_chance_has_the_derivatives_of_the_model_as_it_was_given(minimise, horizon, budget):
+    rng = np.random.default_rng(3)
+    transitions, start = rng.dirichlet(np.full(S, 2.0), (S, A)), np.array([0.5, 0.3, 0.1, 0.1])
+    rows, shift = rng.normal(size=(S, A, S)), np.array([1, -2, 3, -2])
+    rows -= rows.mean(axis=2, keepdims=True)
+
+    def solve(*constraints, t=0.0, u=0.0):
+        mdp = dc.MDP(transitions + t * rows, COST, 0.8, start + u * shift)
+        sets = {"reach": mdp.mask([3]), "avoid": mdp.mask([2])}
+        program = dc.chance_program(mdp, **sets, horizon=horizon, minimise=minimise)
+        return program.subject_to(*constraints).solve()
+
+    # The budget is on the actions that the free optimum takes, so it binds.
+    used = solve().occupancy.reshape(-1, S, A).sum(axis=0) * (np.arange(S) < 2)[:, None]
+    limits = [dc.Budget(1.0 * (used > 0), budget * used.sum())] if budget else []
+    found = solve(*limits)
+    gradient, pairs = found.gradient, found.to_frame(by="pair")
+    assert (found.prices > 0).all()
+    assert np.vdot(gradient.transitions.toarray(), rows) == pytest.approx(
+        slope(lambda t: solve(*limits, t=t).objective), abs=1e-4
+    )
+    assert gradient.start @ shift == pytest.approx(
+        slope(lambda u: solve(*limits, u=u).objective), abs=1e-4
+    )
+    assert (gradient.discount, gradient.rewards.any()) == (0, False)
+    assert pairs["slack"].min() == 0
+    assert pairs["slack"] @ pairs["occupancy"] == pytest.approx(0, abs=1e-6)
+    with pytest.raises(dc.ModelError, match="rewards play no part"):
+        found.stable_range(COST)
