@@ -23,6 +23,7 @@ from dualcat.arrays import TINY, Array, largest
 from dualcat.errors import ModelError
 
 CLOSELY = 1e-11
+RESCALINGS = 3
 SMALL = 50_000
 REACH = 10.0
 """What y misses of Bᵀy = c is charged as if each z could be this many times the one found."""
@@ -81,9 +82,11 @@ class ConeForm:
         for cone in self.cones:
             y[cone.rows] = cone.into_dual(y[cone.rows])
         reach = REACH * (np.abs(z) + np.abs(z).sum() / max(len(z), 1) + 1)
-        on_x, charge = self._tables[0], self._miss(y) @ reach
-        if charge > CLOSELY * abs(self.b @ y):
-            other = self._rescaled(y)
+        on_x, other = self._tables[0], y
+        for _ in range(RESCALINGS):
+            if (charge := self._miss(y) @ reach) <= CLOSELY * abs(self.b @ y):
+                break
+            other = self._rescaled(other)
             disturbance = largest((other - y) @ on_x) + abs(self.b @ (other - y))
             y = other if disturbance < charge - self._miss(other) @ reach else y
         return y @ on_x, float(self.b @ y + self._miss(y) @ reach), y

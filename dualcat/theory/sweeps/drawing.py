@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,10 @@ def drawn(draw: Draw, seed: int, shared: Mapping[str, Any]) -> dict[str, Any]:
 def drawn_instance(draw: Draw, seed: int, reading: Mapping[str, Any]) -> Instance:
     """Return one seed's problem for the claims, which need few of `compare`'s arguments."""
     arguments = drawn(draw, seed, {})
+    for name in map(str, arguments):
+        # The other arguments of `compare` mean nothing here, but these two change the problem.
+        if (meant := get_close_matches(name.lower(), ("constraints", "reading"), 1)) not in ([], [name]):
+            raise ModelError(f"draw returned {name!r}; did you mean {meant[0]!r}?")
     own = Reading.of(**(arguments.get("reading") or {}))
     if arguments.get("constraints") or not own.is_conventional:
         raise ModelError(
