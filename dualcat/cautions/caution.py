@@ -40,7 +40,7 @@ class Caution(Immutable):
     def __init__(
         self, statistics: Sequence[Any], function: Callable[[cp.Expression], cp.Expression]
     ) -> None:
-        from dualcat.cautions.convex import ConvexFunction
+        from dualcat.cautions.own.convex import ConvexFunction
 
         is_one_table = isinstance(statistics, np.ndarray) and statistics.ndim == 1
         tables = list(statistics) if isinstance(statistics, Iterable) else []
@@ -85,7 +85,7 @@ class Caution(Immutable):
         return np.max(tables, axis=0) if tables else None
 
     def _term(self, mdp: MDP, weight: float) -> Term:
-        from dualcat.cautions.convex import ConvexTerm
+        from dualcat.cautions.own.convex import ConvexTerm
 
         tables = [
             on_pairs(mdp, table, f"statistic {k} in the list")
@@ -130,7 +130,7 @@ class _Whole(Caution):
     function: Callable[[cp.Expression], cp.Expression]
 
     def _term(self, mdp: MDP, weight: float) -> Term:
-        from dualcat.cautions.convex import term_of
+        from dualcat.cautions.own.convex import term_of
 
         return term_of(self.function, mdp, weight)
 

@@ -30,7 +30,7 @@ from dualcat.solvers.structured import solve_convex
 if TYPE_CHECKING:
     import cvxpy as cp
 
-    from dualcat.cautions.written import Recast
+    from dualcat.cautions.own.written import Recast
     from dualcat.programs.value import ValueProgram
     from dualcat.solvers.conic.added import Added
     from dualcat.solvers.conic.run import Attempt
@@ -112,7 +112,7 @@ class OccupancyProgram(FlowProgram[Solution]):
         """Return the problem with the CVXPY constraints in it, if they have structure."""
         data, parts = self._data, []
         for k, constraint in enumerate(self.added):
-            from dualcat.cautions.written import recast
+            from dualcat.cautions.own.written import recast
 
             if (part := recast(constraint, self.variable, self.mdp, f"constraint {k}")) is None:
                 return None

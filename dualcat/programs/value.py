@@ -180,7 +180,7 @@ class ValueProgram(DerivedProgram[ValueSolution]):
         """Give the other variables their best values at this V, which takes no flow to find."""
         import cvxpy as cp
 
-        from dualcat.cautions.expressions import substituted
+        from dualcat.cautions.own.expressions import substituted
         from dualcat.solvers.conic.run import Attempt
 
         if len(problem.variables()) > 1:

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import xlogy
 
 import dualcat as dc
-from dualcat.cautions.convex import ConicTerm
+from dualcat.cautions.own.convex import ConicTerm
 
 S, A, DISCOUNT, WEIGHT = 5, 2, 0.8, 1.5
 NAMED = [f"{name} of {of}" for name in ("kl", "chi", "tv", "entropy") for of in ("pairs", "states")]

@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.cautions.expressions import substituted, variables_in
+from dualcat.cautions.own.expressions import substituted, variables_in
 from dualcat.model.labels import Labels
 
 Label = tuple[Hashable, ...]

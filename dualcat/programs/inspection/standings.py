@@ -10,7 +10,7 @@ import numpy as np
 
 from dualcat.arrays import Array, largest
 from dualcat.cautions.budget import LIMIT_TOLERANCE
-from dualcat.cautions.expressions import substituted, variables_in
+from dualcat.cautions.own.expressions import substituted, variables_in
 from dualcat.programs.inspection.labels import row_labels
 from dualcat.programs.inspection.linear import Sides, sides_of
 from dualcat.programs.inspection.statements import statement_of

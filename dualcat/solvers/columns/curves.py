@@ -12,7 +12,7 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.budget import LIMIT_TOLERANCE
-from dualcat.cautions.cones import ConeForm
+from dualcat.cautions.own.cones import ConeForm
 from dualcat.errors import SolverError
 from dualcat.solvers.columns.limits import Limits, Row
 from dualcat.solvers.columns.pool import Column, Mixture

@@ -9,10 +9,10 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 
 from dualcat.arrays import EPSILON, Array, largest
 from dualcat.cautions.budget import PROHIBITIVE, BoundBudget
-from dualcat.cautions.cones import ConeForm
-from dualcat.cautions.expressions import copies_of, is_atoms, substituted, variables_in
+from dualcat.cautions.own.cones import ConeForm
+from dualcat.cautions.own.expressions import copies_of, is_atoms, substituted, variables_in
+from dualcat.cautions.own.written import MAX_BUDGETS
 from dualcat.cautions.terms import Separable
-from dualcat.cautions.written import MAX_BUDGETS
 from dualcat.errors import ModelError
 
 NUDGE = 1e-3

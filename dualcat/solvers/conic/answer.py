@@ -10,7 +10,7 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import LIMIT_TOLERANCE
-from dualcat.cautions.cones import Posed
+from dualcat.cautions.own.cones import Posed
 from dualcat.errors import InfeasibleError, SolverError
 from dualcat.solvers.conic.added import Added
 from dualcat.solvers.conic.run import Attempt

@@ -123,12 +123,11 @@ class InteriorPoint:
         for term in caution.terms:
             assert term.as_pieces
             own, costs, constant = term.as_pieces
-            group.costs, group.limit = (
-                group.costs + (0 if costs is None else costs),
-                group.limit - constant,
-            )
+            group.costs = group.costs + (0 if costs is None else costs)
+            group.limit -= constant
             for piece, rest in (piece.within(self.is_open) for piece in own):
-                pieces, group.limit = pieces + [piece] * bool(len(piece.weight)), group.limit - rest
+                pieces += [piece] if len(piece.weight) else []
+                group.limit -= rest
         if limit is not None:
             self._limited(group, caution.unit, multiplier=self.size / caution.unit)
         group.parts = [self._part(piece, group.multiplier) for piece in pieces]
@@ -255,9 +254,8 @@ class InteriorPoint:
                 if part in self.spans:
                     part.follow(prices[self.spans[part]], change)
                 else:
-                    moved = (step[1] if part.piece.on == "states" else step[0].ravel())[
-                        part.piece.places
-                    ]
+                    steps = step[1] if part.piece.on == "states" else step[0].ravel()
+                    moved = steps[part.piece.places]
                     part.follow(part.stiffness * moved + part.pull + part.slope * change, change)
         return min(pair.longest() for pair in self.pairs)
 
@@ -282,25 +280,25 @@ class InteriorPoint:
             costs, offset = costs + multiplier * group.costs, offset + multiplier * group.limit
             offset += held * (math.log(held / multiplier) - 1) if held else 0.0
             is_conditional = any(part.piece.weight.min() < 0 for part in group.parts)
-            for place, part in enumerate(group.parts):
+            conjugates: list[float] = []
+            price: Array | float = multiplier
+            for part in group.parts:
                 piece, own = part.piece.times(multiplier), part.prices
                 if piece.weight.min() < 0:
-                    # The states' entropy has no conjugate; with the pairs', it is linear along d.
-                    offset -= (
-                        group.parts[place - 1]
-                        .piece.times(multiplier)
-                        .conjugate(group.parts[place - 1].prices)
-                    )
+                    # With the pairs' entropy before it, this is linear along d and has no offset.
+                    conjugates.pop()
                     costs = costs + piece.spread(own, shape)
                     continue
                 if isinstance(piece.function, RelativeEntropy) and not is_conditional:
                     own = own + (extra := piece.highest(missing))
                     missing = missing - piece.spread(extra, shape)
                 own = piece.feasible(own)
-                costs, offset = costs + piece.spread(own, shape), offset + piece.conjugate(own)
-            prices.append(
-                multiplier if group.slack else np.abs(own) / piece.weight if group.parts else 0.0
-            )
+                costs = costs + piece.spread(own, shape)
+                conjugates.append(piece.conjugate(own))
+                # A wall has no multiplier of its own, but one for each of its entries.
+                price = multiplier if group.slack else np.abs(own) / piece.weight
+            offset += sum(conjugates)
+            prices.append(price)
         prices = prices[1 + len(problem.caution.barriers) :]
         for summaries in self.summaries:
             slope, own_offset, of_limits = summaries.tangent

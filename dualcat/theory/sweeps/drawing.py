@@ -55,7 +55,10 @@ def drawn_instance(draw: Draw, seed: int, reading: Mapping[str, Any]) -> Instanc
     arguments = drawn(draw, seed, {})
     for name in map(str, arguments):
         # The other arguments of `compare` mean nothing here, but these two change the problem.
-        if (meant := get_close_matches(name.lower(), ("constraints", "reading"), 1)) not in ([], [name]):
+        if (meant := get_close_matches(name.lower(), ("constraints", "reading"), 1)) not in (
+            [],
+            [name],
+        ):
             raise ModelError(f"draw returned {name!r}; did you mean {meant[0]!r}?")
     own = Reading.of(**(arguments.get("reading") or {}))
     if arguments.get("constraints") or not own.is_conventional:

@@ -86,6 +86,7 @@ def test_the_shipped_family_keeps_to_the_chosen_cautions():
         ({"draw": lambda seed: 1 / seed}, "seed 0: draw raised"),
         ({"draw": lambda seed: draw(seed) | {"library": None}}, "seed 0: library must be"),
         ({"draw": lambda seed: draw(seed) | {"reading": {"scope": "state"}}}, "whole sweep's"),
+        ({"draw": lambda seed: draw(seed) | {"constraint": []}}, "did you mean .constraints"),
     ],
 )
 def test_bad_input_is_refused(options, message):

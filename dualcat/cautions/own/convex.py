@@ -15,11 +15,17 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array, frozen
-from dualcat.cautions.cones import ConeForm
-from dualcat.cautions.expressions import copies_of, is_atoms, substituted, value_at, variables_in
+from dualcat.cautions.own.cones import ConeForm
+from dualcat.cautions.own.expressions import (
+    copies_of,
+    is_atoms,
+    substituted,
+    value_at,
+    variables_in,
+)
+from dualcat.cautions.own.structure import Unstructured, as_pieces, as_statistics
 from dualcat.cautions.pieces import RelativeEntropy
 from dualcat.cautions.separable import PieceTerm
-from dualcat.cautions.structure import Unstructured, as_pieces, as_statistics
 from dualcat.cautions.terms import UNBOUNDED, Constants, OccupancyError, Separable, Summary, Term
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP

@@ -21,8 +21,8 @@ from cvxpy.atoms.affine.unary_operators import NegExpression
 from scipy import linalg, sparse
 
 from dualcat.arrays import Array, densely
-from dualcat.cautions.cones import ConeForm
-from dualcat.cautions.expressions import substituted, variables_in
+from dualcat.cautions.own.cones import ConeForm
+from dualcat.cautions.own.expressions import substituted, variables_in
 from dualcat.cautions.pieces import Function, Kink, Piece, RelativeEntropy, Square
 
 MAX_STATISTICS = 64

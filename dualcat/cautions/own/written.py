@@ -9,10 +9,10 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.budget import BoundBudget
-from dualcat.cautions.convex import ConicTerm, term_of
-from dualcat.cautions.expressions import is_atoms, substituted, variables_in
 from dualcat.cautions.limit import BoundLimit
-from dualcat.cautions.structure import Unstructured, affine_maps, as_wall
+from dualcat.cautions.own.convex import ConicTerm, term_of
+from dualcat.cautions.own.expressions import is_atoms, substituted, variables_in
+from dualcat.cautions.own.structure import Unstructured, affine_maps, as_wall
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 
