@@ -44,15 +44,24 @@ def polish_with_memory(
         minorant = proposal.minorant
     else:
         minorant, y = _at_the_solvers_prices(problem, answer)
+    judged, failure = [], None
     try:
-        judged = [
-            _judged(problem, Proposal(policy, np.empty(0), minorant), answer, tolerance)
-            for policy in _policies(problem, flow, answer, minorant, tolerance)
-        ]
+        for policy in _policies(problem, flow, answer, minorant, tolerance):
+            proposal = Proposal(policy, np.empty(0), minorant)
+            try:
+                judged.append(_judged(problem, proposal, answer, tolerance))
+            except SolverError as error:
+                # The solver's dust may join two regions so faintly that no evaluation is sound.
+                failure = error
     except UnboundedError as error:
         raise SolverError(
             "at the solver's prices a cycle earns; state limits as Budgets"
         ) from error
+    if not judged:
+        raise SolverError(
+            f"the solver's optimum is {answer.raw.objective:.6g}, but the policy of its variable "
+            f"cannot be evaluated; {problem.criterion.advice_under_limits}"
+        ) from failure
     own = replace(min(judged, key=lambda found: found.error), prices=as_prices(minorant.prices))
     if answer.added is None:
         return best, own, y

@@ -362,3 +362,27 @@ def test_an_optimum_of_zero_is_certified_under_a_limit_on_a_chance(criterion):
     found = program.solve()
     assert found.objective == 0
     assert found.gap < 1e-12
+
+
+def test_a_price_of_rounding_size_does_not_make_a_free_wait_earn_for_ever():
+    ferry = dc.MDP([[[0.5, 0.5], [1, 0]], [[0, 1], [0, 1]]], [[-3, 0], [0, 0]], 1, start=[1, 0])
+    program = dc.total_reward_program(ferry, [lambda x: x[0, 1] >= 2], until=ferry.mask([1]))
+    found = program.solve()
+    assert found.objective == pytest.approx(-6)
+    assert found.occupancy[0, 1] >= 2 - 1e-6
+
+
+def test_a_divergence_that_needs_a_toss_is_refused_for_that_reason():
+    # Without a toss, the episodes that fail stay apart from the rest only by the solver's dust.
+    transitions = [
+        [[0.62, 0, 0, 0.38, 0], [0, 0, 0.39, 0, 0.61]],
+        [[0, 1, 0, 0, 0], [0, 1, 0, 0, 0]],
+        [[0, 0.46, 0, 0.54, 0], [0, 0, 0.1, 0, 0.9]],
+        [[1, 0, 0, 0, 0], [0, 1, 0, 0, 0]],
+        [[0, 0, 0.86, 0.14, 0], [0, 0, 0, 0, 1]],
+    ]
+    rewards = [[1, 0.2], [1.1, 0.5], [-1.1, 1.3], [-0.5, -1.6], [0.4, 1.8]]
+    mdp, caution = dc.MDP(transitions, rewards, 1), 0.5 * dc.KL(np.full((5, 2), 0.1))
+    program = dc.average_reward_program(mdp, caution, [dc.Chance(mdp.mask([4]), 0.5)])
+    with pytest.raises(dc.SolverError, match="a policy without memory may be unable"):
+        program.solve()

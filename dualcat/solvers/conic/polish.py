@@ -16,6 +16,7 @@ from dualcat.solvers.certificate import Minorant, Proposal, as_prices, certify
 from dualcat.solvers.conic.added import Added
 from dualcat.solvers.conic.answer import ConicAnswer
 from dualcat.solvers.criteria.criterion import DUST
+from dualcat.solvers.criteria.undiscounted.total import UnboundedError
 from dualcat.solvers.problem import Problem
 from dualcat.solvers.solution import Scale, Solution, unmet
 from dualcat.solvers.structured import certified
@@ -100,7 +101,7 @@ def _priced(
             )
         try:
             priced = criterion.best(tolerance / 8, None, costs)
-        except SolverError as error:
+        except (SolverError, UnboundedError) as error:
             failure = error
             continue
         return priced, Proposal(priced.policy, priced.values, minorant), y
