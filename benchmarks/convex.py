@@ -138,7 +138,7 @@ def measure(mdp, case, options):
     is_named = not options.own
     proven = ours(mdp, case, is_named)
     size = abs(proven.objective) + abs(proven.caution)
-    own = run("dualcat", lambda: lambda: ours(mdp, case, is_named), lambda _: True, 600, True)
+    own = run("dualcat", lambda: lambda: ours(mdp, case, is_named), lambda _: True, np.inf, True)
     solvers = [s for s in options.solvers if case.is_linear or s != "HIGHS"]
     rivals = {solver: lambda s=solver: lambda: by_hand(mdp, case, s) for solver in solvers}
     runs = race(

@@ -30,8 +30,8 @@ def _child(prepare, is_accurate, pipe, cpu_cap):
         # Preparing afresh each time leaves no contender a cache from its last run.
         call = prepare()
         pipe.send("started")
-        # Unhandled, this timer's signal ends the process.
-        signal.setitimer(signal.ITIMER_PROF, cpu_cap)
+        # Unhandled, this timer's signal ends the process. It coarsens the clock to milliseconds.
+        signal.setitimer(signal.ITIMER_PROF, cpu_cap if cpu_cap < np.inf else 0)
         started = clock()
         try:
             answer = call()
@@ -57,7 +57,9 @@ def run(name, prepare, is_accurate, cap, on_cpu=False):
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
-    process = context.Process(target=_child, args=(prepare, is_accurate, theirs, cap * on_cpu))
+    process = context.Process(
+        target=_child, args=(prepare, is_accurate, theirs, cap if on_cpu else 0)
+    )
     process.start()
     theirs.close()
     result = Run(name, cap, "stopped")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.cautions.budget import LIMIT_TOLERANCE, Budget
+from dualcat.cautions.budget import Budget
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.limit import BoundLimit, Limit
 from dualcat.errors import DualcatError, InfeasibleError, ModelError, SolverError
@@ -164,7 +164,7 @@ class OccupancyProgram(FlowProgram[Solution]):
             return super()._answer(solver, tolerance, polish, options)
         except SolverError as error:
             check_limits(self._data)
-            if is_auto and (slack := self._if_slack(tolerance)):
+            if is_auto and not failure and (slack := self._if_slack(tolerance)):
                 return slack
             raise failure or error from None
         except InfeasibleError as error:
@@ -187,7 +187,7 @@ class OccupancyProgram(FlowProgram[Solution]):
             self._searched(self._data, tolerance, solve_convex),
             np.zeros(len(added.form.c_z)),
         )
-        if not added.is_met(found.occupancy, z, 1.0, LIMIT_TOLERANCE):
+        if not added.is_met(found.occupancy / found.occupancy.sum(), z, 1.0, 0.0):
             return None
         duals, _ = added.report(found.occupancy, z, np.zeros(len(added.form.b)))
         return replace(found, prices=self._in_order(found.prices, duals), _shown=Shown(duals))

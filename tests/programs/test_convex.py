@@ -220,3 +220,10 @@ def test_an_infeasible_row_is_told_in_its_own_units(constraint, amount):
     with pytest.raises(dc.InfeasibleError, match=f"eases constraint 0 by {amount}$") as raised:
         dc.solve(bandit, constraints=[constraint])
     assert raised.value.loosening == {"constraint 0": pytest.approx(amount)}
+
+
+def test_very_loose_limits_change_nothing():
+    uniform = np.full(SMALL.shape, 1 / 120)
+    found = dc.solve(SMALL, None, [dc.KL(uniform) <= 50, dc.Budget(SMALL.rewards, 500)])
+    assert found.objective == pytest.approx(by_hand(SMALL, None)[0], 1e-6)
+    assert found.solver == "structured"

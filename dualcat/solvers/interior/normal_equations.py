@@ -195,7 +195,7 @@ class NormalEquations:
         place = np.argsort(order)
         width = int((np.repeat(place, np.diff(pattern.indptr)) - place[pattern.indices]).max())
         if width > MAX_BAND or width * mdp.n_states > MAX_ENTRIES / 16:
-            order, begins = dissect(pattern.indptr, pattern.indices, LEAF)
+            order, begins = _dissection(pattern)
         near, upper = near[:, order], sparse.triu(pattern[order][:, order], format="csr")
         near.sort_indices()
         upper.sort_indices()
@@ -219,6 +219,16 @@ class NormalEquations:
     @cached_property
     def _unpaid(self) -> Array:
         return frozen(np.zeros(self.mdp.shape))
+
+
+def _dissection(pattern: sparse.csr_array) -> tuple[Array, Array]:
+    """Return `dissect`'s answer with the hubs last, since one of them can join every two halves."""
+    degrees = np.diff(pattern.indptr)
+    least = max(1.2 * np.median(degrees), np.sort(degrees)[-1 - int(3 * len(degrees) ** 0.5)])
+    hubs, rest = np.flatnonzero(degrees > least), np.flatnonzero(degrees <= least)
+    inner = pattern[rest][:, rest] if len(hubs) else pattern
+    order, begins = dissect(inner.indptr, inner.indices, LEAF)
+    return np.append(rest[order], hubs), np.append(begins, np.arange(len(hubs)) == 0)
 
 
 def _check_size(entries: float) -> None:

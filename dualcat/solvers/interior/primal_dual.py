@@ -129,17 +129,25 @@ class InteriorPoint:
                 pieces += [piece] if len(piece.weight) else []
                 group.limit -= rest
         if limit is not None:
-            self._limited(group, caution.unit, multiplier=self.size / caution.unit)
+            paid = sum(float(piece.value(self.occupancy)) for piece in pieces)
+            self._limited(group, caution.unit, multiplier=self.size / caution.unit, paid=paid)
         group.parts = [self._part(piece, group.multiplier) for piece in pieces]
         return group
 
     def _limited(
-        self, group: Group, scale: float, held: float = 0.0, multiplier: float = 0.0
+        self,
+        group: Group,
+        scale: float,
+        held: float = 0.0,
+        multiplier: float = 0.0,
+        paid: float = 0.0,
     ) -> Group:
-        multiplier = multiplier or (held + self.product) / scale * 10
-        group.slack = Pair(
-            np.array([(held + self.product) / multiplier]), np.array([multiplier]), held
-        )
+        product = held + self.product
+        room = group.limit - paid - float(np.vdot(group.costs, self.occupancy))
+        slack = product / multiplier if multiplier else scale / 10
+        # The steps cannot open a slack that starts far below the room that a loose limit leaves.
+        slack = max(slack, room) if room > scale else slack
+        group.slack = Pair(np.array([slack]), np.array([product / slack]), held)
         return group
 
     def _part(self, piece: Piece, multiplier: float) -> Part:
