@@ -30,8 +30,9 @@ def _child(prepare, is_accurate, pipe, cpu_cap):
         # Preparing afresh each time leaves no contender a cache from its last run.
         call = prepare()
         pipe.send("started")
-        # Unhandled, this timer's signal ends the process. It coarsens the clock to milliseconds.
-        signal.setitimer(signal.ITIMER_PROF, cpu_cap if cpu_cap < np.inf else 0)
+        # Unhandled, this timer's signal ends the process. It coarsens the clock to milliseconds,
+        # so only the first call has it, and that one counts only if it stays the only one.
+        signal.setitimer(signal.ITIMER_PROF, cpu_cap if cpu_cap < np.inf and not times else 0)
         started = clock()
         try:
             answer = call()
@@ -43,7 +44,7 @@ def _child(prepare, is_accurate, pipe, cpu_cap):
             "failed" if answer is None else "accurate" if is_accurate(answer) else "inaccurate"
         )
         grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-        pipe.send((min(times), outcome, grown))
+        pipe.send((min(times[1:] if cpu_cap and times[1:] else times), outcome, grown))
         del call, answer
     pipe.send(None)
 
