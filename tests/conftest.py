@@ -1,3 +1,4 @@
+import importlib
 from importlib.util import find_spec
 
 import matplotlib
@@ -31,3 +32,9 @@ def pytest_runtest_setup(item):
 def _close_figures():
     yield
     pyplot.close("all")
+
+
+def pytest_configure(config):
+    # QuantEcon fills its Numba cache on import. Two workers doing so at once can corrupt it.
+    if getattr(config.option, "numprocesses", None):
+        importlib.import_module("quantecon")
