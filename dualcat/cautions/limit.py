@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from dualcat.cautions.caution import Caution
 
+MARGIN = 1e-9
+"""Gives an interior to a limit that only just holds, as a share of its scale."""
 LEAST_SCALE = 1e-2
 """A limit near 0 is met to the tolerance of this share of its caution's size."""
 

@@ -156,7 +156,7 @@ class OccupancyProgram(FlowProgram[Solution]):
             except SolverError as error:
                 # With only barriers, budgets and KL, a CVXPY solver does no better.
                 data = recast[0]
-                is_usual = data.method == "columns" and not (data.caution.curves or data.limits)
+                is_usual = data.method == "columns" and not data.has_cones
                 if not is_auto or seconds_left() <= 0 or (is_usual and not self.added):
                     raise
                 failure, solver = error, solver if self.added else "CLARABEL"

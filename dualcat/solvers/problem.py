@@ -43,6 +43,11 @@ class Problem:
         """Whether it has no caution and no constraint."""
         return not (self.caution or self.budgets or self.limits)
 
+    @property
+    def has_cones(self) -> bool:
+        """Whether it has a user's function of statistics, or a limit that is not a budget."""
+        return bool(self.caution.curves or self.limits)
+
     @cached_property
     def statistics(self) -> Array:
         """The caution's tables, the limits', and then the budgets' costs, `(K, S, A)`."""
@@ -177,8 +182,8 @@ class Problem:
         if len(self.statistics) <= FEW_STATISTICS:
             return True
         # A budget that is slack costs no rounds.
-        is_linear = not (self.caution.curves or self.limits)
-        return (is_linear and len(self.statistics) <= 4 * FEW_STATISTICS) or fills_in(self.mdp)
+        are_few_rows = not self.has_cones and len(self.statistics) <= 4 * FEW_STATISTICS
+        return are_few_rows or fills_in(self.mdp)
 
     @cached_property
     def _is_all_usable(self) -> bool:

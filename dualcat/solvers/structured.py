@@ -33,7 +33,7 @@ def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[
     if problem.is_plain:
         best, free = problem.criterion.best(tolerance, guess), np.zeros(problem.criterion.shape)
         return best, Proposal(best._choices, best.values, Minorant(free, 0.0, best.prices, 0.0))
-    close, may_be_close = [], problem.method == "interior" or _has_cones(problem)
+    close, may_be_close = [], problem.method == "interior" or problem.has_cones
     for proposal in proposals(problem, tolerance, guess):
         try:
             solution = certify(problem, proposal, tolerance)
@@ -60,7 +60,7 @@ def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterat
         yield from Responses(problem, tolerance).proposals()
         return
     is_small = problem.criterion.mixes and problem.usable.size <= FEW_PAIRS
-    if _has_cones(problem) and is_small and problem.is_summarised and not problem.soft:
+    if problem.has_cones and is_small and problem.is_summarised and not problem.soft:
         from dualcat.solvers.columns.whole import at_once
 
         yield from at_once(problem, tolerance)
@@ -84,7 +84,3 @@ def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterat
         accuracy = relative * problem.soft.weight
         soft = soften(problem.mdp, problem.priced(nothing), problem.soft, accuracy, guess)
         yield Proposal(soft.policy, guess := soft.values, minorant)
-
-
-def _has_cones(problem: Problem) -> bool:
-    return bool(problem.caution.curves or problem.limits)

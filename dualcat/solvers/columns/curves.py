@@ -12,14 +12,12 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.budget import LIMIT_TOLERANCE
+from dualcat.cautions.limit import MARGIN
 from dualcat.cautions.own.cones import ConeForm
 from dualcat.errors import SolverError
 from dualcat.solvers.columns.limits import Limits, Row
 from dualcat.solvers.columns.pool import Column, Mixture
 from dualcat.solvers.problem import Problem
-
-MARGIN = 1e-9
-"""Gives an interior to a limit that only just holds, as a share of its scale."""
 
 
 class Curves:

@@ -31,7 +31,7 @@ class Master:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.limits, self.curves = problem, Limits.of(problem), None
         self._retreats = RETREATS
-        if problem.caution.curves or problem.limits:
+        if problem.has_cones:
             from dualcat.solvers.columns.curves import Curves
 
             self.curves = Curves(problem)

@@ -15,6 +15,7 @@ import numpy as np
 
 from dualcat.arrays import Array, largest
 from dualcat.cautions.bound import BoundCaution
+from dualcat.cautions.limit import MARGIN
 from dualcat.cautions.pieces import Piece, RelativeEntropy, Square
 from dualcat.errors import SolverError
 from dualcat.progress import tick
@@ -28,8 +29,6 @@ MAX_STEPS = 120
 MAX_PROPOSALS = 6
 BOUNDARY = 0.99
 """How much of the way to 0 a step may go."""
-MARGIN = 1e-9
-"""Gives an interior to a limit that only just holds, as a share of its scale."""
 HOPELESS = 1e14
 """Products that grow by this factor mean that the limits cannot be met."""
 
