@@ -1,43 +1,39 @@
+# Zensical builds the manual from this file: `zensical serve`.
 site_name: dualcat
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
 
 nav:
   - Start: index.md
-  - Solving:
-      - programs.md
-      - cautions.md
-      - constraints.md
-      - inspecting.md
-      - criteria.md
-      - solvers.md
-      - benchmarks.md
-  - Transfer:
-      - compare.md
-      - benchmark-your-method.md
-      - transfer.md
-      - rasf.md
-      - learning.md
-  - Theory:
-      - theory.md
-      - claims.md
-      - papers.md
-  - Your models:
-      - your-own-mdp.md
-      - problem-files.md
-      - csv-to-latex.md
-      - archives.md
-  - Domains:
-      - gridworld.md
-      - reacher.md
-      - discretise.md
-  - api.md
-
-validation:
-  omitted_files: warn
-  anchors: warn
+  - Guides:
+      - guides/benchmark-your-method.md
+      - guides/cautions.md
+      - guides/bounds.md
+      - guides/compare.md
+      - guides/constraints.md
+      - guides/criteria.md
+      - guides/your-own-model.md
+      - guides/continuous-systems.md
+      - guides/inspect.md
+      - guides/transfer.md
+  - Reference:
+      - reference/api.md
+      - reference/archives.md
+      - reference/problem-files.md
+      - reference/programs.md
+      - reference/solvers.md
+      - reference/tables.md
+  - Findings:
+      - findings/gridworlds.md
+      - findings/four-room.md
+      - findings/papers.md
+      - findings/rasf.md
+      - findings/reacher.md
+      - findings/theorem.md
+  - Benchmarks:
+      - benchmarks/index.md
+      - benchmarks/discounted.md
 
 plugins:
   - search

@@ -1,4 +1,4 @@
-"""The Four-Room study of docs/learning.md: its table and its figure, or the cost of one run."""
+"""The study of docs/findings/four-room.md: its table and its figure, or the cost of one run."""
 
 import argparse
 import resource

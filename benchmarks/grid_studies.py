@@ -1,4 +1,4 @@
-"""The gridworld studies on seeded random layouts: the figures in docs/gridworld.md."""
+"""The gridworld studies on seeded random layouts: the figures in docs/findings/gridworlds.md."""
 
 import pandas as pd
 

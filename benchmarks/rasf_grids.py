@@ -1,4 +1,4 @@
-"""The seeded populations of docs/rasf.md, which stand beside its two hand-picked grids."""
+"""The seeded populations of docs/findings/rasf.md, which stand beside its two hand-picked grids."""
 
 from collections.abc import Iterator
 

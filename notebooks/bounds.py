@@ -2,7 +2,7 @@
 # # Is Theorem 1 true, how tight is it, and where does it break?
 #
 # The theorem bounds how far CAT falls from the cautious oracle, in every state and action. We check
-# it on one problem, then on hundreds, and then try to break it. `docs/theory.md` has the proof.
+# it on one problem, then on hundreds, and then try to break it. See `docs/findings/theorem.md`.
 
 # %%
 from matplotlib import pyplot

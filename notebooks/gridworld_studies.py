@@ -2,7 +2,7 @@
 # # The CAT paper's gridworld studies
 #
 # The paper's layouts are not published, so these are ours. Each study is a shipped problem, and
-# each is run again on a few random layouts; `docs/gridworld.md` has larger populations.
+# each is run again on a few random layouts; `docs/findings/gridworlds.md` has larger populations.
 
 # %%
 from matplotlib import pyplot

@@ -63,7 +63,7 @@ pyplot.show()
 # Each task draws what the three types of object pay. A trap `x` fires on one visit in twenty, costs
 # 2 and ends the episode. This is a **smaller version** of the Four-Room study: 6 objects for 12,
 # and 32 tasks of 5,000 steps for 128 of 20,000. RaSF's lead in failures is smaller here
-# than in [the whole study](../docs/learning.md), which `benchmarks/four_room.py` runs.
+# than in [the whole study](../docs/findings/four-room.md), which `benchmarks/four_room.py` runs.
 
 # %%
 rooms = dc.domains.FourRoom(

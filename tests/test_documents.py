@@ -15,13 +15,13 @@ import dualcat as dc
 from dualcat.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 FENCE = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 
 
 def name_of(path):
-    return path.stem
+    return path.relative_to(ROOT).with_suffix("").as_posix()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -45,8 +45,15 @@ def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path, monkeypatc
     pyplot.close("all")
 
 
+def test_the_navigation_lists_every_page():
+    listed = re.findall(r"[\w/-]+\.md$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
+    assert {ROOT / "docs" / page for page in listed} == set(ROOT.glob("docs/**/*.md"))
+
+
 def test_the_reference_lists_every_public_name():
-    listed = re.findall(r"^::: [\w.]+\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    listed = re.findall(
+        r"^::: [\w.]+\.(\w+)$", (ROOT / "docs/reference/api.md").read_text("utf-8"), re.M
+    )
     packages = {"domains", "io", "report", "theory", "transfer"}
     names = set(dc.__all__).union(*(getattr(dc, package).__all__ for package in packages))
     assert names - packages <= set(listed)

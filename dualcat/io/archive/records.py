@@ -1,4 +1,4 @@
-"""Models and libraries as archives, whose layout docs/archives.md describes."""
+"""Models and libraries as archives, whose layout docs/reference/archives.md describes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The CAT paper's theorem, corollary and lemmas, which docs/theory.md proves or qualifies."""
+"""The CAT paper's theorem, corollary and lemmas, which docs/findings/theorem.md examines."""
 
 from operator import attrgetter
 

@@ -1,4 +1,4 @@
-"""Our tighter bounds, which docs/theory.md proves.
+"""Our tighter bounds, which docs/findings/theorem.md proves.
 
 With e_j = span(r − r_j)/h and b_j = c(ρ_j − min ρ), E is the least e_j + b_j. (C) and (D) are
 stated for Q, not Q̃: the cautions cancel, so no bound is negative and gap/bound has meaning.

@@ -1,0 +1,33 @@
+"""The examples in the package's docstrings run, and print what they show.
+
+An example may use `dc` for dualcat and `np` for NumPy without importing them.
+"""
+
+import doctest
+import importlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dualcat as dc
+
+PACKAGE = Path(dc.__file__).parent
+MODULES = sorted(
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for path in PACKAGE.rglob("*.py")
+    if ">>> " in path.read_text(encoding="utf-8")
+)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_modules_examples_print_what_they_show(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(
+        importlib.import_module(name),
+        globs={"dc": dc, "np": np},
+        verbose=False,
+        optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS,
+    )
+    assert attempted
+    assert not failed
