@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,6 +11,8 @@ import pandas as pd
 
 from dualcat.errors import ModelError
 from dualcat.io.archive.records import write_archive
+from dualcat.io.checkers.model import NamedModel
+from dualcat.io.checkers.reading import LANGUAGES
 from dualcat.io.formats import format_of, read_file, read_sheet
 from dualcat.io.tables.delimited import ENCODING
 from dualcat.io.tables.logs import Log, read_log
@@ -26,19 +29,55 @@ PathOrFrame: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 def load(
     source: PathOrFrame, discount: float | None = None, *, start: Any = None, **options: Any
 ) -> Any:
-    """Return the `MDP` in a transition table, or the `MDP` or `Library` in an `.npz` archive.
+    """Return the `MDP` in a table or a model checker's file, or what an `.npz` archive holds.
 
     Args:
-        source: The path of an archive or a table, or a DataFrame.
-        discount: γ. A table needs it; for an archived model it replaces the saved one.
+        source: The path of a file, or a DataFrame.
+        discount: γ. Only an archive holds its own, which this replaces.
         start: A distribution `(S,)`, or probabilities by label, in place of the file's.
-        **options: For a table, those of `load_table`.
+        **options: For a table, those of `load_table`; for a model checker's file, of `load_model`.
     """
     if (kind := format_of(source)).is_table:
         return load_table(source, discount, start=start, **options).mdp
     if misplaced := [name for name in options if name not in kind.options]:
         raise ModelError(f"{source} is no table, and takes no {' or '.join(misplaced)}")
-    return read_file(source, discount, start, **options)
+    found = read_file(source, discount, start, **options)
+    if not kind.has_names:
+        return found
+    # The names are lost from here on, so a choice among several rewards cannot be left open.
+    return found.paying(options.get("reward")) if found.rewards else found.mdp
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    discount: float,
+    *,
+    constants: str | Mapping[str, Any] | None = None,
+    reward: str | None = None,
+    start: Any = None,
+    renormalise: bool = False,
+    split: bool = False,
+) -> NamedModel:
+    """Return the MDP or Markov chain in a model checker's file, with its labels and rewards.
+
+    Args:
+        path: A `.umb` file or, with the extra `storm`, a `.prism`, `.pm`, `.nm`, `.jani` or `.drn`.
+        discount: γ, which is 1 for the questions that model checkers answer.
+        constants: Values for the constants that the file leaves open, as `"N=20,p=0.5"` or a dict.
+        reward: The name of the reward model that `mdp` pays; by default the file's only one.
+        start: A distribution `(S,)`, or probabilities by state. By default the file's initial
+            states are equally likely.
+        renormalise: Divide each choice's probabilities by their sum.
+        split: If a few states have too many choices for an `(S, A)` table, let them choose in
+            stages, through added states. This keeps every chance of ever reaching a set and every
+            total reward, but not what counts steps: a discount, a horizon or an average.
+    """
+    if not format_of(path).has_names:
+        raise ModelError(
+            f"load_model reads files that end in {', '.join(LANGUAGES)}; dualcat.load opens others"
+        )
+    options = {"reward": reward, "renormalise": renormalise, "split": split}
+    return read_file(path, discount, start, constants=constants, **options)
 
 
 def load_table(

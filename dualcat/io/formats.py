@@ -13,6 +13,7 @@ import pandas as pd
 
 from dualcat.errors import ModelError
 from dualcat.io.archive.records import read_archive
+from dualcat.io.checkers.reading import LANGUAGES, OPTIONS, read_model
 from dualcat.io.tables.compression import open_tar, open_zip, open_zstandard
 from dualcat.io.tables.delimited import read_csv
 from dualcat.io.tables.header import IDS, MAX_TITLE_LINES, known_names
@@ -29,6 +30,7 @@ class Format(NamedTuple):
         package: What to install if the reader cannot import it.
         is_table: Whether the file holds rows, of transitions or of a log.
         has_discount: Whether the file holds a discount, so that the user need give none.
+        has_names: Whether the model comes as a `NamedModel`, with sets and rewards by name.
         options: The keywords that a model's reader takes.
     """
 
@@ -36,6 +38,7 @@ class Format(NamedTuple):
     package: str = "pandas"
     is_table: bool = True
     has_discount: bool = False
+    has_names: bool = False
     options: tuple[str, ...] = ()
 
 
@@ -69,6 +72,12 @@ def read_parquet(path: Path, encoding: str, mark: str | None) -> Sheet:
 CSV, PARQUET = Format(read_csv), Format(read_parquet, "pyarrow")
 FORMATS = {
     ".npz": Format(read_archive, is_table=False, has_discount=True),
+    **{
+        suffix: Format(
+            partial(read_model, language), is_table=False, has_names=True, options=OPTIONS
+        )
+        for suffix, language in LANGUAGES.items()
+    },
     ".csv": CSV,
     ".tsv": CSV,
     **dict.fromkeys(

@@ -1,0 +1,150 @@
+"""A model checker's model as an MDP, with its labels and reward models by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dualcat.arrays import Array, frozen
+from dualcat.errors import ModelError
+from dualcat.io.checkers.explicit import Explicit
+from dualcat.io.checkers.expressions import as_condition, evaluate
+from dualcat.io.checkers.layout import UNNAMED, Layout, lay_out
+from dualcat.model.mdp import MDP
+from dualcat.model.signal import Signal
+
+STEPS = "steps"
+"""The reward that pays 1 for each step, unless the file has one of this name."""
+LISTED = 20
+
+
+class NamedModel:
+    """An MDP with named sets of states and named rewards, as `load_model` returns it.
+
+    Attributes:
+        mdp: The model, whose states have the file's numbers. It pays the reward that was named,
+            or else the file's only one; where there are several to choose from, it pays nothing.
+        sets: A boolean `(S,)` mask for each label, `"init"` and `"deadlock"` among them.
+        rewards: The expected reward of a step, `(S, A)`, for each reward model.
+    """
+
+    def __init__(
+        self,
+        source: Explicit,
+        discount: float,
+        *,
+        start: Any = None,
+        reward: str | None = None,
+        renormalise: bool = False,
+        split: bool = False,
+    ) -> None:
+        layout = lay_out(source, split)
+        dynamics, self._owners = layout.dynamics, layout.owners
+        self._variables, self._definitions = source.variables, source.definitions
+        labels = dict(source.labels)
+        labels["deadlock"] = labels.get("deadlock", False) | (np.diff(source.choices) == 0)
+        self.sets = {name: frozen(mask[layout.owners]) for name, mask in labels.items()}
+
+        self._names = [name or UNNAMED for name in (*source.action_names, "")]
+        self._codes = np.full(len(dynamics.counts), -1, np.int32)
+        self._codes[layout.pairs] = source.actions
+        self._is_step = np.zeros(len(dynamics.counts), bool)
+        self._is_step[layout.steps] = True
+        if renormalise:
+            sums = dynamics.total(dynamics.probabilities).ravel()[dynamics.pairs]
+            dynamics = replace(dynamics, probabilities=frozen(dynamics.probabilities / abs(sums)))
+        if start is None:
+            starts = np.zeros(dynamics.n_states)
+            starts[: len(labels["init"])] = labels["init"] if labels["init"].any() else 1
+            start = starts / starts.sum()
+        self.mdp = MDP(
+            dynamics,
+            Signal(np.zeros(len(dynamics.counts)), "pair"),
+            discount,
+            start,
+            allowed=(self._is_step | (dynamics.counts > 0)).reshape(dynamics.shape),
+            actions=layout.actions,
+        )
+        self._tasks = {
+            name: self._task(name, parts, layout) for name, parts in source.rewards.items()
+        }
+        self.rewards = {name: task.rewards for name, task in self._tasks.items()}
+        if reward is not None or len(self.rewards) == 1:
+            self.mdp = self.paying(reward)
+
+    def paying(self, reward: str | None = None) -> MDP:
+        """Return the MDP that pays a reward model, by default the only one.
+
+        Unlike the table in `rewards`, it knows what each branch pays, which measures of risk need.
+        `"steps"` pays 1 for every step, unless the file has a reward model of that name.
+
+        """
+        if reward is None and len(self._tasks) == 1:
+            (reward,) = self._tasks
+        if reward in self._tasks:
+            return self._tasks[reward]
+        if reward == STEPS:
+            return self.mdp.with_rewards(Signal(self._is_step * 1.0, "pair"))
+        fault = "name a reward" if reward is None else f"there is no reward {reward!r}"
+        raise ModelError(f"{fault}; the model has {_listed({**self.rewards, STEPS: None})}")
+
+    def where(self, condition: str) -> Array:
+        """Return the boolean `(S,)` mask of the states that have a label, or meet a condition.
+
+        The condition is in the PRISM language, such as `'"done" & x>2'`. It may use labels,
+        variables and, for a PRISM or JANI file, constants and formulas.
+        """
+        if not isinstance(condition, str):
+            raise ModelError(f"a condition is text, such as 'x=1', not {type(condition).__name__}")
+        if condition in self.sets:
+            return self.sets[condition]
+
+        @cache
+        def look_up(name: str) -> Any:
+            if name in self._variables:
+                values = self._variables[name]()[self._owners]
+                return values if values.dtype == bool else values.astype(float)
+            if name in self._definitions:
+                return evaluate(self._definitions[name], look_up)
+            # A shell removes a label's quotes, so they are needed only where a variable hides it.
+            if (label := name.strip('"')) in self.sets:
+                return self.sets[label]
+            raise ModelError(
+                f"{name} is unknown; the labels are {_listed(self.sets)}, and the variables "
+                f"{_listed(self._variables) or 'are not in the file'}"
+            )
+
+        try:
+            found = as_condition(evaluate(condition, look_up))
+        except (ModelError, RecursionError) as error:
+            fault = error if isinstance(error, ModelError) else "it is nested too deeply"
+            raise ModelError(f"the condition {condition!r} cannot be read: {fault}") from None
+        return np.broadcast_to(found, self.mdp.n_states).copy()
+
+    def action_names(self, actions: Any) -> list[str]:
+        """Return the file's name for the action taken in each state, given `(S,)` indices."""
+        codes = self._codes.reshape(self.mdp.shape)[np.arange(self.mdp.n_states), actions]
+        return [self._names[code] for code in codes.tolist()]
+
+    def _task(self, name: str, parts: Mapping[str, Array], layout: Layout) -> MDP:
+        """Return the MDP that pays the sum of a reward's parts."""
+        if not all(np.isfinite(part).all() for part in parts.values()):
+            raise ModelError(f"the reward {name!r} is infinite or NaN somewhere")
+        dynamics, paid = layout.dynamics, np.zeros(len(self._is_step))
+        if "states" in parts:
+            steps = layout.steps
+            paid[steps] = parts["states"][layout.owners[steps // dynamics.n_actions]]
+        paid[layout.pairs] += parts.get("choices", 0.0)
+        if "branches" not in parts:
+            return self.mdp.with_rewards(Signal(paid, "pair"))
+        on_branches = np.append(parts["branches"], 0.0)[layout.branches]
+        return self.mdp.with_rewards(Signal(paid[dynamics.pairs] + on_branches, "outcome"))
+
+
+def _listed(names: Iterable[str]) -> str:
+    every = list(map(repr, names))
+    return ", ".join(every[:LISTED]) + ", …" * (len(every) > LISTED)
