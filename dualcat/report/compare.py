@@ -9,13 +9,14 @@ from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate_bound
 from dualcat.evaluation.memory.controller import as_controller
 from dualcat.io.problems.document import located
+from dualcat.model.mdp import MDP
 from dualcat.report.comparison import Comparison
 from dualcat.report.pipeline import Pipeline
 from dualcat.theory.claims.check import CLAIMS, Checks, Claims, as_claims, check_all
 from dualcat.theory.claims.claim import NOT_APPLICABLE, Check, Claim
 from dualcat.theory.claims.reading import Reading
 from dualcat.transfer.library import Library
-from dualcat.transfer.methods import METHODS, OwnMethod, chosen_methods, default_methods
+from dualcat.transfer.methods import METHODS, NOMINAL, OwnMethod, chosen_methods, default_methods
 
 
 def compare(
@@ -33,6 +34,7 @@ def compare(
     transfers: Mapping[str, OwnMethod] | None = None,
     policies: Mapping[str, Any] | None = None,
     constraints: Any = (),
+    evaluate_on: MDP | None = None,
     claims: Claims = (),
     reading: Mapping[str, Any] | None = None,
 ) -> Comparison:
@@ -57,6 +59,10 @@ def compare(
         constraints: A list of `Budget`, `Chance` and `caution <= limit`, or a function from the
             task's MDP to one. The oracle and guarded transfer keep to them, and the table shows
             which other rows break them. The bounds are then not applicable.
+        evaluate_on: The true model, if the task's is wrong: an MDP with the same states, actions
+            and discount. The methods plan on `task`, but every row is measured with this model's
+            dynamics, rewards and start, and the oracle is this model's. The task's own optimum
+            gets the row `"nominal"`. The bounds are then not applicable.
         claims: Your own `theory.Claim`s, to check beside the shipped ones.
         reading: Options for the checks; see `theory.Reading`.
 
@@ -66,16 +72,28 @@ def compare(
         ModelError: If no episode enters the goal, or moves meant for the goal or the danger go
             elsewhere: to `"terminal"`, for instance, as Taxi's deliveries do.
     """
-    rows = Pipeline(library, task, caution, danger, goal, horizon, constraints=constraints)
+    rows = Pipeline(
+        library,
+        task,
+        caution,
+        danger,
+        goal,
+        horizon,
+        constraints=constraints,
+        evaluate_on=evaluate_on,
+    )
+    is_misled = rows.mdp is not rows.planned
+    ours = (*METHODS, NOMINAL) if is_misled else METHODS
     names = default_methods(library, rows.bound, beta) if methods is None else methods
     transfers, policies = _by_name(transfers, "transfers"), _by_name(policies, "policies")
     weight = rows.bound.weight if baseline is None else baseline
-    chosen = chosen_methods(names, beta, weight, rounds, [*transfers, *policies], rows.constraints)
+    others = [*ours[len(METHODS) :], *transfers, *policies]
+    chosen = chosen_methods(names, beta, weight, rounds, others, rows.constraints)
     options = Reading.of(**(reading or {})).options
     checked = as_claims([*CLAIMS, *(as_claims(claims) if claims else ())])
     given = () if library is None else library.names
-    sources = tuple(f"source {name}" if name in METHODS else name for name in given)
-    _check_rows(sources, transfers, policies)
+    sources = tuple(f"source {name}" if name in ours else name for name in given)
+    _check_rows([*ours, *sources], transfers, policies)
     fixed = {}
     for name, policy in policies.items():
         with located(f"the policy {name!r}"):
@@ -84,6 +102,8 @@ def compare(
     rows.add_oracle()
     if library is None:
         check = partial(not_applicable, checked, "there is no library")
+    elif is_misled:
+        check = partial(not_applicable, checked, "the methods plan on a wrong model")
     elif rows.constraints:
         check = partial(not_applicable, checked, "the theory allows no constraints")
     else:
@@ -96,6 +116,8 @@ def compare(
         ):
             known = evaluate_bound(rows.mdp, policy, rows.bound, visits=visits.sum(axis=1))
             rows.add_policy(name, policy, known)
+    if is_misled:
+        rows.add_nominal()
     rows.add_methods(chosen)
     rows.add_own_methods(transfers)
     for name, policy in fixed.items():
@@ -113,6 +135,7 @@ def compare(
         rows.goal,
         rows.horizon,
         check,
+        rows.planned if is_misled else None,
     )
 
 
@@ -131,9 +154,9 @@ def _by_name(given: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
 
 
 def _check_rows(
-    sources: Iterable[str], transfers: Mapping[str, Any], policies: Mapping[str, Any]
+    taken: Iterable[str], transfers: Mapping[str, Any], policies: Mapping[str, Any]
 ) -> None:
-    names = [*METHODS, *sources, *transfers, *policies]
+    names = [*taken, *transfers, *policies]
     if repeated := [name for place, name in enumerate(names) if name in names[:place]]:
         raise ModelError(f"two rows would be named {repeated[0]!r}; rename one")
     if strays := [name for name, method in transfers.items() if not callable(method)]:

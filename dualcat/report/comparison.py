@@ -12,6 +12,7 @@ from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable
 from dualcat.evaluation.evaluate import Evaluation
+from dualcat.model.mdp import MDP
 from dualcat.report.tables import formatted, latex_table, paragraphs, text_table
 from dualcat.solvers.solution import Solution
 from dualcat.theory.claims.check import Checks
@@ -33,6 +34,7 @@ class Comparison(Displayable):
         evaluations: By row, the policy with its values and occupancy.
         breaches: By row, why its caution is infinite, or which constraints it breaks.
         sources: The names of the sources' rows.
+        planned_on: The model that the methods planned on, if the rows were measured on another.
     """
 
     table: pd.DataFrame
@@ -45,6 +47,7 @@ class Comparison(Displayable):
     goal: Array | None
     horizon: int
     _check: Callable[[], Checks]
+    planned_on: MDP | None = None
 
     @cached_property
     def checks(self) -> Checks:
@@ -87,6 +90,7 @@ class Comparison(Displayable):
         return {
             "caution": repr(self.caution) if self.caution else None,
             "horizon": self.horizon,
+            "planned_on_another_model": self.planned_on is not None,
             "sources": list(self.sources),
             "methods": self.table.to_dict("index"),
             "certificate": {"gap": oracle.gap, "residual": oracle.residual},
@@ -97,6 +101,11 @@ class Comparison(Displayable):
     def findings(self) -> list[str]:
         """Return a sentence for each breach and fallback, and for what the bounds say."""
         found = [f"BREACH by {name}: {why}." for name, why in self.breaches.items()]
+        if self.planned_on:
+            found.append(
+                "Every row is measured on the true model, which the oracle knows. The methods "
+                "planned on a wrong one, whose optimum is the row nominal."
+            )
         if fallen := list(self.table.index[self.table["fell_back"]]):
             found.append(f"Took the least danger where no source was safe: {', '.join(fallen)}.")
         others = [check for name, check in self.checks.items() if name != "theorem1"]
@@ -147,4 +156,6 @@ def _theorem1(check: Check) -> str:
     verdict = "holds" if check.verdict == HOLDS else "is VIOLATED"
     sides = f"worst gap {check.gap:.4g}, bound {check.bound:.4g} (ratio {check.ratio:.2g})"
     constants = f"{check.constants} L = {check.L:.3g} and K = {check.K:.3g}"
+    if check.instance.library.carried_tasks != check.instance.library.tasks:
+        constants = f"carried rewards and {constants}"
     return f"Theorem 1 {verdict}{f' for {reading}' if reading else ''}: {sides}, with {constants}."

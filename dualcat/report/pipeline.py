@@ -22,7 +22,9 @@ from dualcat.evaluation.evaluate import Evaluation, evaluate_controller
 from dualcat.evaluation.limits import Usage, usage
 from dualcat.evaluation.memory.controller import Controller, as_controller
 from dualcat.evaluation.reach import reach_probability
+from dualcat.io.problems.document import located
 from dualcat.model.endings import check_danger, check_goal, ended_states
+from dualcat.model.likeness import check_alike
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_weights, on_model
 from dualcat.programs.flow import as_limits
@@ -32,7 +34,7 @@ from dualcat.solvers.solution import Solution
 from dualcat.transfer.cat import Transfer
 from dualcat.transfer.guarded.transfer import GuardedTransfer
 from dualcat.transfer.library import Library, check_library
-from dualcat.transfer.methods import Method, OwnMethod
+from dualcat.transfer.methods import NOMINAL, Method, OwnMethod
 
 COLUMNS = (
     *("objective", "expected_return", "caution", "gap", "time_in_danger", "failure", "goal"),
@@ -52,7 +54,9 @@ class Pipeline:
     """Builds the table of one task, row by row. Call `add_oracle` first: gaps are measured to it.
 
     Attributes:
-        bound: The caution, bound to the task's model `mdp`.
+        planned: The task's model, which is all that the methods see.
+        mdp: The model that every row is measured on: `evaluate_on`, or else `planned`.
+        bound: The caution, bound to `mdp`.
         danger: The weights given or else the barriers' own, or None.
         goal: The weights given, or None.
         evaluations: By row, the policy with its values and occupancy.
@@ -68,17 +72,20 @@ class Pipeline:
         horizon: int,
         columns: Columns = lambda name, result: {},
         constraints: Any = (),
+        evaluate_on: MDP | None = None,
     ) -> None:
         if library is None and not isinstance(task, MDP):
             raise ModelError(f"without a library, task must be an MDP, not {type(task).__name__}")
         self.library, self.task = library, task
-        self.mdp = task if library is None else check_library(library).task(task)
+        self.mdp = self.planned = task if library is None else check_library(library).task(task)
+        if evaluate_on is not None:
+            self.mdp = check_alike(self.planned, evaluate_on, "evaluate_on", "the task", True)
         self.caution, self.bound = caution, bind(caution, self.mdp)
         self.horizon, self._columns = as_count(horizon, "horizon"), columns
         if caution and danger is None:
             danger = caution.danger_in(self.mdp)
         self.constraints = as_limits(
-            constraints(self.mdp) if callable(constraints) else constraints
+            constraints(self.planned) if callable(constraints) else constraints
         )
         data = OccupancyProgram(self.mdp, None, self.constraints)._data
         self._limits: list[Any] = [*data.budgets, *data.limits]
@@ -98,6 +105,15 @@ class Pipeline:
         )
         self.add_policy("oracle", self.oracle.policy, self.oracle)
         self._rows["oracle"].update(self._columns("oracle", self.oracle), seconds=seconds)
+
+    def add_nominal(self) -> None:
+        """Add the row of the policy that is optimal for the model that the methods plan on."""
+        with located("the task's own model"):
+            found, seconds = timed(
+                partial(solve, self.planned, self.caution, self.constraints), self.mdp
+            )
+        self.add_policy(NOMINAL, found.policy)
+        self._rows[NOMINAL]["seconds"] = seconds
 
     def add_methods(self, methods: Mapping[str, Method]) -> None:
         """Run each method, and add its row with what the task cost it."""

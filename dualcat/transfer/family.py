@@ -54,13 +54,21 @@ def checked_policies(policies: Any, shape: tuple[int, ...], axes: Axes) -> Array
     return table
 
 
-def check_same_family(model: MDP, task: MDP, name: str) -> None:
-    """Refuse a task whose dynamics, discount, start or allowed actions are not the model's."""
+def check_same_family(model: MDP, task: MDP, name: str, otherwise: str = "") -> None:
+    """Refuse a task whose dynamics, discount, start or allowed actions are not the model's.
+
+    `otherwise` names the way to use other dynamics on purpose.
+    """
     if fault := _difference(model, task):
         raise ModelError(
             f"{name} {fault}; tasks may differ only in their rewards, so build them with "
-            "mdp.with_rewards"
+            f"mdp.with_rewards{otherwise and f'. For other dynamics, use {otherwise}'}"
         )
+
+
+def is_same_family(model: MDP, task: MDP) -> bool:
+    """Return whether a task differs from the model only in its rewards."""
+    return _difference(model, task) is None
 
 
 def same_outcomes(first: Dynamics, second: Dynamics) -> bool:

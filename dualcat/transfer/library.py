@@ -15,13 +15,20 @@ from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.variance import action_variance, covariances
 from dualcat.model.labels import Labels, as_labels
+from dualcat.model.likeness import check_alike
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.signal import Signal, as_features
 from dualcat.model.tables import as_policy, choosing
 from dualcat.model.validation import check_every_state_acts, checked_allowed, checked_start
 from dualcat.programs.successor import check_fits, pair_successors
 from dualcat.transfer.basis import Basis, Fit, as_task_weights, each_task
-from dualcat.transfer.family import as_indices, as_names, check_same_family, checked_policies
+from dualcat.transfer.family import (
+    as_indices,
+    as_names,
+    check_same_family,
+    checked_policies,
+    is_same_family,
+)
 from dualcat.transfer.source import Source, backed_up
 
 if TYPE_CHECKING:
@@ -47,6 +54,7 @@ class Library(Displayable):
             from `mdp.on_entry`. They let a task be a weight vector `(K,)`.
         tasks: The task that each policy was made for, or None where unknown. Bounds need them.
         names: A name for each source.
+        carry: Whether those tasks may have other dynamics than `mdp`; see `from_tasks`.
 
     Attributes:
         mdp: The model, or None if the library was learned.
@@ -67,11 +75,12 @@ class Library(Displayable):
         *,
         tasks: Iterable[Any] | None = None,
         names: Iterable[str] | None = None,
+        carry: bool = False,
     ) -> None:
         self._set_model(mdp, features)
         given = listed(policies, "policies")
         known = [None] * len(given) if tasks is None else each_task(tasks, "tasks")
-        known = [t if t is None else self._source_task(t, k) for k, t in enumerate(known)]
+        known = [t if t is None else self._source_task(t, k, carry) for k, t in enumerate(known)]
         if len(known) != len(given):
             raise ModelError(f"there are {len(given)} policies, but {len(known)} tasks")
         sources = [
@@ -82,16 +91,34 @@ class Library(Displayable):
 
     @staticmethod
     def from_tasks(
-        tasks: Iterable[MDP], features: Any = None, *, names: Iterable[str] | None = None
+        tasks: Iterable[MDP],
+        features: Any = None,
+        *,
+        names: Iterable[str] | None = None,
+        on: MDP | None = None,
     ) -> Library:
-        """Return the library of the tasks' risk-neutral optima; they may differ only in reward.
+        """Return the library of the tasks' risk-neutral optima.
 
         Of several optimal actions, a source takes the lowest.
+
+        Args:
+            tasks: MDPs that differ only in reward, unless `on` is given.
+            features: As for `Library`.
+            names: A name for each source.
+            on: The model to carry the sources over to. Each is solved under its own dynamics, and
+                then evaluated and used under these. All must have the same states, allowed actions
+                and discount. The bounds then read `carried_tasks`.
+
+        Example:
+            >>> import dualcat as dc
+            >>> dry, wet = (dc.domains.gridworld("S.G", slip=slip) for slip in (0, 0.3))
+            >>> dc.Library.from_tasks([dry], on=wet).model is wet
+            True
         """
         given, empty = listed(tasks, "tasks"), object.__new__(Library)
-        empty._set_model(given[0], features)
+        empty._set_model(given[0] if on is None else on, features)
         empty._set_sources((), ())
-        return empty.extended(given, names=names)
+        return empty.extended(given, names=names, carry=on is not None)
 
     @staticmethod
     def learned(
@@ -160,10 +187,15 @@ class Library(Displayable):
         )
         return library
 
-    def extended(self, tasks: Iterable[Any], *, names: Iterable[str] | None = None) -> Library:
-        """Return this library with the optima of more tasks, each an MDP or a weight vector."""
+    def extended(
+        self, tasks: Iterable[Any], *, names: Iterable[str] | None = None, carry: bool = False
+    ) -> Library:
+        """Return this library with the optima of more tasks, each an MDP or a weight vector.
+
+        With `carry`, an MDP may have other dynamics than the library, as in `from_tasks(on=)`.
+        """
         given = each_task(tasks, "tasks")
-        added = [self._source_task(task, place) for place, task in enumerate(given, len(self))]
+        added = [self._source_task(task, k, carry) for k, task in enumerate(given, len(self))]
         labels = as_names(names, len(added), self.names)
         sources = [Source.solved(self.model, self._basis, task) for task in added]
         library = object.__new__(Library)
@@ -213,6 +245,15 @@ class Library(Displayable):
         return known if len(known) == len(self) else None
 
     @cached_property
+    def carried_tasks(self) -> tuple[MDP, ...] | None:
+        """`tasks` on the library's own dynamics P, with the rewards r_j + γ(P_j − P)V_j.
+
+        Each source has the same action values there as in its own task, so the bounds hold with
+        these rewards. A task that has the library's dynamics is its own carried task.
+        """
+        return self.tasks and tuple(source.carried for source in self._sources if source.carried)
+
+    @cached_property
     def residuals(self) -> Array:
         """The most that each source can lose in its own task, `(n,)`; inf if that is unknown."""
         return frozen(np.array([source.residual for source in self._sources]))
@@ -246,7 +287,7 @@ class Library(Displayable):
     def task(self, task: Any) -> MDP:
         """Return a task, given as an MDP or as weights on the features, as a checked MDP."""
         if isinstance(task, MDP):
-            check_same_family(self.model, task, "the task")
+            check_same_family(self.model, task, "the task", "Library.from_tasks(sources, on=task)")
             return task
         return self.model.with_rewards(self._needed_basis.features @ self._weights(task))
 
@@ -324,9 +365,11 @@ class Library(Displayable):
     def _weights(self, task: Any) -> Array:
         return as_task_weights(task, self._needed_basis.features.labels)
 
-    def _source_task(self, task: Any, place: int) -> MDP:
+    def _source_task(self, task: Any, place: int, carry: bool) -> MDP:
         if isinstance(task, MDP):
-            check_same_family(self.model, task, f"source {place}")
+            if carry and not is_same_family(self.model, task):
+                return check_alike(self.model, task, f"source {place}", "the library's model")
+            check_same_family(self.model, task, f"source {place}", "on= or carry=True")
         return self.task(task)
 
     def _set_model(self, mdp: MDP, features: Any) -> None:

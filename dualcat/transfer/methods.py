@@ -37,6 +37,8 @@ def transfer_methods(
 
 METHODS = ("oracle", *transfer_methods())
 """The names in the order of a table's rows. The oracle is no transfer: it solves the task."""
+NOMINAL = "nominal"
+"""The row of the task's own optimum, where that is measured on another model."""
 
 
 def default_methods(

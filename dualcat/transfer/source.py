@@ -17,6 +17,7 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.programs.successor import state_successors
 from dualcat.transfer.basis import Basis
+from dualcat.transfer.family import is_same_family
 from dualcat.transfer.ties import neutral_optimum
 
 
@@ -25,7 +26,8 @@ class Source(Immutable):
     """A validated `(S, A)` policy on a model. Libraries that extend one another share these.
 
     Attributes:
-        task: The task that the policy was made for, if that is known.
+        task: The task that the policy was made for, if that is known. Its dynamics may be other
+            than those of `mdp`.
         proved: The residual of the solve that gave the policy, if there was one.
     """
 
@@ -39,7 +41,8 @@ class Source(Immutable):
     def solved(cls, mdp: MDP, basis: Basis | None, task: MDP) -> Source:
         """Return the source that is optimal for a task."""
         policy, residual = neutral_optimum(task)
-        return cls(mdp, basis, policy, task, residual)
+        # The bounds need the residual for the carried reward, which has rounding of its own.
+        return cls(mdp, basis, policy, task, residual if is_same_family(mdp, task) else None)
 
     def prepare(self) -> None:
         """Work out the successor features and the occupancy now, so that no task pays for them."""
@@ -69,14 +72,34 @@ class Source(Immutable):
         return state_successors(self.chain, self.policy, self.basis.on_pairs)
 
     @cached_property
+    def own_values(self) -> Array:
+        """V_j, the policy's values in its own task and under that task's dynamics, `(S,)`."""
+        assert self.task
+        return frozen(
+            chain_of(self.task, self.policy).values(under(self.policy, self.task.rewards))
+        )
+
+    @cached_property
+    def carried(self) -> MDP | None:
+        """The task on `mdp` in which the policy has the same action values as in its own.
+
+        Its reward is r_j + γ(P_j − P)V_j, so a policy that was optimal is optimal there too.
+        """
+        if self.task is None or is_same_family(self.mdp, self.task):
+            return self.task
+        change = (self.task.transitions - self.mdp.transitions) @ self.own_values
+        paid = self.task.rewards + self.mdp.discount * change.reshape(self.mdp.shape)
+        return self.mdp.with_rewards(paid)
+
+    @cached_property
     def residual(self) -> float:
         """A bound on what the policy loses in its own task, from its worst state."""
         if self.proved is not None:
             return self.proved
-        if self.task is None:
+        if (task := self.carried) is None:
             return np.inf
-        values = self.values(self.task.rewards)
-        best = action_values(self.task, self.task.rewards, values).max(axis=1)
+        values = self.values(task.rewards)
+        best = action_values(task, task.rewards, values).max(axis=1)
         return largest(best - values) / self.mdp.leak + rounding(self.mdp, largest(values))
 
     @property
@@ -84,6 +107,8 @@ class Source(Immutable):
         """The expected return in its own task, or NaN if that is unknown."""
         if self.task is None:
             return np.nan
+        if self.carried is not self.task:
+            return float(self.task.start @ self.own_values)
         return float(np.vdot(self.occupancy, self.task.rewards)) / self.mdp.leak
 
     def values(self, rewards: Array) -> Array:

@@ -134,6 +134,7 @@ def _library(header: Record, arrays: Unpacker) -> Library:
         header["features"] and _signal(header["features"], arrays),
         tasks=[changes and task(changes) for changes in header["tasks"]],
         names=header["names"],
+        carry=True,
     )
 
 

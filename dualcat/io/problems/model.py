@@ -18,6 +18,7 @@ from dualcat.errors import ModelError
 from dualcat.io.problems import schema
 from dualcat.io.problems.document import as_list, check_keys, located
 from dualcat.io.problems.labels import Labelled
+from dualcat.io.problems.limits import check_sizes
 from dualcat.io.problems.schema import at_most_one, given, parse
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.endings import absorbing_states, check_danger, check_visitable
@@ -144,6 +145,19 @@ def read_model(table: Any, directory: Path) -> FileModel:
         with located("features"):
             model = replace(model, features=_features(keys.features, model))
     return model
+
+
+def read_changed_model(table: Any, changes: Any, directory: Path) -> FileModel:
+    """Return what `[model]` describes once some keys are replaced; options go one by one."""
+    keys, merged = parse(changes, schema.ChangeKeys), {**table, **changes}
+    if set(given(keys, "file", "log")) - set(table):
+        # A log may stand beside a file of the true model, and the two take different options.
+        dropped = {"file", "log", "options"} - set(changes)
+        merged = {key: value for key, value in merged.items() if key not in dropped}
+    elif isinstance(keys.options, dict):
+        merged["options"] = {**table.get("options", {}), **keys.options}
+    check_sizes({"model": merged})
+    return read_model(merged, directory)
 
 
 def _open(keys: schema.ModelKeys, directory: Path) -> FileModel:

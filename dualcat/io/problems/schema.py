@@ -90,6 +90,17 @@ class ArrayKeys(ModelKeys):
     actions: list | None = None
 
 
+class ChangeKeys(Keys):
+    """What a source's `model` or a test's `evaluate_on` may change in `[model]`."""
+
+    slip: Any = None
+    transitions: Any = None
+    options: Any = None
+    file: Any = None
+    log: Any = None
+    start: Any = None
+
+
 class TextOptions(Keys):
     encoding: str | None = None
     decimal: str | None = None
@@ -131,11 +142,13 @@ class TaskKeys(Keys):
 class SourceKeys(TaskKeys):
     policy: Any = None
     beta: Number | None = None
+    model: dict | None = None
 
 
 class TestKeys(TaskKeys):
     goal: Any = None
     constraint: Any = None
+    evaluate_on: dict | None = None
 
 
 class CautionKeys(Keys, kw_only=True):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_choice, as_number
+from dualcat.arguments import as_choice, as_count, as_number
 from dualcat.arrays import Array, Immutable
 from dualcat.cautions.budget import Constraint
 from dualcat.cautions.caution import Caution
@@ -31,7 +31,7 @@ from dualcat.io.problems.document import (
     read_document,
 )
 from dualcat.io.problems.limits import check_rasf, check_sizes, check_tasks
-from dualcat.io.problems.model import REWARD_KEYS, FileModel, read_model
+from dualcat.io.problems.model import REWARD_KEYS, FileModel, read_changed_model, read_model
 from dualcat.io.problems.schema import (
     CompareKeys,
     ProblemKeys,
@@ -42,6 +42,7 @@ from dualcat.io.problems.schema import (
     given,
     parse,
 )
+from dualcat.model.likeness import check_alike
 from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve
 from dualcat.transfer.library import Library
@@ -64,6 +65,7 @@ class Task(Immutable):
         danger: What counts as failure, `(S,)` or `(S, A)`.
         goal: What counts as success.
         constraints: What its policy must keep to.
+        evaluate_on: The same task under the dynamics that it is measured on, if those differ.
     """
 
     name: str
@@ -72,6 +74,7 @@ class Task(Immutable):
     danger: Array | None = None
     goal: Array | None = None
     constraints: tuple[Constraint, ...] = ()
+    evaluate_on: MDP | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,6 +100,34 @@ class TransferProblem(Displayable):
     options: TomlTable
     reading: TomlTable
     layout: Layout | None
+
+    def arguments(self, test: int | str = 0) -> dict[str, Any]:
+        """Return the arguments of `compare` for one test, given by its place or its name.
+
+        Example:
+            >>> import dualcat as dc
+            >>> problem = dc.report.load_problem("gridworld")
+            >>> report = dc.compare(**problem.arguments(), methods=["cat"])
+            >>> print(report.table.loc["cat", "gap"].round(3))
+            0.011
+        """
+        names = [each.name for each in self.tests]
+        if isinstance(test, str):
+            test = names.index(as_choice(test, names, "test"))
+        elif as_count(test, "test", 0) >= len(names):
+            raise ModelError(f"test must be a name, or a place from 0 to {len(names) - 1}")
+        own = self.tests[test]
+        task = {"task": own.mdp, "caution": own.caution, "danger": own.danger, "goal": own.goal}
+        # What the file does not set is left out, so that the caller can add it as a keyword.
+        given = {
+            **task,
+            "constraints": own.constraints or None,
+            "evaluate_on": own.evaluate_on,
+            "reading": dict(self.reading) or None,
+            **self.options,
+        }
+        kept = {name: value for name, value in given.items() if value is not None}
+        return {"library": self.library, "caution": None, **kept}
 
     def summary(self) -> dict[str, object]:
         """Return the problem's name and sizes."""
@@ -137,7 +168,7 @@ def read_problem(document: TomlTable, path: Path) -> TransferProblem:
         check_tasks(n_sources + len(tests), pairs)
         if "beta" in reading:
             check_rasf(reading.get("horizon"), n_sources, pairs)
-        reader = _Reader(model, keys.model)
+        reader = _Reader(model, keys.model, path.parent)
         library = reader.library(sources)
         tasks = tuple(
             reader.task(name, test, "test", keys.caution, keys.constraint)
@@ -166,8 +197,8 @@ def _tasks(tables: Mapping[str, TomlTable], kind: str, schema: type[TaskKeys]) -
 class _Reader:
     """Reads tasks, and keeps the sources so that a test's expert can be one of them."""
 
-    def __init__(self, model: FileModel, defaults: TomlTable) -> None:
-        self.model, self.defaults = model, defaults
+    def __init__(self, model: FileModel, defaults: TomlTable, directory: Path) -> None:
+        self.model, self.defaults, self.directory = model, defaults, directory
         self.sources: list[Task] = []
         self.policies: dict[str, Array] = {}
 
@@ -181,6 +212,7 @@ class _Reader:
     ) -> Task:
         with located(f"{kind} {name!r}"):
             mdp, grid = self.model.task(keys)
+            mdp, measured = self._changed(keys, "model") or mdp, self._changed(keys, "evaluate_on")
             danger, goal = (self._set(key, keys, grid) for key in ("danger", "goal"))
             cautions = shared_caution if keys.caution is None else keys.caution
             expert = partial(self._expert, keys.grid)
@@ -198,6 +230,7 @@ class _Reader:
             danger,
             goal,
             constraints,
+            measured,
         )
 
     def library(self, tables: Mapping[str, SourceKeys]) -> Library:
@@ -211,8 +244,10 @@ class _Reader:
             raise ModelError("there is no [[source]] to transfer from")
         self.sources = [self.task(name, table, "source") for name, table in tables.items()]
         tasks = [source.mdp for source in self.sources]
+        carry = any(keys.model is not None for keys in tables.values())
         if not any(given(keys, *POLICY_KEYS) for keys in tables.values()):
-            library = Library.from_tasks(tasks, model.features, names=list(tables))
+            on = model.mdp if carry else None
+            library = Library.from_tasks(tasks, model.features, names=list(tables), on=on)
             self.policies.update(zip(tables, library.policies, strict=True))
             return library
         for source in self.sources:
@@ -225,7 +260,17 @@ class _Reader:
             model.features,
             tasks=tasks if is_known else None,
             names=list(tables),
+            carry=carry,
         )
+
+    def _changed(self, keys: TaskKeys, key: str) -> MDP | None:
+        """Return the task on the model that this key makes of `[model]`, if the key is given."""
+        if (changes := getattr(keys, key, None)) is None:
+            return None
+        with located(key):
+            model = read_changed_model(self.defaults, changes, self.directory)
+            check_alike(self.model.mdp, model.mdp, "it", "[model]", key == "evaluate_on")
+            return model.task(keys)[0]
 
     def _set(self, role: str, keys: TaskKeys, grid: Grid | None) -> Array | None:
         for value in (getattr(keys, role, None), self.defaults.get(role)):

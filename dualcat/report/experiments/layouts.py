@@ -16,7 +16,6 @@ from dualcat.io.problems.document import TomlTable, as_list, find_problem, read_
 from dualcat.io.problems.model import read_model
 from dualcat.io.problems.transfer import TransferProblem, load_problem, read_problem
 from dualcat.report.comparison import method_names
-from dualcat.report.experiments.problem import arguments_of
 from dualcat.report.studies.results import Study
 from dualcat.report.studies.running import study
 
@@ -85,7 +84,7 @@ def study_layouts(
             # The tests of a layout share its sources, which are then solved once.
             latest.clear()
             latest[layout] = read_problem(documents[layout], path)
-        arguments = arguments_of(latest[layout], latest[layout].tests[test])
+        arguments = latest[layout].arguments(test)
         return {name: value for name, value in arguments.items() if name not in options}
 
     return study(draw, count * n_tests, **options)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dualcat.io.problems.document import located
-from dualcat.io.problems.transfer import Task, TransferProblem, load_problem
+from dualcat.io.problems.transfer import TransferProblem, load_problem
 from dualcat.progress import progress_bar
 from dualcat.report import routes
 from dualcat.report.compare import compare
@@ -23,7 +23,7 @@ from dualcat.theory.claims.reading import Reading
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DRAWN = ("oracle", "gpi", "cat", "rasf", "guarded")
+DRAWN = ("oracle", "nominal", "gpi", "cat", "rasf", "guarded")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,9 +40,10 @@ class ProblemReport(Report):
 
     @property
     def means(self) -> pd.DataFrame:
-        """Each row's mean over the tests; `breach` and `fell_back` are counts."""
+        """The mean of each row that all tests have; `breach` and `fell_back` are counts."""
         rows = self.to_frame().groupby("method", sort=False)
-        return rows.mean().assign(**rows[["breach", "fell_back"]].sum())
+        means = rows.mean().assign(**rows[["breach", "fell_back"]].sum())
+        return means[rows.size() == len(self.comparisons)]
 
     @property
     def bounds(self) -> pd.DataFrame:
@@ -143,17 +144,10 @@ def compare_problem(
     with located("[check]"):
         Reading.of(**problem.reading)
     comparisons = {}
-    for test in progress_bar(problem.tests, "tests"):
+    for place, test in enumerate(progress_bar(problem.tests, "tests")):
         with located(f"test {test.name!r}"):
-            comparisons[test.name] = compare(**arguments_of(problem, test) | options)
+            comparisons[test.name] = compare(**problem.arguments(place) | options)
     return ProblemReport(problem, comparisons)
-
-
-def arguments_of(problem: TransferProblem, test: Task) -> dict[str, Any]:
-    """Return the arguments of `compare` for one of a problem's tests."""
-    task = {"task": test.mdp, "caution": test.caution, "danger": test.danger, "goal": test.goal}
-    own = {"library": problem.library, "constraints": test.constraints, "reading": problem.reading}
-    return {**own, **task, **problem.options}
 
 
 def _heading(text: str) -> str:

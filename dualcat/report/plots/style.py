@@ -11,6 +11,7 @@ GRAY, INDIGO, WINE = "#999999", "#332288", "#882255"
 
 METHOD_COLOURS = {
     "oracle": BLACK,
+    "nominal": "#555555",
     "gpi": ORANGE,
     "cat": BLUE,
     "cat_state": WINE,

@@ -184,7 +184,8 @@ class Instance(Policies):
 
     @cached_property
     def _largest_reward(self) -> float:
-        return max(largest(each.rewards) for each in (self.task, *(self.library.tasks or ())))
+        tasks = self.library.carried_tasks or ()
+        return max(largest(each.rewards) for each in (self.task, *tasks))
 
     @cached_property
     def _is_optimal(self) -> Array:

@@ -140,8 +140,9 @@ class Policies:
 
     @cached_property
     def source_tasks(self) -> tuple[MDP, ...]:
-        """The sources' own tasks."""
-        return tuple(self._all_tasks[j] for j in self.kept)
+        """The sources' own tasks; for one with other dynamics, its carried task."""
+        tasks = self.library.carried_tasks or self._all_tasks
+        return tuple(tasks[j] for j in self.kept)
 
     @cached_property
     def source_own_q(self) -> Array:

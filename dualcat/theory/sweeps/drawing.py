@@ -54,12 +54,15 @@ def drawn_instance(draw: Draw, seed: int, reading: Mapping[str, Any]) -> Instanc
     """Return one seed's problem for the claims, which need few of `compare`'s arguments."""
     arguments = drawn(draw, seed, {})
     for name in map(str, arguments):
-        # The other arguments of `compare` mean nothing here, but these two change the problem.
-        if (meant := get_close_matches(name.lower(), ("constraints", "reading"), 1)) not in (
-            [],
-            [name],
-        ):
+        # The other arguments of `compare` mean nothing here, but these change the problem.
+        meant = get_close_matches(name.lower(), ("constraints", "reading", "evaluate_on"), 1)
+        if meant not in ([], [name]):
             raise ModelError(f"draw returned {name!r}; did you mean {meant[0]!r}?")
+    if arguments.get("evaluate_on") is not None:
+        raise ModelError(
+            "the claims do not cover evaluate_on; to check them under other dynamics, carry the "
+            "sources over with Library.from_tasks(tasks, on=task)"
+        )
     own = Reading.of(**(arguments.get("reading") or {}))
     if arguments.get("constraints") or not own.is_conventional:
         raise ModelError(
