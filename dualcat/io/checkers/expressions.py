@@ -29,6 +29,8 @@ OPERATORS = LOGIC | {
     "-": (8, operator.sub),
     "*": (9, operator.mul),
     "/": (9, operator.truediv),
+    "%": (9, operator.mod),
+    "^": (10, operator.pow),
 }
 """How tightly each operator binds, and what it does."""
 FUNCTIONS: dict[str, Any] = {
@@ -36,6 +38,8 @@ FUNCTIONS: dict[str, Any] = {
     "max": lambda *values: reduce(np.maximum, values),
     "floor": lambda value: np.floor(value),
     "ceil": lambda value: np.ceil(value),
+    "round": lambda value: np.floor(value + 0.5),
+    "log": lambda value, base: np.log2(value) / np.log2(base),
     "pow": lambda base, power: base**power,
     "mod": lambda value, divisor: value % divisor,
 }

@@ -10,8 +10,8 @@ from dualcat.io.checkers.explicit import Explicit
 from dualcat.model.dynamics import Dynamics, check_size
 from dualcat.model.labels import Labels
 
-PAIRS_ALWAYS_ALLOWED, MOST_PADDING = 20_000_000, 30
-"""The table may have this many pairs, or this many for each choice. A pair takes some 60 bytes."""
+PAIRS_ALWAYS_ALLOWED, MOST_PADDING = 20_000_000, 16
+"""The table may have this many pairs, or else this many for each choice."""
 UNNAMED = "[]"
 """The action of a choice without a name, as the PRISM language writes it."""
 
@@ -51,12 +51,12 @@ def lay_out(model: Explicit, split: bool) -> Layout:
     slots = np.concatenate([_positions(counts), np.zeros_like(stuck)])
     added, width, n_steps = stuck, max(int(counts.max()), 1), len(states)
     actions: Labels = range(width)
-    if len(owners) * width > max(PAIRS_ALWAYS_ALLOWED, MOST_PADDING * n_steps):
+    if len(owners) * width > max(0 if split else PAIRS_ALWAYS_ALLOWED, MOST_PADDING * n_steps):
         if not split:
             raise ModelError(
                 f"state {counts.argmax()} has {width:,} choices and the average state "
                 f"{counts.mean():.1f}, so tables of states by actions would be too large; for the "
-                "chance of reaching a set or a total reward, load it with split=True"
+                "chance of ever reaching a set or a total reward, use split=True"
             )
         actions = range(max(4, 2 * n_steps // len(owners)))
         while slots.max() >= len(actions):
@@ -81,8 +81,7 @@ def _by_name(model: Explicit, states: Array, most: int) -> tuple[Labels, Array] 
     names = [name or UNNAMED for name in (*model.action_names, "")]
     codes = np.append(model.actions, np.full(len(states) - len(model.actions), len(names) - 1))
     used = list(dict.fromkeys(names[code] for code in np.flatnonzero(np.bincount(codes))))
-    # A DRN file numbers the choices that have no names.
-    if len(used) > most or all(name == UNNAMED or name.isdigit() for name in used):
+    if len(used) > most or used == [UNNAMED]:
         return None
     slot_of = {name: slot for slot, name in enumerate(used)}
     slots = np.array([slot_of.get(name, 0) for name in names])[codes]

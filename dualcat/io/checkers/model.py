@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
@@ -16,6 +17,7 @@ from dualcat.io.checkers.expressions import as_condition, evaluate
 from dualcat.io.checkers.layout import UNNAMED, Layout, lay_out
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
+from dualcat.model.tables import as_policy
 
 STEPS = "steps"
 """The reward that pays 1 for each step, unless the file has one of this name."""
@@ -30,6 +32,7 @@ class NamedModel:
             or else the file's only one; where there are several to choose from, it pays nothing.
         sets: A boolean `(S,)` mask for each label, `"init"` and `"deadlock"` among them.
         rewards: The expected reward of a step, `(S, A)`, for each reward model.
+        in_file: The `(S,)` mask of the file's own states, which is all unless `split` added some.
     """
 
     def __init__(
@@ -45,21 +48,23 @@ class NamedModel:
         layout = lay_out(source, split)
         dynamics, self._owners = layout.dynamics, layout.owners
         self._variables, self._definitions = source.variables, source.definitions
+        self.in_file = frozen(layout.owners == np.arange(dynamics.n_states))
         labels = dict(source.labels)
         labels["deadlock"] = labels.get("deadlock", False) | (np.diff(source.choices) == 0)
         self.sets = {name: frozen(mask[layout.owners]) for name, mask in labels.items()}
 
-        self._names = [name or UNNAMED for name in (*source.action_names, "")]
-        self._codes = np.full(len(dynamics.counts), -1, np.int32)
-        self._codes[layout.pairs] = source.actions
+        # The last name and the last code are for the index -1, which stands for no choice.
+        self._names = np.array([name or UNNAMED for name in (*source.action_names, "")], object)
+        self._codes, self._first = np.append(source.actions, -1), source.choices[:-1]
+        self._choice_of = np.full(len(dynamics.counts), -1, np.int32)
+        self._choice_of[layout.pairs] = np.arange(len(layout.pairs))
         self._is_step = np.zeros(len(dynamics.counts), bool)
         self._is_step[layout.steps] = True
         if renormalise:
             sums = dynamics.total(dynamics.probabilities).ravel()[dynamics.pairs]
             dynamics = replace(dynamics, probabilities=frozen(dynamics.probabilities / abs(sums)))
         if start is None:
-            starts = np.zeros(dynamics.n_states)
-            starts[: len(labels["init"])] = labels["init"] if labels["init"].any() else 1
+            starts = self.in_file & (self.sets["init"] | ~labels["init"].any())
             start = starts / starts.sum()
         self.mdp = MDP(
             dynamics,
@@ -125,10 +130,47 @@ class NamedModel:
             raise ModelError(f"the condition {condition!r} cannot be read: {fault}") from None
         return np.broadcast_to(found, self.mdp.n_states).copy()
 
-    def action_names(self, actions: Any) -> list[str]:
-        """Return the file's name for the action taken in each state, given `(S,)` indices."""
-        codes = self._codes.reshape(self.mdp.shape)[np.arange(self.mdp.n_states), actions]
-        return [self._names[code] for code in codes.tolist()]
+    def choices(self, actions: Any) -> pd.DataFrame:
+        """Return what `(S,)` action indices, such as `policy.argmax(axis=1)`, choose in the file.
+
+        There is a row for each of the file's states. `choice` counts from 0 within the state, as a
+        model checker's strategies do, and `action` is its name. A state without choices has -1.
+        """
+        dynamics, states = self.mdp.dynamics, np.arange(len(self._first))
+        if np.shape(actions) != (dynamics.n_states,):
+            raise ModelError("choices takes an action for each state, as policy.argmax(axis=1) is")
+        taken = as_policy(self.mdp, actions).argmax(axis=1)
+        pairs = states * dynamics.n_actions + taken[states]
+        while (staged := ~self._is_step[pairs]).any():
+            stages = dynamics.successors[dynamics.offsets[pairs[staged]]]
+            pairs[staged] = stages * dynamics.n_actions + taken[stages]
+        chosen = self._choice_of[pairs]
+        return pd.DataFrame(
+            {
+                "choice": np.where(chosen < 0, -1, chosen - self._first),
+                "action": self._names[self._codes[chosen]],
+            }
+        ).rename_axis("state")
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the variables' values, with a row for each of the file's states."""
+        columns = {name: decode() for name, decode in self._variables.items()}
+        return pd.DataFrame(columns, pd.RangeIndex(len(self._first), name="state"))
+
+    def summary(self) -> dict[str, object]:
+        """Return the sizes of the file's model, and the discount."""
+        return {
+            "states": len(self._first),
+            "choices": len(self._codes) - 1,
+            "initial_states": int(self.sets["init"][self.in_file].sum()),
+            "discount": self.mdp.discount,
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"NamedModel({self.mdp.n_states:,} states, sets [{_listed(self.sets)}], "
+            f"rewards [{_listed(self.rewards)}])"
+        )
 
     def _task(self, name: str, parts: Mapping[str, Array], layout: Layout) -> MDP:
         """Return the MDP that pays the sum of a reward's parts."""

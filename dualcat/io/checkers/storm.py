@@ -17,6 +17,8 @@ from dualcat.io.checkers.explicit import Explicit
 from dualcat.io.checkers.umb import read_umb
 
 SCRIPT = Path(__file__).with_name("storm_script.py")
+OUT_OF_BOUNDS = "_OutOfBoundsBit"
+"""The variable by which Storm marks the state that an update beyond a range leads to."""
 
 
 def read_with_storm(path: Path, language: str, constants: str = "") -> Explicit:
@@ -41,4 +43,12 @@ def read_with_storm(path: Path, language: str, constants: str = "") -> Explicit:
         answer = json.loads((folder / "answer.json").read_text())
         if "error" in answer:
             raise ModelError(answer["error"].replace(str(folder / "source"), path.name))
-        return replace(read_umb(folder / "model.umb"), definitions=answer["definitions"])
+        model = read_umb(folder / "model.umb")
+    variables = dict(model.variables)
+    if OUT_OF_BOUNDS in variables and variables.pop(OUT_OF_BOUNDS)().any():
+        raise ModelError("an update takes a variable out of its range; widen it, or add a guard")
+    # A DRN file numbers the choices that have no names.
+    names = ["" if name.isdigit() else name for name in model.action_names]
+    return replace(
+        model, action_names=names, variables=variables, definitions=answer["definitions"]
+    )

@@ -12,27 +12,39 @@ from typing import Any
 
 import stormpy
 
+MAX_STATES = 50_000_000
+"""A counter without a bound would otherwise be explored until the memory ran out."""
 
-def build(source: Path, language: str, constants: str) -> tuple[Any, dict[str, str]]:
-    """Return Storm's model, and the expressions for which constants and formulas stand."""
-    if language == "drn":
-        reading = stormpy.io.DirectEncodingParserOptions()
-        reading.build_choice_labeling = True
-        return stormpy.build_model_from_drn(source, options=reading), {}
-    definitions = {}
+
+class Refusal(Exception):
+    """A fault that Storm would pass over, or explain less well."""
+
+
+def parse(source: Path, language: str, constants: str) -> tuple[Any, dict[str, str]]:
+    """Return Storm's program, and the expressions for which constants and formulas stand."""
+    text = source.read_text("utf-8")
     if language == "jani":
         program, _ = stormpy.parse_jani_model(source, property_filter=[])
     else:
         program = stormpy.parse_prism_program(source, prism_compatibility=True, simplify=False)
-        code = re.sub("//.*", "", source.read_text("utf-8"))
-        definitions = dict(re.findall(r"\bformula\s+(\w+)\s*=([^;]*);", code))
     if (kind := program.model_type.name) not in ("MDP", "DTMC"):
-        raise ValueError(f"it holds a {kind}, but dualcat reads only MDPs and discrete-time chains")
+        raise Refusal(f"it holds a {kind}, but dualcat reads only MDPs and discrete-time chains")
     program, _ = stormpy.instantiate_constants(program, constants)
     if missing := [each.name for each in program.constants if not each.defined]:
         example = ",".join(f"{name}=..." for name in missing)
-        raise ValueError(f"it leaves constants undefined; give them as constants={example!r}")
-    definitions |= {each.name: str(each.definition) for each in program.constants}
+        raise Refusal(f"it leaves constants undefined; give them with constants={example!r}")
+    # Storm shows neither PRISM's formulas nor the values of JANI's constants.
+    if language == "prism":
+        formulas = re.findall(r"\bformula\s+(\w+)\s*=([^;]*);", re.sub("//.*", "", text))
+        values = {each.name: str(each.definition) for each in program.constants}
+        return program, dict(formulas) | values
+    values = {each["name"]: each.get("value") for each in json.loads(text).get("constants", [])}
+    plain = {name: json.dumps(x) for name, x in values.items() if isinstance(x, int | float)}
+    return program, plain | dict(re.findall(r"(\w+)\s*=([^,]*)", constants))
+
+
+def build(program: Any) -> Any:
+    """Return the states that a program can reach, with all its labels, rewards and variables."""
     options = stormpy.BuilderOptions()
     options.set_build_all_labels()
     options.set_build_all_reward_models()
@@ -40,21 +52,37 @@ def build(source: Path, language: str, constants: str) -> tuple[Any, dict[str, s
     options.set_build_choice_labels()
     # Otherwise a variable that leaves its range wraps round, and the model is silently wrong.
     options.set_add_out_of_bounds_state()
-    model = stormpy.build_model(program, options=options)
-    if model.labeling.contains_label("out_of_bounds"):
-        raise ValueError("an update takes a variable out of its range; widen it, or add a guard")
-    return model, definitions
+    limits = stormpy.developer.ExplicitModelBuilderOptions[float]()
+    limits.exploration_state_limit = MAX_STATES
+    builder = stormpy.developer.make_explicit_model_builder[float]
+    description = stormpy.io.SymbolicModelDescription(program)
+    model = builder(description, options, exploration_options=limits).build()
+    if model.nr_states >= MAX_STATES:
+        raise Refusal(f"it reaches the limit of {MAX_STATES:,} states; choose smaller constants")
+    return model
 
 
 def convert(folder: Path, language: str, constants: str) -> dict[str, Any]:
     """Write the model, and return the answer."""
+    definitions: dict[str, str] = {}
     try:
-        model, definitions = build(folder / "source", language, constants)
+        if language == "drn":
+            reading = stormpy.io.DirectEncodingParserOptions()
+            reading.build_choice_labeling = True
+            model = stormpy.build_model_from_drn(folder / "source", options=reading)
+        else:
+            program, definitions = parse(folder / "source", language, constants)
+            model = build(program)
         options = stormpy.io.UmbExportOptions()
         options.compression = stormpy.io.CompressionMode.NO_COMPRESSION
         stormpy.io.export_to_umb(model, folder / "model.umb", options=options)
+    except Refusal as refusal:
+        return {"error": str(refusal)}
     except Exception as error:
-        return {"error": re.sub(r"^\w+Exception: ", "Storm says: ", str(error).strip())}
+        said = re.sub(r"^\w+Exception: |^\[json\S+ ", "", str(error).strip())
+        if language == "drn" or re.search("[Pp]ars(e|ing) error", said):
+            return {"error": f"it is truncated, damaged or of another kind. Storm says: {said}"}
+        return {"error": f"Storm says: {said}"}
     return {"definitions": definitions}
 
 

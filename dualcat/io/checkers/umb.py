@@ -1,5 +1,6 @@
 """The Unified Markov Binary format, which PRISM, Storm and the Modest Toolset write."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -90,12 +91,14 @@ def _variables(members: Members, index: Index) -> dict[str, Callable[[], Array]]
         return {}
     variables = valuation.classes[0].variables
     sizes = [each.is_optional + each.type.bits if each.type else each.padding for each in variables]
+    uses = Counter(each.name for each in variables)
     width = -(-sum(sizes) // 8)
     records = members.array(VALUATIONS, "u1", count * width).reshape(count, width).copy()
     return {
         each.name: partial(_decoded, records, int(end) - size, size, each)
         for each, size, end in zip(variables, sizes, np.cumsum(sizes), strict=True)
-        if each.type and each.type.type in ("bool", "int", "uint") and not each.is_optional
+        if each.type and each.type.type in ("bool", "int", "uint")
+        if uses[each.name] == 1 and not each.is_optional
     }
 
 
