@@ -22,6 +22,8 @@ MODULES = sorted(
 
 @pytest.mark.parametrize("name", MODULES)
 def test_a_modules_examples_print_what_they_show(name, tmp_path, monkeypatch):
+    if name == "dualcat.io.files":
+        pytest.importorskip("stormpy")
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(
         importlib.import_module(name),

@@ -26,6 +26,8 @@ def name_of(path):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_a_pages_examples_run_and_print_what_it_shows(page, tmp_path, monkeypatch):
+    if '.prism"' in page.read_text(encoding="utf-8"):
+        pytest.importorskip("stormpy")
     monkeypatch.chdir(tmp_path)
     names, printed = {"__name__": "__main__"}, ""
     for language, title, body in FENCE.findall(page.read_text(encoding="utf-8")):

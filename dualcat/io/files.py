@@ -42,10 +42,7 @@ def load(
     if misplaced := [name for name in options if name not in kind.options]:
         raise ModelError(f"{source} is no table, and takes no {' or '.join(misplaced)}")
     found = read_file(source, discount, start, **options)
-    if not kind.has_names:
-        return found
-    # The names are lost from here on, so a choice among several rewards cannot be left open.
-    return found.paying(options.get("reward")) if found.rewards else found.mdp
+    return found._chosen(options.get("reward")) if kind.has_names else found
 
 
 def load_model(
@@ -71,6 +68,17 @@ def load_model(
         split: If a few states have too many choices for an `(S, A)` table, let them choose in
             stages, through added states. This keeps every chance of ever reaching a set and every
             total reward, but not what counts steps: a discount, a horizon or an average.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("coin.pm").write_text('''dtmc const double p;
+        ...     module coin side: [0..2]; [] side=0 -> p: (side'=1) + 1-p: (side'=2); endmodule
+        ...     label "heads" = side=1;''')
+        >>> model = dc.io.load_model("coin.pm", 1, constants="p=0.25")
+        >>> round(dc.chance_program(model.mdp, reach=model.sets["heads"]).solve().objective, 6)
+        0.25
+        >>> model.where("side>0 & !heads").tolist()
+        [False, False, True]
     """
     if not format_of(path).has_names:
         raise ModelError(

@@ -59,7 +59,7 @@ def _table(states: Labels, name: str, values: Array, actions: list[Any]) -> str:
     if more := len(values) - len(actions):
         least, most = (
             f"{values[state]:.7g} (state {states[state]!r})"
-            for state in (values.argmin(), values.argmax())
+            for state in (int(values.argmin()), int(values.argmax()))
         )
         lines.append(f"and {more:,} more states, which --json lists")
         lines.append(f"{name}s run from {least} to {most}")

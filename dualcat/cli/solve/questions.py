@@ -20,6 +20,7 @@ FLAGS = {
     "chance_program": "--reach",
     "mdp.with_start": "--start",
     "constants=": "--constants ",
+    "with reward=": "with --reward",
     "split=True": "--reach or --until, without a horizon or a discount",
 }
 """What to type where an error advises something in Python."""

@@ -32,7 +32,7 @@ class Model(NamedTuple):
             return self.mdp.mask(map(from_cell, texts or ()))
         mask = np.zeros(self.mdp.n_states, dtype=bool)
         for text in texts or ():
-            mask |= self.mdp.mask(int(text)) if text.isdecimal() else self.named.where(text)
+            mask |= self.mdp.mask([int(text)]) if text.isdecimal() else self.named.where(text)
         return mask
 
 

@@ -90,12 +90,16 @@ class NamedModel:
         """
         if reward is None and len(self._tasks) == 1:
             (reward,) = self._tasks
-        if reward in self._tasks:
+        if isinstance(reward, str) and reward in self._tasks:
             return self._tasks[reward]
         if reward == STEPS:
             return self.mdp.with_rewards(Signal(self._is_step * 1.0, "pair"))
-        fault = "name a reward" if reward is None else f"there is no reward {reward!r}"
+        fault = "name a reward with reward=" if reward is None else f"there is no reward {reward!r}"
         raise ModelError(f"{fault}; the model has {_listed({**self.rewards, STEPS: None})}")
+
+    def _chosen(self, reward: str | None) -> MDP:
+        """Return `mdp`, unless it pays nothing only because none of several rewards was named."""
+        return self.paying(reward) if self.rewards else self.mdp
 
     def where(self, condition: str) -> Array:
         """Return the boolean `(S,)` mask of the states that have a label, or meet a condition.

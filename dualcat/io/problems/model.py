@@ -42,6 +42,7 @@ class FileModel:
         logged: The policy that wrote a log.
         features: Those that `[model]` names, or else those that come with the model.
         layout: How to draw a model that is not a grid.
+        where: Returns the states that have a model checker's label, or meet a condition.
     """
 
     mdp: MDP
@@ -51,6 +52,7 @@ class FileModel:
     logged: Array | None = None
     features: Signal | None = None
     layout: Layout | None = None
+    where: Callable[[str], Array] | None = None
 
     @cached_property
     def labelled(self) -> Labelled:
@@ -83,6 +85,8 @@ class FileModel:
         """
         if grid and isinstance(value, str):
             return grid.mask(value)
+        if self.where and isinstance(value, str) and not value.isdecimal():
+            value = np.flatnonzero(self.where(value)).tolist()
         keys = parse(value, schema.SetKeys) if isinstance(value, dict) else schema.SetKeys(value)
         parts = [self.labelled.states(keys.states)]
         (check_danger if role == "danger" else check_visitable)(self.mdp, parts[0])
@@ -183,7 +187,7 @@ def _open(keys: schema.ModelKeys, directory: Path) -> FileModel:
 
 
 def _open_file(keys: schema.FileKeys | schema.LogKeys, directory: Path) -> FileModel:
-    from dualcat.io.files import from_log, load, load_table
+    from dualcat.io.files import from_log, load, load_model, load_table
     from dualcat.io.formats import format_of
 
     path = directory / (keys.log if isinstance(keys, schema.LogKeys) else keys.file)
@@ -203,6 +207,10 @@ def _open_file(keys: schema.FileKeys | schema.LogKeys, directory: Path) -> FileM
         return FileModel(table.mdp, columns=table.column)
     with located("options"):
         check_keys(keys.options, kind.options)
+    if kind.has_names:
+        named = load_model(path, _discount(keys), **keys.options)
+        mdp = named._chosen(keys.options.get("reward"))
+        return FileModel(mdp, columns=lambda x: named.paying(x).reward_signal, where=named.where)
     saved = load(path, keys.discount if kind.has_discount else _discount(keys), **keys.options)
     return FileModel(saved.model, library=saved) if isinstance(saved, Library) else FileModel(saved)
 
