@@ -2,38 +2,57 @@
 site_name: dualcat
 theme:
   font: false
-  features: [navigation.sections, content.code.copy]
+  features: [navigation.tabs, navigation.footer, content.code.copy]
 
 nav:
   - Start: index.md
   - Guides:
-      - guides/benchmark-your-method.md
-      - guides/cautions.md
-      - guides/bounds.md
+      - guides/first-ten-minutes.md
+      - guides/inspect.md
       - guides/compare.md
-      - guides/constraints.md
-      - guides/criteria.md
+      - guides/bounds.md
       - guides/your-own-model.md
       - guides/continuous-systems.md
-      - guides/inspect.md
+      - guides/cautions.md
+      - guides/constraints.md
+      - guides/criteria.md
       - guides/transfer.md
+      - guides/benchmark-your-method.md
   - Reference:
-      - reference/api.md
-      - reference/archives.md
-      - reference/problem-files.md
-      - reference/programs.md
-      - reference/solvers.md
+      - reference/glossary.md
+      - reference/installing.md
+      - reference/models.md
       - reference/tables.md
+      - reference/environments.md
+      - reference/archives.md
+      - reference/programs.md
+      - reference/cautions.md
+      - reference/constraints.md
+      - reference/criteria.md
+      - reference/solvers.md
+      - reference/transfer.md
+      - reference/rasf.md
+      - reference/comparisons.md
+      - reference/studies.md
+      - reference/claims.md
+      - reference/problem-files.md
+      - reference/domains.md
+      - reference/api.md
   - Findings:
-      - findings/gridworlds.md
-      - findings/four-room.md
       - findings/papers.md
-      - findings/rasf.md
-      - findings/reacher.md
       - findings/theorem.md
+      - findings/transfer.md
+      - findings/gridworlds.md
+      - findings/rasf.md
+      - findings/four-room.md
+      - findings/reacher.md
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/discounted.md
+      - benchmarks/oracles.md
+      - benchmarks/criteria.md
+      - benchmarks/transfer.md
+      - benchmarks/features.md
 
 plugins:
   - search
