@@ -14,8 +14,10 @@ from dualcat.io.archive.records import write_archive
 from dualcat.io.checkers.model import NamedModel
 from dualcat.io.checkers.reading import LANGUAGES
 from dualcat.io.formats import format_of, read_file, read_sheet
+from dualcat.io.logs.arrays import sheet_of_arrays
+from dualcat.io.logs.log import Log
+from dualcat.io.logs.reading import read_log
 from dualcat.io.tables.delimited import ENCODING
-from dualcat.io.tables.logs import Log, read_log
 from dualcat.io.tables.transitions import Table, read_table, table_of
 from dualcat.model.mdp import MDP
 from dualcat.writing import whole_file
@@ -117,9 +119,11 @@ def load_table(
 
 
 def from_log(
-    source: PathOrFrame,
+    source: Any,
     discount: float,
     *,
+    like: MDP | None = None,
+    reward_range: tuple[float, float] | None = None,
     start: Any = None,
     autoreset: bool | None = None,
     encoding: str = ENCODING,
@@ -127,11 +131,23 @@ def from_log(
 ) -> Log:
     """Return the empirical model of logged transitions, with the logging policy's occupancy.
 
+    >>> lake = dc.from_gymnasium("FrozenLake-v1", discount=0.9)
+    >>> episode = {"observations": [0, 1, 5], "actions": [2, 1], "rewards": [0, 0],
+    ...            "terminations": [False, True]}
+    >>> log = dc.from_log([episode], discount=0.9, like=lake)
+    >>> log.mdp.shape, log.counts[1].tolist()
+    ((16, 4), [0, 1, 0, 0])
+
     Args:
         source: A file or a DataFrame with the columns `state`, `action`, `reward`, `next_state`
             and `terminated`, and optionally `truncated`, `episode` and `worker`. Each episode's
-            rows are in the order of time.
+            rows are in the order of time. Or arrays: a dict as D4RL's, or a list of episodes as
+            Minari's.
         discount: γ.
+        like: A model that lends its labels, in their order, and its allowed actions, so that its
+            masks, policies and libraries fit the log's model.
+        reward_range: The least and the most that any step can pay, logged or not. By default it
+            spans the logged rewards and 0.
         start: Probabilities by label, or `"uniform"` over the states that have rows. By default,
             the frequencies of the episodes' first states.
         autoreset: Whether the row after an episode's last only records the reset, as in
@@ -139,7 +155,11 @@ def from_log(
         encoding: The file's encoding.
         decimal: The decimal mark, for a table that leaves it in doubt.
     """
-    return read_log(read_sheet(source, encoding, decimal), discount, start, autoreset)
+    if isinstance(source, str | os.PathLike | pd.DataFrame):
+        sheet = read_sheet(source, encoding, decimal)
+    else:
+        sheet = sheet_of_arrays(source)
+    return read_log(sheet, discount, start, autoreset, like, reward_range)
 
 
 def save(path: str | os.PathLike[str], saved: MDP | Library) -> None:

@@ -1,7 +1,8 @@
 """The names of states and actions."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,17 @@ def as_labels(labels: Iterable[Hashable] | None, count: int, name: str) -> Label
     if distinct != count:
         raise ModelError(f"{name} repeats the label {Counter(kept).most_common(1)[0][0]!r}")
     return kept
+
+
+def label_of(observation: Any) -> Hashable:
+    """Return an observation as a state's label: a plain number, a word, or a tuple of labels."""
+    if isinstance(observation, np.ndarray | np.generic):
+        observation = observation.tolist()
+    if isinstance(observation, Mapping):
+        observation = [observation[key] for key in sorted(observation)]
+    if isinstance(observation, list | tuple):
+        return tuple(map(label_of, observation))
+    return observation
 
 
 def name_pair(states: Labels, actions: Labels, pair: int) -> str:

@@ -12,9 +12,10 @@ import numpy as np
 
 from dualcat.arguments import as_count, as_share
 from dualcat.errors import ModelError
+from dualcat.io.logs.evidence import Evidence, Samples, Setting, ends_apart
+from dualcat.io.logs.log import Log, model_of
 from dualcat.io.simulators.explorer import Explorer
 from dualcat.io.simulators.stepping import opened, values_of
-from dualcat.io.tables.logs import Log, Samples, ends_apart, estimated
 from dualcat.model.labels import Labels
 
 RESETS_PER_SAMPLE = 100
@@ -124,13 +125,19 @@ def _exploration(
     states, successors = ends_apart(states, goes_on, successors, ended, "the environment")
     starts = np.bincount(places[list(walk.starts)], list(walk.starts.values()), len(states))
     sizes = np.array(list(walk.outcomes.values()))
-    seen = Samples(origins * len(actions) + chosen, successors, rewards, ended, sizes)
-    fields = estimated(seen, (states, actions), discount, starts / starts.sum())
+    pairs = origins * len(actions) + chosen
+    order = pairs.argsort(kind="stable")
+    seen = Samples(*(column[order] for column in (pairs, successors, rewards, ended, sizes)))
+    # Each entry of a vector reward is at its least where nothing is known.
+    least, most = rewards.min(axis=0, initial=0).sum(), rewards.sum(axis=1).max(initial=0)
+    setting = Setting((states, actions), discount, (float(least), float(most)))
+    evidence = Evidence(setting, seen, starts / starts.sum(), int(starts.sum()))
     short = [(s, a) for s, row in walk.tries.items() for a, n in enumerate(row) if n < samples]
-    fields["dead_ends"] = tuple(s for s in fields["dead_ends"] if s in walk.places)
     return Exploration(
-        **fields,
-        dropped=0,
+        model_of(evidence),
+        0,
+        evidence,
+        None,
         steps=walk.steps,
         is_capped=bool(short) and walk.steps >= max_steps,
         undersampled=tuple((met[state], actions[action]) for state, action in short),

@@ -12,7 +12,8 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.errors import ModelError
-from dualcat.io.simulators.stepping import label_of, reward_parts
+from dualcat.io.simulators.stepping import reward_parts
+from dualcat.model.labels import label_of
 from dualcat.model.mdp import MDP
 from dualcat.programs.occupancy import solve
 

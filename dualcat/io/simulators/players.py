@@ -11,8 +11,8 @@ from scipy import sparse
 from dualcat.domains.environment import TabularEnv
 from dualcat.errors import ModelError
 from dualcat.evaluation.memory.controller import Controller, as_controller
-from dualcat.io.simulators.stepping import label_of, values_of
-from dualcat.model.labels import TERMINAL
+from dualcat.io.simulators.stepping import values_of
+from dualcat.model.labels import TERMINAL, label_of
 from dualcat.model.mdp import MDP
 from dualcat.model.policies import held_policy
 from dualcat.model.validation import SUM_TOLERANCE

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
 from dualcat.evaluation.intervals import interval
 from dualcat.io.simulators.players import Act, as_player
+from dualcat.io.simulators.recording import Recorder, log_path
 from dualcat.io.simulators.stepping import opened, reward_parts
 from dualcat.model.mdp import MDP
 from dualcat.progress import progress_bar
@@ -37,6 +39,7 @@ class Simulation(Displayable):
         mean: The mean return.
         low: The lower end of Student's 95% interval for it; NaN for one episode.
         high: The upper end.
+        log: If it was asked for, a row for each step, as `from_log` reads them.
     """
 
     returns: Array
@@ -45,6 +48,7 @@ class Simulation(Displayable):
     mean: float
     low: float
     high: float
+    log: pd.DataFrame | None = None
 
     @property
     def truncated(self) -> int:
@@ -73,6 +77,7 @@ def simulate(
     *,
     mdp: MDP | None = None,
     max_steps: int | None = None,
+    log: bool | str | os.PathLike[str] = False,
 ) -> Simulation:
     """Run a policy in a Gymnasium environment, and return the episodes' discounted returns.
 
@@ -89,18 +94,28 @@ def simulate(
             its own, and `Discrete` observations need none.
         max_steps: Cuts an episode, beside the environment's own limit and a policy's horizon. By
             default it is where γᵗ falls below 1e-9, and at most 100,000.
+        log: Whether to keep every step in the result's `log`. A path to a `.csv` file also writes
+            them there.
     """
+    path = log_path(log)
     count, discount = as_count(episodes, "episodes"), as_share(discount, "discount")
     seed, records = as_count(seed, "seed", 0), []
     with opened(env) as world:
         player, horizon = as_player(world, policy, mdp)
+        recorder = Recorder(world) if log else None
         limit = _fading(discount, world) if max_steps is None else as_count(max_steps, "max_steps")
+        stepped = recorder or world
         for episode in progress_bar(range(count), "episodes"):
             rng = np.random.default_rng([seed, episode])
-            start = world.reset(seed=int(rng.integers(2**31)))[0]
-            records.append(_play(world, start, player(rng), discount, min(limit, horizon or limit)))
+            start = stepped.reset(seed=int(rng.integers(2**31)))[0]
+            records.append(
+                _play(stepped, start, player(rng), discount, min(limit, horizon or limit))
+            )
     returns, lengths, was_cut = (frozen(np.array(column)) for column in zip(*records, strict=True))
-    return Simulation(returns, lengths, was_cut, **interval(returns))
+    frame = recorder.to_frame() if recorder else None
+    if recorder and path:
+        recorder.write(path)
+    return Simulation(returns, lengths, was_cut, **interval(returns), log=frame)
 
 
 def _fading(discount: float, env: Any) -> int:

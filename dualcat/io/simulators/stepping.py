@@ -1,12 +1,11 @@
 """What running and exploring an environment share: opening it, and reading what it returns."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from dualcat.arguments import as_floats
 from dualcat.errors import ModelError
@@ -27,17 +26,6 @@ def opened(env: Any) -> Iterator[gymnasium.Env]:
             f"env must be one Gymnasium environment or its id, not {type(env).__name__}; "
             "dualcat.domains.TabularEnv(mdp) makes one from a model"
         )
-
-
-def label_of(observation: Any) -> Hashable:
-    """Return an observation as a state's label: a plain number, a word, or a tuple of labels."""
-    if isinstance(observation, np.ndarray | np.generic):
-        observation = observation.tolist()
-    if isinstance(observation, Mapping):
-        observation = [observation[key] for key in sorted(observation)]
-    if isinstance(observation, list | tuple):
-        return tuple(map(label_of, observation))
-    return observation
 
 
 def reward_parts(reward: Any) -> tuple[float, ...]:

@@ -1,1 +1,1 @@
-"""Transition tables and logs: from cells to a model."""
+"""Transition tables, and the cells that logs share with them."""

@@ -36,11 +36,10 @@ def assemble(
     discount: float,
     start: Any,
     terminated: Array | None = None,
-    idle_rewards: Array | None = None,
 ) -> MDP:
     """Return the model of these outcomes, in which a state without any is absorbing.
 
-    It pays nothing, or its entry of `idle_rewards`. `start` may also map labels to probabilities.
+    It pays nothing. `start` may also map labels to probabilities.
     """
     n_actions = len(actions)
     is_listed = np.zeros(len(states) * n_actions, dtype=bool)
@@ -48,8 +47,7 @@ def assemble(
     is_idle = ~is_listed.reshape(-1, n_actions).any(axis=1)
     if is_idle.any():
         pairs = np.flatnonzero(is_idle.repeat(n_actions))
-        paid = np.zeros(len(pairs)) if idle_rewards is None else idle_rewards[pairs // n_actions]
-        loops = Outcomes(pairs, pairs // n_actions, np.ones(len(pairs)), paid)
+        loops = Outcomes(pairs, pairs // n_actions, np.ones(len(pairs)), np.zeros(len(pairs)))
         outcomes = Outcomes(*map(np.append, outcomes, loops))
         terminated = None if terminated is None else np.pad(terminated, (0, len(pairs)))
     mdp = MDP.from_outcomes(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
-from dualcat.io.tables import traces
+from dualcat.io.logs import traces
 from dualcat.io.tables.header import DONE, EPISODE, TRUNCATED, WORKER
 from dualcat.io.tables.sheet import Sheet
 
@@ -115,16 +115,19 @@ class Episodes:
             "autoreset=False (--no-autoreset) if they are real steps",
         )
 
-    def unmarked_first_steps(self) -> Array:
-        """Return the mask of jumps that begin an episode, unless the rows seem out of order."""
-        if self._is_out_of_order:
+    def beginnings(self, firsts: Array, is_needed: bool) -> Array | None:
+        """Return the mask of rows that begin an episode, marked or not; None if it is unknown."""
+        is_numbered = bool(self.sheet.find(EPISODE))
+        if not self._is_out_of_order:
+            return firsts | (self.jumps & (not is_numbered))
+        if is_needed:
             raise self.sheet.error(
                 self.rows[self.jumps.argmax()],
                 "the state is not the next_state of the row before, so rows may be interleaved or "
                 "shuffled, and the episodes' first states are unknown; add a column 'worker', "
                 "'episode' or 'truncated', or pass start= (--start)",
             )
-        return self.jumps & (not self.sheet.find(EPISODE))
+        return np.diff(self.episodes, prepend=-1) != 0 if is_numbered else None
 
     @cached_property
     def _is_out_of_order(self) -> bool:
@@ -177,6 +180,7 @@ class Episodes:
         """The mask of rows that were logged after an end, in a state that nothing leaves."""
         moving = self.origins[self.origins != self.successors]
         idle = self.after(self.ended) & self.linked & ~np.isin(self.origins, moving)
+        idle &= self.episodes == np.roll(self.episodes, 1)
         return idle & ~np.isin(self.origins, self.origins[self.opens])
 
     def _check_cut_offs(self) -> None:

@@ -1,0 +1,1 @@
+"""Logged transitions: from rows to an empirical model, and estimates from it."""

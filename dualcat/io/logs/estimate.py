@@ -1,0 +1,122 @@
+"""Off-policy evaluation: what a log says of a policy's return."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dualcat.arguments import as_count, as_strict_share
+from dualcat.arrays import Array, frozen
+from dualcat.display import Displayable, label_index
+from dualcat.errors import ModelError
+from dualcat.evaluation.evaluate import Evaluation, evaluate, occupancy_of
+from dualcat.evaluation.memory.controller import as_controller
+from dualcat.io.logs.evidence import Evidence
+from dualcat.io.logs.excursions import Excursion
+from dualcat.io.logs.interval import interval
+from dualcat.io.logs.steps import Steps
+from dualcat.model.labels import TERMINAL
+from dualcat.model.mdp import MDP
+
+MOST_CONFIDENCE = 0.9999
+"""The number of reweighted models grows as 1/(1 − confidence), and is 50,000 here."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Displayable):
+    """What a log says of a policy's expected return. `Log` has an example.
+
+    Attributes:
+        value: The return in the empirical model, where an untried pair pays the least reward.
+        low: The lower end of an interval for the true return.
+        high: The upper end.
+        uncovered: The share of the policy's discounted time from its first untried pair on.
+        confidence: The interval's.
+    """
+
+    value: float
+    low: float
+    high: float
+    uncovered: float
+    confidence: float
+    _evaluation: Evaluation
+    _counts: Array
+    _logging_policy: Array
+
+    @cached_property
+    def ratios(self) -> Array:
+        """The policy's occupancy over `log.occupancy`, `(S, A)`; 0 where the log has none."""
+        ours = self._evaluation.occupancy
+        logged = occupancy_of(self._evaluation.mdp, self._logging_policy)
+        return frozen(np.divide(ours, logged, out=np.zeros(logged.shape), where=logged > 0))
+
+    def summary(self) -> dict[str, object]:
+        """Return the value, its interval and the uncovered share."""
+        names = ("value", "low", "high", "uncovered", "confidence")
+        return {name: getattr(self, name) for name in names}
+
+    def to_frame(self, rows: int | None = None) -> pd.DataFrame:
+        """Return the pairs that the policy takes, with their counts in the log and their shares."""
+        mdp, occupancy = self._evaluation.mdp, self._evaluation.occupancy
+        states, actions = (index[:rows] for index in np.nonzero(occupancy))
+        return pd.DataFrame(
+            {
+                "state": label_index(mdp.states, "state")[states],
+                "action": label_index(mdp.actions, "action")[actions],
+                "count": self._counts[states, actions],
+                "occupancy": occupancy[states, actions],
+            }
+        )
+
+
+def estimate(
+    evidence: Evidence,
+    steps: Steps | None,
+    logging_policy: Array,
+    policy: Any,
+    confidence: float,
+    seed: int,
+) -> Estimate:
+    """Do the work of `Log.estimate`."""
+    if (confidence := as_strict_share(confidence, "confidence")) > MOST_CONFIDENCE:
+        raise ModelError(f"confidence must be at most {MOST_CONFIDENCE}, not {confidence!r}")
+    mdp, rng = evidence.widest, np.random.default_rng(as_count(seed, "seed", 0))
+    _check_labels(mdp, policy)
+    controller = as_controller(mdp, policy)
+    if mdp.discount == 1 and controller.then is not None:
+        raise ModelError(
+            "no log can bound an undiscounted return without a horizon; use a discount below 1, "
+            "or a policy (T, S, A) over T steps"
+        )
+    found, excursion = evaluate(mdp, controller), Excursion(mdp, controller, evidence.is_unknown)
+    outside = excursion.visits(mdp.dynamics.probabilities, mdp.start)[1]
+    if any(evidence.setting.reward_range):
+        low, high = interval(evidence, steps, controller, confidence, rng)
+    else:
+        low, high = -math.inf, math.inf
+        warnings.warn(
+            "every logged reward is 0, so nothing bounds those that were missed, and the interval "
+            "is infinite; pass reward_range= to from_log",
+            stacklevel=3,
+        )
+    value, uncovered = found.expected_return, min(outside / excursion.duration, 1.0)
+    ends = min(low, value), max(high, value)
+    return Estimate(value, *ends, uncovered, confidence, found, evidence.counts, logging_policy)
+
+
+def _check_labels(mdp: MDP, policy: Any) -> None:
+    """Refuse a result whose table would be read by position, although its labels differ."""
+    if not isinstance(own := getattr(getattr(policy, "library", policy), "mdp", None), MDP):
+        return
+    states = [[state for state in each.states if state != TERMINAL] for each in (own, mdp)]
+    if states[0] != states[1] or list(own.actions) != list(mdp.actions):
+        raise ModelError(
+            "the policy's model has other states or actions than the log's, or another order; "
+            "load the log with from_log(..., like=that model)"
+        )
