@@ -12,9 +12,9 @@ from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.checkers.model import NamedModel
 from dualcat.io.formats import format_of, read_sheet
+from dualcat.io.logs.reading import read_log
 from dualcat.io.tables.cells import from_cell
 from dualcat.io.tables.delimited import ENCODING
-from dualcat.io.logs.reading import read_log
 from dualcat.io.tables.transitions import is_log, read_table
 from dualcat.model.mdp import MDP
 
