@@ -26,6 +26,12 @@ class Barrier(Caution):
     Args:
         danger: A mask, or weights in [0, 1], of shape `(S,)` or `(S, A)`.
         delta: δ > 0.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> oracle = dc.solve(mdp, dc.Barrier([1, 0, 0, 0, 0], delta=0.2))
+        >>> print(oracle.occupancy[0].sum().round(3))
+        0.02
     """
 
     danger: Array

@@ -34,6 +34,13 @@ class Budget(Constraint):
         cost: `(S,)` or `(S, A)`.
         limit: The most that may be spent.
         name: What errors call this budget.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> solution = dc.solve(mdp, constraints=[dc.Budget([0, 1], limit=0.5)])
+        >>> print(round(solution.objective, 3), solution.prices.round(3))
+        5.0 [10.]
     """
 
     cost: Array

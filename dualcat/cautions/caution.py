@@ -31,6 +31,13 @@ class Caution(Immutable):
         statistics: A list of tables m, each `(S,)` or `(S, A)`.
         function: Takes the vector of statistics as a CVXPY expression, and returns a convex
             scalar expression.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> squared = dc.Caution([[0, 1]], lambda x: x[0] ** 2)  # of the time in state 1
+        >>> print(dc.solve(mdp, 10 * squared).occupancy[1].sum().round(2))
+        0.5
     """
 
     # Makes a NumPy scalar on the left defer to __rmul__.

@@ -31,6 +31,13 @@ class Chance(Constraint):
         limit: The largest share of episodes that may fail.
         horizon: The steps within which a failure counts; None means ever.
         name: What errors and tables call this limit.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> solution = dc.solve(mdp, constraints=[dc.Chance([0, 1], limit=0.25, horizon=3)])
+        >>> round(dc.reach_probability(mdp, solution, [0, 1], horizon=3), 3)
+        0.25
     """
 
     danger: Array

@@ -75,6 +75,12 @@ class KL(Divergence):
     Args:
         expert: An occupancy `(S, A)` or, over the states alone, `(S,)`; it sums to 1. A zero in it
             forbids that pair or state.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> expert = dc.evaluate(mdp, np.full((5, 2), 0.5)).occupancy
+        >>> dc.solve(mdp, 10 * dc.KL(expert)).policy[0].round(2)
+        array([0.62, 0.38])
     """
 
     _addend, _symbol = RelativeEntropy(), r"X \log \frac{X}{B}"
@@ -97,6 +103,12 @@ class ChiSquared(Divergence):
     Args:
         reference: An occupancy `(S, A)` or, over the states alone, `(S,)`; it sums to 1. A zero in
             it forbids that pair or state.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> reference = dc.evaluate(mdp, np.full((5, 2), 0.5)).occupancy
+        >>> dc.solve(mdp, 10 * dc.ChiSquared(reference)).policy[0].round(2)
+        array([0.57, 0.43])
     """
 
     _addend, _symbol = Square(), r"\frac{(X - B)^2}{B}"
@@ -114,6 +126,12 @@ class TotalVariation(Divergence):
 
     Args:
         reference: An occupancy `(S, A)` or, over the states alone, `(S,)`; it sums to 1.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> round(dc.evaluate(mdp, [0, 0], dc.TotalVariation([0.5, 0.5])).caution, 3)
+        0.5
     """
 
     _addend, _symbol = Kink(-0.5, 0.5), r"\tfrac12 \lvert X - B \rvert"
@@ -132,6 +150,11 @@ class NegativeEntropy(Caution):
     Args:
         of: `"pairs"` for Σ d·log d; `"states"` for Σ ρ·log ρ, with ρ each state's occupancy; or
             `"policy"` for Σ d·log(d/ρ). The last is soft RL at the temperature c·(1 − γ).
+
+    Examples:
+        >>> bandit = dc.MDP([[[1], [1]]], rewards=[[0, 1]], discount=0)
+        >>> dc.solve(bandit, dc.NegativeEntropy("policy")).policy.round(3)  # a softmax
+        array([[0.269, 0.731]])
     """
 
     kind: str

@@ -22,6 +22,12 @@ class Variance(Caution):
 
     It is concave in d, so its oracle is not one convex program but a certified search over the
     mean.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> round(dc.evaluate(mdp, [1, 1], dc.Variance()).caution, 3)  # 0.9 · 0.1
+        0.09
     """
 
     _reads_rewards = True

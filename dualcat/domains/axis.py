@@ -19,6 +19,10 @@ class Axis:
         high: The last node or, on a periodic axis, the value that is the same as `low`.
         size: The number of nodes.
         periodic: Whether a value beyond the ends wraps round; otherwise it is clipped.
+
+    Examples:
+        >>> dc.domains.Axis(0, 1, 5).nodes
+        array([0.  , 0.25, 0.5 , 0.75, 1.  ])
     """
 
     low: float

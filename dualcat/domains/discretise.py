@@ -30,6 +30,12 @@ class Discretiser(Immutable):
 
     Args:
         axes: One `Axis` for each of the D coordinates.
+
+    Examples:
+        >>> grid = dc.domains.Discretiser([dc.domains.Axis(0, 1, 5)])
+        >>> mdp = grid.mdp(lambda x, push: (x + push, x[:, 0]), actions=[-0.1, 0.1], discount=0.9)
+        >>> print(grid.controller(dc.solve(mdp).q)([0.4]))  # the index of the push to the right
+        1
     """
 
     axes: tuple[Axis, ...]

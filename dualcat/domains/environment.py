@@ -37,6 +37,13 @@ class TabularEnv(gymnasium.Env):
     Args:
         mdp: The model.
         features: If given, each step reports its own in `info["features"]`.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> env = dc.domains.TabularEnv(mdp)
+        >>> env.reset(seed=0)[0], env.step(1)[0]
+        (0, 1)
     """
 
     def __init__(self, mdp: MDP, features: Any = None) -> None:
@@ -108,6 +115,12 @@ class GridEnv(TabularEnv):
         text: The drawing; by default the test task of the shipped problem `gridworld`.
         render_mode: None or `"ansi"`.
         **options: For `Grid`.
+
+    Examples:
+        >>> env = dc.domains.GridEnv("S G", slip=0)
+        >>> state, info = env.reset(seed=0)
+        >>> env.step(1)[1:3]  # the reward for moving right, and whether the episode has ended
+        (10.0, True)
     """
 
     metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012 (Gymnasium's own form)

@@ -54,6 +54,13 @@ class Grid(Displayable):
         cells: The characters, `(rows, columns)`.
         rewards: What entering each kind of cell pays.
         mdp: The model.
+
+    Examples:
+        >>> grid = dc.domains.Grid("S x G")
+        >>> grid.mdp.states
+        ((0, 0), (0, 1), (0, 2), 'terminal')
+        >>> grid.danger
+        array([False,  True, False, False])
     """
 
     cells: Array
@@ -187,7 +194,12 @@ def gridworld(
     rewards: Mapping[str, float] | None = None,
     ends: str = GOAL,
 ) -> MDP:
-    """Return the model of a gridworld drawn in text; `Grid` describes the arguments."""
+    """Return the model of a gridworld drawn in text; `Grid` describes the arguments.
+
+    Examples:
+        >>> round(dc.solve(dc.domains.gridworld("S . G", slip=0)).objective, 3)  # 0.3 + 0.9 · 10
+        9.3
+    """
     return Grid(text, discount, slip, rewards=rewards, ends=ends).mdp
 
 

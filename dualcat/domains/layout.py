@@ -22,6 +22,11 @@ class Layout(Immutable):
     Attributes:
         states: The state in each cell, `(rows, columns)`; −1 marks a wall.
         moves: Each action's direction: `"up"`, `"right"`, `"down"` or `"left"`.
+
+    Examples:
+        >>> lake = dc.from_gymnasium("FrozenLake-v1", discount=0.9)
+        >>> layout = dc.domains.Layout.in_rows(4, 4, ["left", "down", "right", "up"], lake)
+        >>> ax = dc.report.plot_policy(dc.solve(lake), layout=layout)
     """
 
     states: Array

@@ -16,7 +16,12 @@ def garnet(
     discount: float = 0.9,
     seed: int | np.random.Generator = 0,
 ) -> MDP:
-    """Return a random graph: each pair draws `branching` successors, and a reward from [0, 1)."""
+    """Return a random graph: each pair draws `branching` successors, and a reward from [0, 1).
+
+    Examples:
+        >>> dc.domains.garnet(5, 2, seed=1).shape
+        (5, 2)
+    """
     n_states, n_actions = as_count(n_states, "n_states"), as_count(n_actions, "n_actions")
     n_pairs, branching = n_states * n_actions, as_count(branching, "branching")
     check_size((n_states, n_actions), n_pairs * branching)

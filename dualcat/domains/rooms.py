@@ -64,6 +64,11 @@ class FourRoom(Displayable):
         grid: The drawing, as a grid without memory of what was collected.
         mdp: The model, paying `EXAMPLE_TASK`; `task` gives any other.
         features: For each outcome, which of `FEATURES` it triggers.
+
+    Examples:
+        >>> rooms = dc.domains.FourRoom("S 1 x G")
+        >>> rooms.task([1, 0, 0, 1, -2]).shape
+        (9, 4)
     """
 
     grid: Grid

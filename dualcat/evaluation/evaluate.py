@@ -49,6 +49,13 @@ class Evaluation(Displayable):
         values: The plain expected return from each state, `(S,)`; for a controller, that of an
             episode which starts there.
         caution: c·ρ(d), its weight included; infinite outside the caution's domain.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> evaluation = dc.evaluate(mdp, [1, 1])
+        >>> print(round(evaluation.expected_return, 3), evaluation.occupancy.sum(axis=1).round(3))
+        9.0 [0.1 0.9]
     """
 
     mdp: MDP
@@ -166,6 +173,12 @@ def evaluate(mdp: MDP, policy: Any, caution: Caution | None = None) -> Evaluatio
             `Controller`, or a result that has one as its `.policy`. A table `(T, S, A)` is
             evaluated over its T steps, which are weighted in the occupancy as their rewards are.
         caution: What to subtract from the return.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> dc.evaluate(mdp, [1, 0]).values.round(3)  # it moves back and forth
+        array([4.737, 5.263])
     """
     return evaluate_controller(mdp, as_controller(mdp, policy), bind(caution, mdp))
 

@@ -19,6 +19,11 @@ def return_variance(mdp: MDP, policy: Any) -> Array:
     Args:
         mdp: The model.
         policy: In any form that `evaluate` takes.
+
+    Examples:
+        >>> bet = dc.MDP([[[0.5, 0.5]], [[0, 1]]], [[[0, 2]], [[0, 0]]], discount=0, start=[1, 0])
+        >>> dc.return_variance(bet, [0, 0]).round(3)
+        array([1., 0.])
     """
     controller = as_controller(mdp, policy)
     model, fresh = controller.memory.product(mdp), controller.memory.from_start

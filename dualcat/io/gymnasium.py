@@ -47,6 +47,11 @@ def from_gymnasium(env: Any, discount: float, *, start: Any = None, **options: A
         start: A distribution over the table's states, or probabilities by label. By default it is
             the environment's `initial_state_distrib`, and uniform where there is none.
         **options: For `gymnasium.make`, such as `map_name="8x8"`.
+
+    Examples:
+        >>> lake = dc.from_gymnasium("FrozenLake-v1", discount=0.99)
+        >>> round(dc.solve(lake).objective, 3)
+        0.542
     """
     if isinstance(env, str):
         with closing(made(env, options)) as own:

@@ -21,6 +21,11 @@ def from_mdptoolbox(transitions: Any, rewards: Any, discount: float, **options: 
         rewards: `(S,)`, `(S, A)`, or per transition in any form of `transitions`.
         discount: γ.
         **options: `start`, `allowed`, `states` and `actions`, as for `MDP`.
+
+    Examples:
+        >>> P = [[[1, 0], [1, 0]], [[0, 1], [0, 1]]]  # (A, S, S)
+        >>> dc.solve(dc.from_mdptoolbox(P, [0, 1], discount=0.9)).values.round(3)
+        array([ 9., 10.])
     """
     if not _has_matrix_per_action(transitions):
         raise ModelError("transitions must be (A, S, S), or a list of A matrices (S, S)")
@@ -39,6 +44,12 @@ def from_quantecon(problem: Any, **options: Any) -> MDP:
     Args:
         problem: The `DiscreteDP`. Its `beta` is the discount; its infeasible pairs are forbidden.
         **options: `start`, `states` and `actions`, as for `MDP`.
+
+    Examples:
+        >>> from quantecon.markov import DiscreteDP
+        >>> problem = DiscreteDP([[1.0, 2.0]], [[[1.0], [1.0]]], beta=0.9)
+        >>> dc.solve(dc.from_quantecon(problem)).values.round(3)
+        array([20.])
     """
     if not all(hasattr(problem, name) for name in ("R", "Q", "beta", "s_indices", "a_indices")):
         raise ModelError(f"expected a quantecon.markov.DiscreteDP, not {type(problem).__name__}")

@@ -51,6 +51,12 @@ class MDP(Displayable):
         outcome_rewards: The reward of each outcome, or None if it depends on the pair alone.
         diverted: The `(S,)` mask of the states in whose place `from_outcomes` sent a move to
             `"terminal"`, or None if it sent none.
+
+    Examples:
+        >>> transitions = [[[1, 0], [0, 1]], [[1, 0], [0, 1]]]  # action k leads to state k
+        >>> mdp = dc.MDP(transitions, rewards=[0, 1], discount=0.9, states=["poor", "rich"])
+        >>> dc.solve(mdp).values.round(3)
+        array([ 9., 10.])
     """
 
     dynamics: Dynamics

@@ -34,6 +34,12 @@ class Signal(Immutable):
         per: `"state"` (the current one), `"pair"` (row `s·A + a`), `"entry"` (the state entered)
             or `"outcome"` (in the order of `mdp.dynamics`).
         names: The features' labels, if they came as a DataFrame.
+
+    Examples:
+        >>> mdp = dc.MDP([[[0, 1]], [[0, 1]]], rewards=[0, 0], discount=0.9)
+        >>> arrival = mdp.on_entry([0, 5])  # a signal that pays on entering state 1
+        >>> mdp.with_rewards(arrival).rewards.ravel()
+        array([5., 5.])
     """
 
     table: Any

@@ -158,5 +158,11 @@ def finite_horizon_program(
         constraints: Anything that `Program.subject_to` takes. A `Budget` limits the expected total
             of its cost, discounted as the rewards are. A `Chance` counts no step past the horizon.
         rewards: `(horizon, S, A)`, first step first, in place of the model's.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> round(dc.finite_horizon_program(mdp, horizon=3).solve().objective, 3)  # 0.9 + 0.81
+        1.71
     """
     return FiniteHorizonProgram(mdp, horizon, terminal, caution, constraints, rewards)

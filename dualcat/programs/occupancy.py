@@ -277,6 +277,13 @@ def occupancy_program(
         mdp: The model; its discount must be below 1.
         caution: c·ρ, which is subtracted from the return.
         constraints: What the policy must keep to: anything that `Program.subject_to` takes.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> program = dc.occupancy_program(mdp)
+        >>> program.solve().duals.round(3)  # the optimal values
+        array([ 9., 10.])
     """
     return OccupancyProgram(mdp, caution, constraints)
 
@@ -310,6 +317,13 @@ def solve(
     Raises:
         SolverError: No answer could be certified, or the time ran out.
         InfeasibleError: No policy meets the barriers and constraints.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> solution = dc.solve(mdp)
+        >>> print(solution.actions, solution.values.round(3))
+        [1 1] [ 9. 10.]
     """
     program = occupancy_program(mdp, caution, constraints)
     return program.solve(solver, tolerance, time_limit=time_limit, polish=polish, **options)

@@ -109,10 +109,25 @@ class DualQProgram(_PolicyProgram):
 
 
 def q_program(mdp: MDP, policy: Any) -> QProgram:
-    """Return the Q-LP: its variable is the policy's action values, its duals the occupancy."""
+    """Return the Q-LP: its variable is the policy's action values, its duals the occupancy.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> program = dc.q_program(mdp, [1, 1])
+        >>> program.solve().q.round(3).tolist()
+        [[8.1, 9.0], [9.1, 10.0]]
+    """
     return QProgram(mdp, policy)
 
 
 def dual_q_program(mdp: MDP, policy: Any) -> DualQProgram:
-    """Return the dual Q-LP: its variable is the policy's occupancy, its duals the action values."""
+    """Return the dual Q-LP: its variable is the policy's occupancy, its duals the action values.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> dc.dual_q_program(mdp, [1, 1]).solve().occupancy.round(3).tolist()
+        [[0.0, 0.1], [0.0, 0.9]]
+    """
     return DualQProgram(mdp, policy)

@@ -140,6 +140,13 @@ def successor_program(mdp: MDP, policy: Any, features: Any) -> SuccessorProgram:
         policy: `(S, A)` probabilities or `(S,)` action indices.
         features: `(S, K)` of the current state, dense or sparse, `(S, A, K)`, `(S, A, S, K)`, or
             from `mdp.on_entry`.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> psi = dc.successor_program(mdp, [1, 1], features=np.eye(2)).solve().psi
+        >>> psi[0, 1].round(3)  # the discounted visits to each state
+        array([1., 9.])
     """
     return SuccessorProgram(mdp, policy, features)
 

@@ -232,5 +232,12 @@ def value_program(
         mdp: The model; its discount must be below 1.
         caution: c·ρ, which is subtracted from the return.
         constraints: Those on the occupancy, as `occupancy_program` takes them.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> program = dc.value_program(mdp)
+        >>> program.solve().duals.round(3).tolist()  # the occupancy
+        [[0.0, 0.1], [0.0, 0.9]]
     """
     return ValueProgram(OccupancyProgram(mdp, caution, constraints))

@@ -89,6 +89,13 @@ class Solution(Evaluation):
         prices: For each constraint, what the objective improves per unit that it is loosened.
         solver: `"structured"`, or the name of the CVXPY solver that ran.
         raw: That solver's own answer; None from the structured solver.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> solution = dc.solve(mdp)
+        >>> print(round(solution.objective, 3), solution.actions, solution.gap < 1e-6)
+        9.0 [1 1] True
     """
 
     gap: float | None

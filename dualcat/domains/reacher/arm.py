@@ -58,6 +58,11 @@ class Reacher(Displayable):
     Attributes:
         grid: The nodes: two angles in rad, and two speeds in rad/s.
         mdp: The dynamics under the nine torques {−1, 0, 1}², without a reward.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> arm.task((0, 0.2)).shape
+        (504, 9)
     """
 
     grid: Discretiser

@@ -30,6 +30,12 @@ class Controller:
         method: Its name.
         plan: The method's result on the model, whose `policy` it carries into the simulator.
         choose: Maps states `(..., 4)` to the indices of actions.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> act = arm.controller(target=(0, 0.2))
+        >>> act(np.array([1, 1, 0, 0, 0, 0, 0, 0, 0, 0])).shape  # for the outstretched arm
+        (2,)
     """
 
     method: str

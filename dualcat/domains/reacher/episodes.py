@@ -38,6 +38,13 @@ class Episodes(Displayable):
         danger: The rectangle that it should have kept out of, if any.
         discount: γ, for the returns.
         sources: The targets of the arm's source tasks.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> target, danger = (0, 0.2), (0.1, 0.2, 0.08, 0.12)
+        >>> episodes = arm.simulate(arm.controller(target), target, danger, episodes=2)
+        >>> episodes.final_distances.shape
+        (2,)
     """
 
     paths: Array

@@ -35,6 +35,11 @@ class DangerZones(Immutable):
         radius: Their radius in metres.
         probability: The chance of failure at each such step; overlapping discs do not add.
         cost: What a failure takes from the reward.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> dc.domains.DangerZones(arm, cost=5).task((0, 0.2)).shape
+        (504, 9)
     """
 
     arm: Reacher

@@ -35,6 +35,14 @@ class Table(Displayable):
 
     Attributes:
         mdp: The model.
+
+    Examples:
+        >>> import pandas as pd
+        >>> columns = ["state", "action", "next_state", "probability", "reward", "fuel"]
+        >>> rows = pd.DataFrame([("a", "go", "a", 1, 5, 2)], columns=columns)
+        >>> table = dc.io.load_table(rows, discount=0.9)
+        >>> table.mdp.with_rewards(table.column("fuel")).rewards.tolist()
+        [[2.0]]
     """
 
     mdp: MDP

@@ -124,6 +124,13 @@ def frontier(
 
     Raises:
         SolverError: A limit was met. For `max_solves`, it names a tolerance to try.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> trade = dc.frontier(mdp, [[1, 0], [0, 1]], names=["time in 0", "time in 1"])
+        >>> sorted(trade.points.round(3).tolist())
+        [[1.0, 9.0], [10.0, 0.0]]
     """
     mdp, tables = _read(mdp, rewards)
     labels, counting = _as_names(names, len(tables)), _counting(mdp, tables, criterion, horizon)
