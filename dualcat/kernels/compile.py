@@ -20,6 +20,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""Gives an index the one integer type for which a kernel is compiled, and which can go below 0."""
+
 
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, and cache it on disk."""

@@ -33,31 +33,6 @@ def reachable(rows: Rows, taken: Array, origins: Array) -> Array:
 
 
 @kernel
-def prune_dead_ends(entry_offsets: Array, entering_pairs: Array, kept: Array) -> None:
-    """Clear from the `(S, A)` mask `kept` each pair that may enter a state with none kept."""
-    n_states, n_actions = kept.shape
-    remaining = np.zeros(n_states, np.int64)
-    stack, height = np.empty(n_states, np.int64), 0
-    for state in range(n_states):
-        for action in range(n_actions):
-            remaining[state] += kept[state, action]
-        if remaining[state] == 0:
-            stack[height] = state
-            height += 1
-    while height:
-        height -= 1
-        dead = stack[height]
-        for entry in range(entry_offsets[dead], entry_offsets[dead + 1]):
-            state, action = divmod(np.int64(entering_pairs[entry]), n_actions)
-            if kept[state, action]:
-                kept[state, action] = False
-                remaining[state] -= 1
-                if remaining[state] == 0:
-                    stack[height] = state
-                    height += 1
-
-
-@kernel
 def renumbered(rows: Rows, n_actions: int) -> tuple[Array, Rows]:
     """Return a breadth-first order of the states, and the model's rows numbered in it."""
     offsets, successors, probabilities = rows

@@ -12,6 +12,7 @@ from dualcat.cautions.budget import PROHIBITIVE, BoundBudget, Budget
 from dualcat.cautions.limit import Limit
 from dualcat.errors import InfeasibleError, ModelError
 from dualcat.evaluation.evaluate import from_start
+from dualcat.kernels.components import first_flags
 from dualcat.model.endings import check_danger, ended_states
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP, check_model
@@ -91,7 +92,7 @@ class TotalRewardProgram(FlowProgram[TotalSolution]):
             # To rest where a cost runs on would spend it for ever.
             free = (self._costs_of(budget) == 0) & (True if free is None else free)
         self._total = TotalReward(mdp, self.terminal, free)
-        self._is_finite = self._total.usable.any(axis=1)
+        self._is_finite = first_flags(frozen(self._total.usable)) >= 0
         if (constraints or free is not None) and (lost := (mdp.start > 0) & ~self._is_finite).any():
             raise self._lost(int(lost.argmax()), has_budgets=free is not None)
         return self._total

@@ -9,6 +9,7 @@ from scipy.sparse import csgraph
 from dualcat.arrays import EPSILON, TINY, Array, largest
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import refine
+from dualcat.evaluation.chain.elimination import Elimination
 from dualcat.evaluation.chain.resolvent import LEAK, Resolvent
 
 WORST_ERROR = 1e-6
@@ -44,17 +45,33 @@ class Absorption:
 
     @cached_property
     def _most_jumps(self) -> float:
-        """A bound on the expected number of jumps: if u − J·u ≥ c > 0, they are at most u/c."""
+        """A bound on the expected jumps, or infinity if so many that rounding would add up.
+
+        If u − J·u ≥ c > 0, they are at most u/c.
+        """
         jumps = Resolvent(self.jumps, LEAK)(np.ones(len(self.moving)), 1e-4)
         descent = float((jumps - self.jumps @ jumps).min())
-        if not descent * WORST_ERROR > 16 * EPSILON * largest(jumps):
+        is_quick = descent * WORST_ERROR > 16 * EPSILON * largest(jumps)
+        return largest(jumps) / descent if is_quick else np.inf
+
+    @cached_property
+    def _elimination(self) -> Elimination:
+        jumps = self.jumps
+        rows = jumps.indptr.astype(np.uint32), jumps.indices.astype(np.uint32), jumps.data
+        return Elimination(rows, 1.0 * ~self.moving)
+
+    def _eliminated(self, right: Array, transposed: bool) -> Array:
+        x, sizes = (self._elimination(b, transposed) for b in (right, np.abs(right)))
+        if not self._elimination.error * largest(sizes) <= WORST_ERROR * largest(x) < np.inf:
             raise SolverError(
-                "the policy takes so long to settle (over 10⁸ moves) that rounding would spoil its "
-                "visits and its bias; use a discount or a horizon"
+                "the policy takes so long to settle (over 10⁸ moves) that its sums overflow, or "
+                "cancel but for rounding; use a discount or a horizon"
             )
-        return largest(jumps) / descent
+        return x
 
     def _solve(self, right: Array, negligible: float, transposed: bool) -> Array:
+        if self._most_jumps == np.inf:
+            return self._eliminated(right, transposed)
         jumps = self.jumps.T.tocsr() if transposed else self.jumps
         solve, allowed = Resolvent(self.jumps, LEAK, transposed), negligible / self._most_jumps
         digits = (4 + np.diff(jumps.indptr)) * EPSILON

@@ -44,7 +44,7 @@ class Resolvent:
         while self._steps:
             if (x := self._swept(right / size, max(factor, FINEST))) is not None:
                 return size * x
-            self._steps = 0 if self._steps == MAX_STEPS or _is_narrow(self._step) else MAX_STEPS
+            self._steps = 0 if self._steps == MAX_STEPS or is_narrow(self._step) else MAX_STEPS
         return self._factors.solve(right, "T" if self._transposed else "N")
 
     def _swept(self, right: Array, factor: float) -> Array | None:
@@ -73,7 +73,7 @@ class Resolvent:
         return linalg.splu(system.tocsc(), diag_pivot_thresh=0.0, panel_size=4, relax=1)
 
 
-def _is_narrow(step: sparse.csr_array) -> bool:
+def is_narrow(step: sparse.csr_array) -> bool:
     """Return whether the factors will be no fuller than a few times a grid's."""
     n = step.shape[0]
     if step.nnz <= n:

@@ -12,13 +12,12 @@ from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.evaluation.chain.long_run import LongRun
 from dualcat.evaluation.memory.controller import probabilities
 from dualcat.evaluation.memory.run import Run
-from dualcat.kernels.undiscounted import REST
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
-from dualcat.solvers.criteria.undiscounted.components import Components, graph
+from dualcat.solvers.criteria.undiscounted.components import Blocks, Components, graph
 from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
-from dualcat.solvers.criteria.undiscounted.gains import best_gains, sharpened
-from dualcat.solvers.criteria.undiscounted.stopping import Stopping
+from dualcat.solvers.criteria.undiscounted.gains import best_gains, sharpened, with_more_digits
+from dualcat.solvers.criteria.undiscounted.stopping import REST, best_route
 from dualcat.solvers.solution import Solution
 
 
@@ -87,7 +86,8 @@ class AverageReward(Undiscounted):
 
     def __init__(self, mdp: MDP) -> None:
         super().__init__(mdp)
-        self.components = Components(mdp.dynamics, mdp.allowed)
+        self._blocks = Blocks(mdp.dynamics, mdp.allowed)
+        self.components = Components(mdp.dynamics, mdp.allowed, self._blocks)
 
     def respond(self, relative: float, guess: Array | None, costs: Array | None) -> AverageSolution:
         mdp, components = self.mdp, self.components
@@ -95,13 +95,14 @@ class AverageReward(Undiscounted):
         within = best_gains(mdp.dynamics, rewards, components, relative / 2)
         if not relative:
             within = sharpened(mdp.dynamics, rewards, components, within)
+            within = with_more_digits(mdp.dynamics, rewards, components, within)
         gain, actions, widths = within.middle, within.actions, within.upper - within.lower
         if not np.array_equal(components.pairs, mdp.allowed):
             unpaid = mdp.restrict(np.zeros(mdp.shape))
             # An offset that all gains share would use up the digits in which they differ.
             offset = np.clip(0, *extremes(gain[components.states]))
-            payoffs = (gain - offset) * components.states
-            route = Stopping(mdp.dynamics, unpaid, components, payoffs).solve(relative / 2)
+            rests = np.where(components.states, gain - offset, -np.inf)
+            route = best_route(mdp.dynamics, unpaid, rests, components, self._blocks, relative / 2)
             actions = np.where(route.actions == REST, actions, route.actions)
             # A component's doubt matters only if it is rested in, or might be worth resting in.
             counts = (route.actions == REST) | (within.upper - offset > route.values)

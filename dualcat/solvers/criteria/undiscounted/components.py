@@ -2,14 +2,37 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph
 
 from dualcat.arrays import Array
+from dualcat.kernels.components import (
+    approach,
+    components_of,
+    end_components,
+    entries_of,
+    prune_dead_ends,
+    spread_distances,
+)
 from dualcat.model.dynamics import Dynamics
-from dualcat.model.graph import viable_pairs
+from dualcat.model.graph import first_pairs
 from dualcat.model.tables import policy_matrix
 
 OUTSIDE = -1
+
+
+class Blocks:
+    """The strongly connected components of some pairs, each after all that it can reach.
+
+    Attributes:
+        order: The states block by block, each mostly after its successors.
+        offsets: Where each block starts among them.
+        labels: Each state's block.
+    """
+
+    def __init__(self, dynamics: Dynamics, permitted: Array) -> None:
+        first, states = first_pairs(dynamics), np.arange(dynamics.n_states, dtype=np.uint32)
+        self.order, self.offsets, self.labels = components_of(
+            first, dynamics.rows, _flags(permitted), states, states
+        )
 
 
 class Components:
@@ -18,29 +41,20 @@ class Components:
     Args:
         dynamics: The model's outcomes.
         permitted: The `(S, A)` mask of pairs that may be taken.
+        blocks: Those of these pairs or of more, if known, which shorten the search.
 
     Attributes:
         pairs: The mask of those that stay within their state's component.
         states: The mask of states that are in a component.
-        labels: Each state's component, counted from 0, or `OUTSIDE`.
+        labels: Each state's component, named after one of its states, or `OUTSIDE`.
     """
 
-    def __init__(self, dynamics: Dynamics, permitted: Array) -> None:
-        origins = dynamics.origins
-        # A pair that only stays put is always in. Without it, dead ends are pruned in one pass.
-        staying = permitted & ~moves(dynamics)
-        kept = permitted & ~staying
-        while True:
-            kept = viable_pairs(dynamics, kept)
-            _, labels = csgraph.connected_components(graph(dynamics, kept), connection="strong")
-            leaving = kept & any_outcome(dynamics, labels[origins] != labels[dynamics.successors])
-            if not leaving.any():
-                break
-            kept &= ~leaving
-        self.pairs = kept | staying
-        self.states: Array = np.asarray(self.pairs.any(axis=1))
-        self.labels = np.full(dynamics.n_states, OUTSIDE)
-        self.labels[self.states] = np.unique(labels[self.states], return_inverse=True)[1]
+    def __init__(self, dynamics: Dynamics, permitted: Array, blocks: Blocks | None = None) -> None:
+        kept = _flags(permitted)
+        labels = np.zeros(dynamics.n_states, np.uint32) if blocks is None else blocks.labels.copy()
+        self.states = end_components(first_pairs(dynamics), dynamics.rows, kept, labels)
+        self.pairs = kept.reshape(dynamics.shape)
+        self.labels = np.where(self.states, labels.view(np.int32), OUTSIDE)
 
     def highest(self, per_state: Array) -> Array:
         """Return in each state the largest entry of its component, and 0 outside them."""
@@ -54,16 +68,11 @@ class Components:
         return self.highest(states) > 0
 
 
-def any_outcome(dynamics: Dynamics, flags: Array) -> Array:
-    """Return the `(S, A)` mask of pairs that have a flagged outcome."""
-    mask = np.zeros(dynamics.shape, dtype=bool)
-    mask.ravel()[dynamics.pairs[flags]] = True
-    return mask
-
-
 def moves(dynamics: Dynamics) -> Array:
     """Return the `(S, A)` mask of pairs that can lead to another state."""
-    return any_outcome(dynamics, dynamics.origins != dynamics.successors)
+    mask = np.zeros(dynamics.shape, dtype=bool)
+    mask.ravel()[dynamics.pairs[dynamics.origins != dynamics.successors]] = True
+    return mask
 
 
 def graph(dynamics: Dynamics, weights: Array) -> sparse.csr_array:
@@ -71,22 +80,43 @@ def graph(dynamics: Dynamics, weights: Array) -> sparse.csr_array:
     return policy_matrix(weights) @ dynamics.matrix
 
 
-def distances(dynamics: Dynamics, permitted: Array, targets: Array) -> Array:
-    """Return the fewest steps in which permitted pairs may lead each state to `targets`."""
-    if not targets.any():
-        return np.full(dynamics.n_states, np.inf)
-    backward = graph(dynamics, permitted & ~targets[:, None]).T
-    return csgraph.dijkstra(
-        backward, indices=np.flatnonzero(targets), unweighted=True, min_only=True
-    )
+def may_lead_to(dynamics: Dynamics, permitted: Array, targets: Array) -> Array:
+    """Return the mask of the states that permitted pairs may lead to `targets`."""
+    return _steps_to(dynamics, _flags(permitted), targets) > 0
+
+
+def heading_for(dynamics: Dynamics, permitted: Array, targets: Array) -> Array:
+    """Return permitted actions that lead toward `targets`, for the other states that have such."""
+    first, kept = first_pairs(dynamics), _flags(permitted & ~targets[:, None])
+    pairs = first[:-1].copy()
+    approach(first, dynamics.rows, kept, _steps_to(dynamics, kept, targets), 0, pairs)
+    return pairs - first[:-1]
 
 
 def sure_pairs(dynamics: Dynamics, permitted: Array, havens: Components) -> Array:
     """Return the permitted pairs after which a policy can still reach `havens` for certain."""
-    kept = havens.pairs | (permitted & moves(dynamics))
+    first, kept, n = first_pairs(dynamics), _flags(permitted | havens.pairs), dynamics.n_states
+    entries, pairs = entries_of(first, dynamics.rows, kept, 0, n), kept.reshape(dynamics.shape)
+    staying = None
     while True:
-        kept = viable_pairs(dynamics, kept)
-        lost = np.isinf(distances(dynamics, kept, havens.states))
-        if not kept[lost].any():
-            return kept | (permitted & ~moves(dynamics) & ~lost[:, None])
-        kept[lost] = False
+        spread_distances(entries, kept, steps := havens.states.astype(np.uint32))
+        if not pairs[lost := steps == 0].any() and (staying is not None or not lost.any()):
+            return pairs if staying is None else pairs | (staying & ~lost[:, None])
+        if staying is None:
+            # Without the pairs that stay put, dead ends are pruned in one pass.
+            staying = pairs & ~moves(dynamics) & ~havens.pairs
+            pairs &= ~staying
+        pairs[lost] = False
+        states = np.arange(n, dtype=np.uint32)
+        prune_dead_ends(first, entries, kept, states, 0, np.zeros(n, np.uint32))
+
+
+def _steps_to(dynamics: Dynamics, kept: Array, targets: Array) -> Array:
+    entries = entries_of(first_pairs(dynamics), dynamics.rows, kept, 0, dynamics.n_states)
+    spread_distances(entries, kept, steps := targets.astype(np.uint32))
+    return steps
+
+
+def _flags(pairs: Array) -> Array:
+    """Return a flat copy of a mask, which a kernel may change."""
+    return np.array(pairs, dtype=bool, order="C").ravel()

@@ -11,6 +11,7 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
 from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.criteria.undiscounted.components import graph
+from dualcat.solvers.criteria.undiscounted.stopping import UNDERFLOW
 from dualcat.solvers.solution import Scale, Solution
 
 ROUNDING = 1e-10
@@ -51,17 +52,24 @@ class Undiscounted(Criterion):
             self.following(policy, chain).respond(0.0, None, None), mdp=mdp, _choices=policy
         )
 
-    def proof(self, actions: Array, values: Array, widths: Array, terms: float) -> dict[str, Any]:
+    def proof(
+        self, actions: Array, values: Array, widths: Array, terms: float, cancels: bool = True
+    ) -> dict[str, Any]:
         """Return a solution's certificate, from the width of each state's enclosure.
 
-        `terms` is the size of any other numbers whose rounding reaches the values.
+        `terms` is the size of any other numbers whose rounding reaches the values. If no term
+        `cancels` another, the objective is owed digits of its own, however small it is.
         """
         mdp, top = self.mdp, largest(values)
-        size = size_of(values, under(actions, mdp.rewards), mdp.start, 1.0)
         floor = ROUNDING * (top + terms)
+        if cancels:
+            scale = Scale(size_of(values, under(actions, mdp.rewards), mdp.start, 1.0), floor)
+        else:
+            size = abs(float(mdp.start @ values))
+            scale = Scale(size, ROUNDING * size + 2 * UNDERFLOW)
         return {
             "gap": from_start(mdp, widths),
             "residual": largest(widths),
-            "_gap_scale": Scale(size, floor),
-            "_residual_scale": Scale(top, floor),
+            "_gap_scale": scale,
+            "_residual_scale": Scale(top, floor + 2 * UNDERFLOW),
         }

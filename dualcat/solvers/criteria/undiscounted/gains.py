@@ -1,16 +1,20 @@
 """The best average reward within each end component."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen
+from dualcat.errors import SolverError
 from dualcat.evaluation.chain.resolvent import Resolvent
 from dualcat.kernels.undiscounted import best_advantages
 from dualcat.model.dynamics import Dynamics
+from dualcat.model.graph import first_pairs
 from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick
 from dualcat.solvers.criteria.undiscounted.components import Components, graph
+from dualcat.solvers.criteria.undiscounted.stiff import LOOSEST, Effort, StiffPart, stiff_gain
 
 MAX_ROUNDS = 300
 SWEEPS = 25
@@ -110,3 +114,28 @@ def sharpened(dynamics: Dynamics, rewards: Array, components: Components, rough:
     doubt = (4 + dynamics.widest) * EPSILON * rough.scale
     lower, upper = level + rest.lower - doubt, level + rest.upper + doubt
     return Gains(lower, upper, rest.actions, h + rest.potential, rough.scale)
+
+
+def with_more_digits(
+    dynamics: Dynamics, rewards: Array, components: Components, rough: Gains
+) -> Gains:
+    """Solve again each stiff component, in which the rounding of the bias hides the gain."""
+    sizes = components.highest(np.abs(under(rough.actions, rewards)))
+    allowed = LOOSEST * np.abs(rough.middle) + 1e-12 * sizes
+    is_loose = components.states & ~(rough.upper - rough.lower <= allowed)
+    if not is_loose.any():
+        return rough
+    lower, upper = rough.lower.copy(), rough.upper.copy()
+    actions, potential, effort = rough.actions.copy(), rough.potential.copy(), Effort()
+    first, kept = first_pairs(dynamics), components.pairs.ravel()
+    # If the work runs out, the bounds stand as they are, and the certificate judges them.
+    with suppress(SolverError):
+        for label in np.unique(components.labels[is_loose]):
+            states = np.flatnonzero(components.labels == label)
+            part = StiffPart(first, dynamics.rows, states, kept)
+            policy = np.searchsorted(part.choices, first[states] + actions[states])
+            policy, potential[states], lower[states], upper[states] = stiff_gain(
+                part, rewards.ravel()[part.choices], policy, effort
+            )
+            actions[states] = part.choices[policy] - first[states]
+    return Gains(lower, upper, actions, potential, rough.scale)

@@ -1,31 +1,24 @@
 """The best way to come to rest, to which both total and average reward reduce.
 
 Each haven, an end component, offers a payoff for staying in it for ever. On the way there, pairs
-pay their rewards, and no cycle earns anything.
+pay their rewards, and no cycle earns anything. The cycles that pay nothing are collapsed into
+nodes. What remains is solved one block, or strongly connected component, at a time, from the last.
 """
 
-import copy
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, frozen, largest
-from dualcat.evaluation.chain.resolvent import LEAK, Resolvent
-from dualcat.kernels.undiscounted import REST, best_advantages, improve, lift
+from dualcat.arrays import Array, frozen
+from dualcat.kernels.stopping.quotient import NONE, collapse, number_nodes
 from dualcat.model.dynamics import Dynamics
-from dualcat.progress import tick
-from dualcat.solvers.criteria.undiscounted.components import (
-    Components,
-    any_outcome,
-    distances,
-    graph,
-)
+from dualcat.solvers.criteria.undiscounted.blockwise import Blockwise
+from dualcat.solvers.criteria.undiscounted.components import Blocks, Components, heading_for
 
-MAX_ITERATIONS = 200
-MAX_SWEEPS = 60
-MAX_LIFTS = 5_000
-MAX_REFINEMENTS = 6
+REST = -1
+"""The action of a state that stops, and takes its payoff."""
+UNDERFLOW = 1e-300
+"""What numbers too small for a double may have cost."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,172 +30,48 @@ class Route:
         values: Its expected rewards and payoff.
         widths: In each state, the width of an interval that holds `values`, the policy's true
             value and the optimum.
+        cancels: Whether terms of both signs go into the values.
     """
 
     actions: Array
     values: Array
     widths: Array
+    cancels: bool
 
 
-class Stopping:
-    """A stopping problem. It is kept as its chain of jumps, in which no pair stays put.
+def best_route(
+    dynamics: Dynamics,
+    rewards: Array,
+    rests: Array,
+    level: Components,
+    blocks: Blocks,
+    relative: float,
+    doubt: float = 0.0,
+) -> Route:
+    """Solve a stopping problem to a `relative` error, or to rounding.
 
     Args:
         dynamics: The model's outcomes.
         rewards: `(S, A)`, with `-inf` on each pair that may lead where no haven can be reached.
-        havens: Where a policy may rest.
-        payoffs: `(S,)`, constant in each haven. A state outside them without a pair rests too.
-        level: The pairs of the cycles that pay nothing; by default the havens'.
+        rests: `(S,)`: the payoff in the havens and in the states without a pair, and else `-inf`.
+        level: The end components of all the pairs that pay nothing.
+        blocks: Those of these pairs, or of more.
+        relative: The error to aim for.
+        doubt: A bound on the error in each reward.
     """
+    nodes, heads, following, offsets = number_nodes(blocks.order, blocks.offsets, level.labels)
+    first, rows, paid, pairs, ends = collapse(
+        dynamics.rows, frozen(rewards), frozen(rests), nodes, heads, following
+    )
+    solver = Blockwise(first, rows, paid, ends, doubt)
+    values, radii, chosen = solver.solve(offsets, relative)
 
-    def __init__(
-        self,
-        dynamics: Dynamics,
-        rewards: Array,
-        havens: Components,
-        payoffs: Array,
-        level: Array | None = None,
-    ) -> None:
-        away = dynamics.origins != dynamics.successors
-        leaving = dynamics.total(dynamics.probabilities * away)
-        self.usable = (leaving > 0) & (rewards > -np.inf)
-        kept = away & self.usable.ravel()[dynamics.pairs]
-        pairs = dynamics.pairs[kept]
-        self.jumps = Dynamics.build(
-            dynamics.shape,
-            np.append(0, np.bincount(pairs, minlength=leaving.size).cumsum()),
-            dynamics.successors[kept],
-            dynamics.probabilities[kept] / leaving.ravel()[pairs],
-        )
-        barred = np.full(dynamics.shape, -np.inf)
-        self.rewards = frozen(np.divide(rewards, leaving, out=barred, where=self.usable))
-        self.havens, self.payoffs = havens, payoffs
-        self.level = havens.pairs if level is None else level
-        self.may_rest = havens.states | ~self.usable.any(axis=1)
-        self.digits = (6 + 2 * dynamics.widest) * EPSILON
-        self.steps = distances(self.jumps, self.usable, self.may_rest)
-        active = np.flatnonzero(self.usable.any(axis=1))
-        self.orders = frozen(active), frozen(active[::-1])
-
-    def solve(self, relative: float, together: bool = True) -> Route:
-        """Run policy iteration to a `relative` error or to rounding.
-
-        Resting means wandering a whole haven, so its states rest `together`, except in a bound.
-        """
-        actions, values, times = self._iterate(self._nearest(), self.payoffs, relative)
-        resting = self.havens.touching(actions == REST)
-        if together and (actions[resting] != REST).any():
-            actions = np.where(resting, REST, actions)
-            values, times = self._evaluate(actions, values)
-        return Route(actions, values, self._widths(actions, values, times))
-
-    def _iterate(self, actions: Array, guess: Array, relative: float) -> tuple[Array, Array, Array]:
-        """Improve `actions` until no gain is left; return them with their values and jumps."""
-        values, times = self._evaluate(actions, guess)
-        for _ in range(MAX_ITERATIONS):
-            margin = largest(values) * max(8 * EPSILON, relative / (16 * largest(times) + 16))
-            raised, better = self._swept(values, actions, margin)
-            if np.array_equal(better := self._mended(better, actions), actions):
-                break
-            before, actions = values, better
-            values, times = self._evaluate(actions, raised)
-            tick("values", rise := float((values - before).max()))
-            if rise <= margin / 2:
-                break
-        return actions, values, times
-
-    def _nearest(self) -> Array:
-        """Return the actions that come closest to a haven, of those that may come closer."""
-        jumps, steps = self.jumps, self.steps
-        ahead = steps[jumps.successors]
-        closer = any_outcome(jumps, ahead < steps[jumps.origins])
-        actions = np.where(closer, jumps.mean(ahead), np.inf).argmin(axis=1)
-        return np.where(self.may_rest, REST, actions).astype(np.int32)
-
-    def _taken(self, actions: Array) -> Array:
-        return actions[:, None] == np.arange(self.jumps.n_actions)
-
-    def _mended(self, actions: Array, sound: Array) -> Array:
-        """Return `actions`, with the `sound` policy's wherever they would never come to rest."""
-        lost = np.isinf(distances(self.jumps, self._taken(actions), actions == REST))
-        return np.where(lost, sound, actions).astype(np.int32)
-
-    def _swept(self, values: Array, actions: Array, margin: float) -> tuple[Array, Array]:
-        """Improve the policy by sweeps in both directions, which are cheaper than evaluations."""
-        values, actions = values.copy(), actions.copy()
-        for sweep in range(MAX_SWEEPS):
-            order = self.orders[sweep % 2]
-            if not improve(self.jumps.rows, self.rewards, order, margin, values, actions):
-                break
-        return values, actions
-
-    def _residual(self, actions: Array, rewards: Array | float, values: Array) -> Array:
-        """Return r + P·V − V under the policy, and 0 where it rests."""
-        own = frozen(np.where(self._taken(actions), rewards, -np.inf))
-        residual = best_advantages(self.jumps.rows, own, frozen(values))[0]
-        return np.where(actions == REST, 0.0, residual)
-
-    def _evaluate(self, actions: Array, guess: Array) -> tuple[Array, Array]:
-        """Return the policy's values, and roughly its expected number of jumps."""
-        moving = np.flatnonzero(actions != REST)
-        values, times = np.where(actions == REST, self.payoffs, guess), np.zeros(len(actions))
-        if len(moving):
-            solve = Resolvent(graph(self.jumps, self._taken(actions))[moving][:, moving], LEAK)
-            times[moving], last = solve(np.ones(len(moving)), 1e-4), math.inf
-            for _ in range(MAX_REFINEMENTS):
-                residual = self._residual(actions, self.rewards, values)[moving]
-                noise = EPSILON * largest(values) / (largest(residual) or 1.0)
-                change = solve(residual, min(noise / 10, 1e-3))
-                values[moving] += change
-                if not 4 * EPSILON * largest(values) < largest(change) < last / 2:
-                    break
-                last = largest(change)
-            # Refinement only shrinks the guess toward values that are all exactly 0.
-            if largest(values) < EPSILON**2 * largest(guess):
-                values[moving] = 0.0
-        return values, times
-
-    def _widths(self, actions: Array, values: Array, times: Array) -> Array:
-        """Enclose the policy's values from below, and the optimum from above."""
-        size, moving = largest(values), actions != REST
-        # If u − P·u ≥ c > 0, the policy makes at most u/c jumps, each wrong by its residual.
-        descent = -self._residual(actions, 0.0, times)[moving].max(initial=-1.0)
-        descent -= self.digits * largest(times)
-        if not descent > 0:
-            return np.full(len(values), np.inf)
-        error = largest(self._residual(actions, self.rewards, values)) + 4 * self.digits * size
-        missed = best_advantages(self.jumps.rows, self.rewards, frozen(values))[0].max()
-        slack = max(error, missed)
-        ceiling = self._ceiling(values, times / descent, slack)
-        if np.isinf(ceiling).any():
-            ceiling = self._ceiling(self._padded(actions, values, 4 * slack), 0.0, slack)
-        return ceiling - values + error * times / descent
-
-    def _padded(self, actions: Array, values: Array, bonus: float) -> Array:
-        """Return the optimum if each jump outside the havens also paid a `bonus`.
-
-        A ceiling must allow for the slowest of the tied policies, such as the smallest stakes in a
-        fair game, and sweeps would need about as many rounds as that policy takes steps.
-        """
-        padded = copy.copy(self)
-        padded.rewards = frozen(self.rewards + bonus * ~self.level)
-        return np.maximum(padded._iterate(actions, values, 0.0)[1], values)
-
-    def _ceiling(self, values: Array, times: Array | float, error: float) -> Array:
-        """Return W ≥ `values` with W ≥ r + P·W and W ≥ the payoffs, which no policy can beat.
-
-        W is kept to multiples of a quantum. Where a policy could dawdle for ever, W then becomes
-        exactly flat, and no multiple of the dawdling time enters the bound.
-        """
-        quantum = 2.0 ** math.ceil(math.log2(max(error, 1e-290)))
-        floor = np.maximum(values, np.where(self.may_rest, self.payoffs, -np.inf))
-        levels = np.ceil(floor / quantum + (2 * times if error else 0))
-        with np.errstate(over="ignore"):
-            rewards = frozen(self.rewards / quantum)
-        for sweep in range(MAX_LIFTS):
-            if not lift(self.jumps.rows, rewards, self.orders[sweep % 2], self.digits, levels):
-                return quantum * levels
-            if levels.max() > 2.0**53:
-                break
-            tick("the proof", quantum * sweep)
-        return np.full(len(values), np.inf)
+    # In a node of several states, the others walk to the one whose pair or rest was chosen.
+    pair, values = pairs[chosen][nodes], values[nodes]
+    actions = pair - np.arange(0, rewards.size, dynamics.n_actions, dtype=np.uint32)
+    is_resting = pair == NONE
+    is_walking = np.where(is_resting, rests != values, actions >= dynamics.n_actions)
+    if is_walking.any():
+        actions = np.where(is_walking, heading_for(dynamics, level.pairs, ~is_walking), actions)
+    actions = np.where(is_resting & ~is_walking, REST, actions.view(np.int32))
+    return Route(actions, values, 2 * radii[nodes] + UNDERFLOW, solver.cancels)

@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import ModelError, SolverError
+from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.chain.long_run import Absorption
 from dualcat.evaluation.chain.total import BALANCED, without_dust
 from dualcat.evaluation.evaluate import action_values
-from dualcat.kernels.undiscounted import REST
+from dualcat.kernels.components import first_flags
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, uniform_over
 from dualcat.solvers.criteria.undiscounted.average import AverageReward, AverageSolution
 from dualcat.solvers.criteria.undiscounted.components import (
+    Blocks,
     Components,
-    distances,
     graph,
+    may_lead_to,
     moves,
     sure_pairs,
 )
 from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
-from dualcat.solvers.criteria.undiscounted.stopping import Stopping
+from dualcat.solvers.criteria.undiscounted.stopping import REST, best_route
 from dualcat.solvers.solution import Solution
 
 
@@ -118,20 +120,30 @@ class TotalReward(Undiscounted):
         super().__init__(mdp)
         self.terminal, self.free, dynamics = terminal, free, mdp.dynamics
         restful = mdp.allowed if free is None else mdp.allowed & free
-        self._cycles = cycles = _cycles(mdp, without_dust(mdp), restful, mdp.allowed)
+        self._blocks = Blocks(dynamics, mdp.allowed)
+        self._cycles = cycles = self._cycles_of(without_dust(mdp), restful, mdp.allowed)
         self.havens, self._rich = cycles.level, cycles.earning
         if free is None and cycles.earning.any():
             self._rich = cycles.earning | (self._long_run.gain > 2 * self._long_run.residual)
-        staying = np.broadcast_to(-cycles.potential[:, None], mdp.shape)
-        self._stay = best_gains(dynamics, staying, self.havens)
-        self.usable = sure_pairs(dynamics, mdp.allowed & ~self._rich[:, None], self.havens)
-        self.payoffs = cycles.potential + self._stay.middle + terminal
+        self._worth: Array | float = 0.0
+        self._staying, self._doubt = first_flags(frozen(self.havens.pairs)).clip(0), 0.0
+        if cycles.potential.any():
+            stay = best_gains(
+                dynamics, np.broadcast_to(-cycles.potential[:, None], mdp.shape), self.havens
+            )
+            self._staying, self._worth = stay.actions, stay.middle
+            self._doubt = largest(stay.upper - stay.lower)
+        self.usable = mdp.allowed
+        # If nothing is paid and any cycle will do, every policy comes to rest.
+        if free is not None or mdp.rewards.any():
+            self.usable = sure_pairs(dynamics, _within(mdp.allowed, ~self._rich), self.havens)
+        self.payoffs = cycles.potential + self._worth + terminal
 
     @property
     def resting(self) -> Array:
         """The `(S, A)` policy that stays in each haven, and elsewhere takes any usable pair."""
         usable = self.usable | (self.mdp.allowed & ~self.usable.any(axis=1, keepdims=True))
-        staying = one_hot(self._stay.actions, self.mdp.n_actions)
+        staying = one_hot(self._staying, self.mdp.n_actions)
         return np.where(self.havens.states[:, None], staying, uniform_over(usable))
 
     def on(self, mdp: MDP) -> TotalReward:
@@ -160,26 +172,29 @@ class TotalReward(Undiscounted):
             if costs is not None and (rewards[usable & ~moves(mdp.dynamics)] > 0).any():
                 raise SolverError("at these prices, staying put earns without bound")
         else:
-            cycles = _cycles(
-                mdp, without_dust(mdp) - (0.0 if costs is None else costs), usable, usable
-            )
+            rewards = without_dust(mdp) - (0.0 if costs is None else costs)
+            cycles = self._cycles_of(rewards, usable, usable)
             rewards = cycles.shaped
             if cycles.earning.any():
-                rich = rich | np.isfinite(distances(mdp.dynamics, usable, cycles.earning))
+                rich = rich | may_lead_to(mdp.dynamics, usable, cycles.earning)
                 usable = usable & ~rich[:, None]
-        rests = self._stay.middle + self.terminal + (self._cycles.potential - cycles.potential)
+        rests = self._worth + self.terminal + (self._cycles.potential - cycles.potential)
         rewards = np.where(usable, rewards, -np.inf)
-        stopping = Stopping(mdp.dynamics, rewards, self.havens, rests, cycles.level.pairs)
-        route = stopping.solve(relative, together=is_free)
-        is_finite = usable.any(axis=1) & ~rich
-        actions = np.where(route.actions == REST, self._stay.actions, route.actions)
+        is_finite, shift = (first_flags(frozen(usable)) >= 0) & ~rich, largest(cycles.potential)
+        rests = np.where(self.havens.states | ~is_finite, rests, -np.inf)
+        level = cycles.level
+        if costs is not None and self.free is None:
+            level = Components(mdp.dynamics, rewards == 0, self._blocks)
+        rounding = digits(mdp) * shift
+        route = best_route(mdp.dynamics, rewards, rests, level, self._blocks, relative, rounding)
+        actions = np.where(route.actions == REST, self._staying, route.actions)
         if not is_finite.all():
             endless = self._long_run.actions if self.free is None else mdp.allowed.argmax(axis=1)
             actions = np.where(is_finite, actions, endless).astype(np.int32)
-        values, shift = route.values + cycles.potential, largest(cycles.potential)
-        doubt = largest(self._stay.upper - self._stay.lower) + 4 * BALANCED * shift
+        values = route.values + cycles.potential
+        doubt = self._doubt + 4 * BALANCED * shift
         widths = np.where(is_finite, route.widths + doubt, 0.0)
-        proof = self.proof(actions, values * is_finite, widths, shift)
+        proof = self.proof(actions, values * is_finite, widths, shift, route.cancels or shift > 0)
         totals = frozen(np.where(is_finite, values, np.where(rich, np.inf, -np.inf)))
         moving = (route.actions != REST) & is_finite
         return TotalSolution(mdp, frozen(actions), totals, _moving=moving, **proof)
@@ -188,33 +203,36 @@ class TotalReward(Undiscounted):
     def _long_run(self) -> AverageSolution:
         return AverageReward(self.mdp).respond(1e-6, None, None)
 
+    def _cycles_of(self, rewards: Array, permitted: Array, taken: Array) -> Cycles:
+        """Sort out the cycles of `permitted` pairs; refuse one that earns and `taken` reaches."""
+        mdp, earning = self.mdp, np.zeros(self.mdp.n_states, dtype=bool)
+        havens = partial(_havens, mdp, self._blocks, rewards)
+        while True:
+            try:
+                level, potential, shaped = havens(_within(permitted, ~earning))
+            except UnboundedError as error:
+                if not earning.any():
+                    havens(
+                        permitted & reachable_states(mdp.dynamics, taken, mdp.start > 0)[:, None]
+                    )
+                earning |= error.states
+            else:
+                return Cycles(level, potential, np.where(level.pairs, 0.0, shaped), earning)
 
-def _cycles(mdp: MDP, rewards: Array, permitted: Array, taken: Array) -> Cycles:
-    """Sort out the cycles of `permitted` pairs, and refuse one that earns and `taken` reaches."""
-    earning = np.zeros(mdp.n_states, dtype=bool)
-    while True:
-        try:
-            level, potential, shaped = _havens(mdp, rewards, permitted & ~earning[:, None])
-        except UnboundedError as error:
-            if not earning.any():
-                reached = reachable_states(mdp.dynamics, taken, mdp.start > 0)
-                _havens(mdp, rewards, permitted & reached[:, None])
-            earning |= error.states
-        else:
-            return Cycles(level, potential, np.where(level.pairs, 0.0, shaped), earning)
 
-
-def _havens(mdp: MDP, rewards: Array, permitted: Array) -> tuple[Components, Array, Array]:
+def _havens(
+    mdp: MDP, blocks: Blocks, rewards: Array, permitted: Array
+) -> tuple[Components, Array, Array]:
     """Return the end components that earn nothing, their potential h, and r + P·h − h."""
     dynamics, flat = mdp.dynamics, np.zeros(mdp.n_states)
-    havens = Components(dynamics, permitted & (rewards >= 0))
+    havens = Components(dynamics, permitted & (rewards >= 0), blocks)
     if (earning := havens.pairs & (rewards > 0)).any():
         raise _unbounded(
             mdp, int(earning.argmax()), havens.touching(np.asarray(earning.any(axis=1)))
         )
     if not (rewards > 0).any() or not (rewards < 0).any():
         return havens, flat, rewards
-    origins, candidates = dynamics.origins, Components(dynamics, permitted)
+    origins, candidates = dynamics.origins, Components(dynamics, permitted, blocks)
     # Each pass drops the pairs that lose, and so judges the rest on their own, finer, scale.
     while (mixed := candidates.touching((candidates.pairs * rewards).max(axis=1) > 0)).any():
         gains = best_gains(dynamics, rewards * mixed[:, None], candidates)
@@ -235,6 +253,10 @@ def _havens(mdp: MDP, rewards: Array, permitted: Array) -> tuple[Components, Arr
             return candidates, potential, shaped
         candidates = Components(dynamics, level)
     return havens, flat, rewards
+
+
+def _within(pairs: Array, states: Array) -> Array:
+    return pairs if states.all() else pairs & states[:, None]
 
 
 def _unbounded(mdp: MDP, pair: int, states: Array) -> UnboundedError:

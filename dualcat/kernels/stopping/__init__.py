@@ -1,0 +1,1 @@
+"""The best way to come to rest, found one strongly connected component at a time."""
