@@ -82,8 +82,7 @@ def test_classes_joined_by_a_rare_step_share_one_gain():
         return dc.average_reward_program(mdp).solve()
 
     assert solved(1e-8).gain == pytest.approx([0.25, 0.25])
-    with pytest.raises(dc.SolverError, match="billions of steps"):
-        solved(1e-13)
+    assert solved(1e-200).gain == pytest.approx([0.25, 0.25], rel=1e-14)
 
 
 def test_a_grid_with_many_wells_equals_the_plain_lp():

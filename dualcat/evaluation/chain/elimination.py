@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
-from dualcat.arrays import EPSILON, Array
+from dualcat.arrays import EPSILON, Array, largest
 from dualcat.errors import SolverError
 from dualcat.evaluation.chain.resolvent import is_narrow
 from dualcat.kernels.bellman import Rows
@@ -83,8 +83,12 @@ class Elimination:
         if self._is_converted:
             with with_digits(FEW_DIGITS):
                 solve.py_func(self._factors, x := as_decimals(x))
-        else:
-            (solve.py_func if x.dtype == object else solve)(self._factors, x)
+        elif x.dtype == object:
+            solve.py_func(self._factors, x)
+        elif size := largest(x):
+            # At this scale nothing overflows, and what underflows is too small to matter.
+            solve(self._factors, x := x / size / LEAST_ENTRY)
+            x = x * LEAST_ENTRY * size
         solution[self._order] = x
         return solution
 
@@ -101,7 +105,10 @@ class Elimination:
     def _is_in_range(self, chances: Array, exits: Array) -> bool:
         starts, _, _, entries, pivots = self._factors
         numbers = np.concatenate([chances, exits, entries[: starts[-1]], pivots])
-        return self.work >= 0 and not ((numbers > 0) & (numbers < LEAST_ENTRY)).any()
+        if self.work < 0 or ((numbers > 0) & (numbers < LEAST_ENTRY)).any():
+            return False
+        substitute(self._factors, steps := np.ones(len(exits)))
+        return largest(steps) < 1 / LEAST_ENTRY
 
 
 def _order(entries: sparse.csr_array, rows: Rows) -> Array:

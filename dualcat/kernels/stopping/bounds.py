@@ -8,6 +8,9 @@ from dualcat.arrays import EPSILON, Array
 from dualcat.kernels.compile import kernel, signed
 from dualcat.kernels.stopping.iteration import QUICK, Model
 
+DUST = 1e-305
+"""More than a backup can lose to underflow, which a long enough wait would multiply."""
+
 
 @kernel
 def rounding(count: int) -> float:
@@ -56,7 +59,7 @@ def paddings(
             term = probabilities[outcome] * (values[successors[outcome]] - values[node])
             residual, size = residual + term, size + abs(term)
             leaving += probabilities[outcome]
-        error = 2 * rounding(signed(offsets[choice + 1]) - offsets[choice]) * size
+        error = 2 * rounding(signed(offsets[choice + 1]) - offsets[choice]) * size + 2 * DUST
         paid[node] = abs(residual) + error + pad * (size + leaving * abs(values[node]))
 
 
@@ -96,9 +99,10 @@ def widen(
                     excess, size = excess + term, size + abs(term)
                     leaving, highest = leaving + probabilities[outcome], max(highest, ahead)
                 excess += rounding(signed(offsets[choice + 1]) - offsets[choice]) * size
+                excess += DUST * (reward > 0 or highest > own)
                 if not excess <= 0:
                     level = own + excess / leaving
-                    level += pad * (abs(level) + size / leaving)
+                    level += pad * (abs(level) + size / leaving) + DUST
                     # Never to pass the highest neighbour lets a region become flat.
                     needed = max(needed, level if reward > 0 else min(level, highest))
                     is_short = True

@@ -34,6 +34,8 @@ MORE_SWEEPS = 30
 STEPS = 1e5
 """The error aimed for is spread over this many steps. A slower policy is solved again, closely."""
 LEAST_PAD = 2 * EPSILON
+LEAST_VALUE = 1e-284
+"""A smaller value is too near underflow to be owed digits of its own."""
 
 
 class Blockwise:
@@ -48,6 +50,7 @@ class Blockwise:
 
     Attributes:
         cancels: Whether the rewards and ends have both signs.
+        is_paid: Whether any is not 0.
     """
 
     def __init__(self, first: Array, rows: Rows, rewards: Array, ends: Array, doubt: float) -> None:
@@ -58,8 +61,9 @@ class Blockwise:
         self.values[n:], self.chosen = ends, np.zeros(n, np.uint32)
         self._paid, self._places = np.empty(n), np.zeros(len(self.values), np.uint32)
         low, high = extremes(np.array([*extremes(rewards), *extremes(ends)]))
-        self.cancels, self._doubt, self._effort = low < 0 < high, doubt, Effort()
-        self._floor = max(high, -low) if self.cancels else TINY / EPSILON
+        self.cancels, self.is_paid = low < 0 < high, low < 0 or high > 0
+        self._doubt, self._effort = doubt, Effort()
+        self._floor = max(high, -low) if self.cancels else LEAST_VALUE
 
     def solve(self, blocks: Array, relative: float) -> tuple[Array, Array, Array]:
         """Return each node's value, radius and choice, given the offsets of the blocks."""
@@ -173,7 +177,7 @@ class Blockwise:
         ends, radii = (
             np.where(part.is_exit, x[part.targets], 0) for x in (self.values, self.radii)
         )
-        doubts = part.total(part.chances * radii) + self._doubt
+        doubts = part.total(part.chances * radii + TINY * (ends != 0)) + self._doubt
         policy = np.searchsorted(part.choices, self.chosen[nodes])
         policy, self.values[nodes], self.radii[nodes] = stiff_totals(
             part, rewards[part.choices], ends, doubts, policy, self._effort

@@ -61,7 +61,7 @@ class Undiscounted(Criterion):
         `cancels` another, the objective is owed digits of its own, however small it is.
         """
         mdp, top = self.mdp, largest(values)
-        floor = ROUNDING * (top + terms)
+        floor = ROUNDING * (top + terms) + 2 * UNDERFLOW
         if cancels:
             scale = Scale(size_of(values, under(actions, mdp.rewards), mdp.start, 1.0), floor)
         else:
@@ -71,5 +71,5 @@ class Undiscounted(Criterion):
             "gap": from_start(mdp, widths),
             "residual": largest(widths),
             "_gap_scale": scale,
-            "_residual_scale": Scale(top, floor + 2 * UNDERFLOW),
+            "_residual_scale": Scale(top, floor),
         }

@@ -17,7 +17,7 @@ from dualcat.solvers.criteria.undiscounted.components import Blocks, Components,
 
 REST = -1
 """The action of a state that stops, and takes its payoff."""
-UNDERFLOW = 1e-300
+UNDERFLOW = 1e-290
 """What numbers too small for a double may have cost."""
 
 
@@ -74,4 +74,5 @@ def best_route(
     if is_walking.any():
         actions = np.where(is_walking, heading_for(dynamics, level.pairs, ~is_walking), actions)
     actions = np.where(is_resting & ~is_walking, REST, actions.view(np.int32))
-    return Route(actions, values, 2 * radii[nodes] + UNDERFLOW, solver.cancels)
+    widths = 2 * radii[nodes] + UNDERFLOW * solver.is_paid
+    return Route(actions, values, widths, solver.cancels)
