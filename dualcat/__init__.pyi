@@ -33,6 +33,9 @@ from .io.simulators.explore import from_simulator as from_simulator
 from .io.simulators.rollouts import simulate as simulate
 from .model.mdp import MDP as MDP
 from .model.signal import Signal as Signal
+from .model.uncertainty.ball import L1Ball as L1Ball
+from .model.uncertainty.intervals import Intervals as Intervals
+from .model.uncertainty.scenarios import Scenarios as Scenarios
 from .programs.average_reward import average_reward_program as average_reward_program
 from .programs.chance import chance_program as chance_program
 from .programs.entropic import entropic_program as entropic_program
@@ -43,6 +46,7 @@ from .programs.occupancy import solve as solve
 from .programs.policy import dual_q_program as dual_q_program
 from .programs.policy import q_program as q_program
 from .programs.program import Program as Program
+from .programs.robust import robust_program as robust_program
 from .programs.successor import successor_program as successor_program
 from .programs.total_reward import total_reward_program as total_reward_program
 from .programs.value import value_program as value_program

@@ -110,7 +110,6 @@ class Library(Displayable):
                 and discount. The bounds then read `carried_tasks`.
 
         Example:
-            >>> import dualcat as dc
             >>> dry, wet = (dc.domains.gridworld("S.G", slip=slip) for slip in (0, 0.3))
             >>> dc.Library.from_tasks([dry], on=wet).model is wet
             True

@@ -105,7 +105,6 @@ class TransferProblem(Displayable):
         """Return the arguments of `compare` for one test, given by its place or its name.
 
         Example:
-            >>> import dualcat as dc
             >>> problem = dc.report.load_problem("gridworld")
             >>> report = dc.compare(**problem.arguments(), methods=["cat"])
             >>> print(report.table.loc["cat", "gap"].round(3))

@@ -17,6 +17,7 @@ from dualcat.programs.flow import FlowProgram
 from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.programs.policy import DualQProgram, QProgram
 from dualcat.programs.program import Program
+from dualcat.programs.robust import RobustProgram
 from dualcat.programs.successor import SuccessorProgram
 from dualcat.programs.total_reward import TotalRewardProgram
 from dualcat.programs.value import ValueProgram
@@ -117,6 +118,24 @@ def _(program: DualQProgram) -> Statement:
         rf"\max_{{d}} {PER_STEP} " + EARNED % "d",
         [Line(flow, "flow", "s,a", mdp.labels, mdp.allowed), *_forbidden(program, "d")],
         [mdp.labels],
+        {r"\gamma": mdp.discount},
+    )
+
+
+@statement_of.register
+def _(program: RobustProgram) -> Statement:
+    mdp, inflow = program.mdp, r"\sum_{s',a',k} P(s \mid s',a',k)\, x(s',a',k)"
+    flow = r"\mu(s) = " + _per_step(r"d(s) - \gamma " + inflow)
+    return Statement(
+        "Nature's LP against the policy",
+        rf"\min_{{d,x}} {PER_STEP} \sum_{{s,a,k}} x(s,a,k)\, r(s,a,k)",
+        [
+            Line(flow, "flow", "s", [mdp.states]),
+            Line(r"\sum_k x(s,a,k) = d(s,a) = \pi(a \mid s)\, d(s)", "policy", "s,a", [()]),
+            Line(program.uncertainty.formula, "uncertainty", "s,a", [()]),
+            Line(r"x(s,a,k) \ge 0", over="s,a,k"),
+        ],
+        [[mdp.states]],
         {r"\gamma": mdp.discount},
     )
 

@@ -1,0 +1,1 @@
+"""Sets of models that the true one may be, pair by pair."""
