@@ -12,7 +12,7 @@ from dualcat.io.problems.document import located
 from dualcat.model.mdp import MDP
 from dualcat.report.comparison import Comparison
 from dualcat.report.pipeline import Pipeline
-from dualcat.theory.claims.check import CLAIMS, Checks, Claims, as_claims, check_all
+from dualcat.theory.claims.check import Checks, Claims, as_claims, check_all, shipped_claims
 from dualcat.theory.claims.claim import NOT_APPLICABLE, Check, Claim
 from dualcat.theory.claims.reading import Reading
 from dualcat.transfer.library import Library
@@ -90,7 +90,8 @@ def compare(
     others = [*ours[len(METHODS) :], *transfers, *policies]
     chosen = chosen_methods(names, beta, weight, rounds, others, rows.constraints)
     options = Reading.of(**(reading or {})).options
-    checked = as_claims([*CLAIMS, *(as_claims(claims) if claims else ())])
+    shipped = shipped_claims(library is not None and library.is_carried)
+    checked = as_claims([*shipped, *(as_claims(claims) if claims else ())])
     given = () if library is None else library.names
     sources = tuple(f"source {name}" if name in ours else name for name in given)
     _check_rows([*ours, *sources], transfers, policies)

@@ -156,6 +156,6 @@ def _theorem1(check: Check) -> str:
     verdict = "holds" if check.verdict == HOLDS else "is VIOLATED"
     sides = f"worst gap {check.gap:.4g}, bound {check.bound:.4g} (ratio {check.ratio:.2g})"
     constants = f"{check.constants} L = {check.L:.3g} and K = {check.K:.3g}"
-    if check.instance.library.carried_tasks != check.instance.library.tasks:
+    if check.instance.library.is_carried:
         constants = f"carried rewards and {constants}"
     return f"Theorem 1 {verdict}{f' for {reading}' if reading else ''}: {sides}, with {constants}."

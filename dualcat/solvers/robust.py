@@ -17,7 +17,7 @@ import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.errors import ModelError
-from dualcat.evaluation.accuracy import digits, rounding, size_of
+from dualcat.evaluation.accuracy import FAINT, digits, rounding, size_of
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.kernels.bellman import first_best
 from dualcat.model.mdp import MDP
@@ -90,8 +90,8 @@ def certify(nature: Nature, values: Array, policy: Array | None) -> RobustSoluti
             above = bound.above_at_start(size)
         else:
             above = BellmanBound(worst, -worst.rewards, -values).below_at_start(policy, size)
-        gap = min(error, above + _shortfall(nature, values, chosen) + cancelled)
-    floor = FLOOR * (bound.noise + cancelled)
+        gap = min(error, above + _shortfall(nature, values, chosen, size) + cancelled)
+    floor = FLOOR * (bound.noise + cancelled + _least_error(nature))
     return RobustSolution(
         worst,
         frozen(chosen),
@@ -139,11 +139,11 @@ def _proof(worst: MDP, values: Array, policy: Array | None) -> _Proof:
 
 def _iterate(nature: Nature, policy: Array | None, values: Array, tolerance: float) -> Array:
     """Return the game's values, to a relative tolerance or to rounding."""
-    aim, noisy_rounds = np.inf, 0
+    aim, least, noisy_rounds = np.inf, _least_error(nature), 0
     for _ in range(MAX_ITERATIONS):
         model = nature.model(nature.weights(values))
         bound, _, error, size, cancelled = _proof(model, values, policy)
-        if error <= (allowed := tolerance * size / 2):
+        if error <= (allowed := tolerance * size / 2 + least):
             break
         tick("worst-case values", error)
         was_exact, noise = not aim, bound.noise + cancelled
@@ -151,12 +151,18 @@ def _iterate(nature: Nature, policy: Array | None, values: Array, tolerance: flo
         aim = min(aim / 2, max(FORCING * min(error, size), allowed / 10))
         if (is_noisy := error <= NOISY * noise) or aim <= noise:
             aim, noisy_rounds = 0.0, noisy_rounds + is_noisy
-        previous, values = values, _respond(model, policy, values, 0.0, aim)
+        previous, values = values, _respond(model, policy, values, 0.0, max(aim, least / 10))
         # From one exact response to the next, the values fall until they are the game's.
         fall = (previous - values - rounding(model, np.abs(values))).max() if was_exact else np.inf
         if fall <= model.leak * allowed or noisy_rounds > MAX_NOISY_ROUNDS:
             break
     return values
+
+
+def _least_error(nature: Nature) -> float:
+    """Return an error too small to matter, since nature can bring every value down to 0."""
+    sizes = np.abs(nature.paid)
+    return rounding(nature.mdp, FAINT * sizes.min(where=sizes > 0, initial=largest(sizes)))
 
 
 def _respond(
@@ -171,7 +177,7 @@ def _respond(
     return chain_of(model, policy).values(under(policy, model.rewards), guess, relative)
 
 
-def _shortfall(nature: Nature, values: Array, policy: Array) -> float:
+def _shortfall(nature: Nature, values: Array, policy: Array, size: float) -> float:
     """Bound how far a policy's worst case may lie below `values` at the start.
 
     An outlying value's rounding hardly reaches the start. What does is the worst case of the
@@ -182,7 +188,8 @@ def _shortfall(nature: Nature, values: Array, policy: Array) -> float:
     paid = mdp.rewards.ravel()[pairs] if nature.outcome_rewards is None else nature.outcome_rewards
     terms = np.stack([paid, mdp.discount * values[successors], -values[pairs // mdp.n_actions]])
     doubts = (4 + np.bincount(pairs)[pairs]) * EPSILON * np.abs(terms).sum(axis=0)
-    game = replace(nature, outcome_rewards=terms.sum(axis=0) - doubts)
+    # The last term gives the game a size, below which its solver need not go.
+    game = replace(nature, outcome_rewards=terms.sum(axis=0) - doubts - digits(mdp) * size)
     lacking = _iterate(game, policy, np.zeros(mdp.n_states), FORCING)
     rest = _proof(game.model(game.weights(lacking)), lacking, policy)
     own = rounding(mdp, float(mdp.start @ np.abs(values)))

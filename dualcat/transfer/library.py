@@ -252,6 +252,11 @@ class Library(Displayable):
         """
         return self.tasks and tuple(source.carried for source in self._sources if source.carried)
 
+    @property
+    def is_carried(self) -> bool:
+        """Whether some source's own task differs from the library's model in more than reward."""
+        return any(task and not is_same_family(self.model, task) for task in self.known_tasks)
+
     @cached_property
     def residuals(self) -> Array:
         """The most that each source can lose in its own task, `(n,)`; inf if that is unknown."""

@@ -215,6 +215,13 @@ def test_a_state_that_nature_cannot_or_will_not_enter_costs_no_digits(outlier):
         assert abs(found.objective - (5 + 0.5 / 0.64)) <= found.gap < 1e-9
 
 
+@pytest.mark.parametrize("seed", [43, 118])
+def test_values_that_nature_brings_to_zero_are_certified(seed):
+    found = dc.robust_program(large_mdp(seed), dc.L1Ball(1)).solve()
+    assert found.objective == pytest.approx(dc.solve(found.worst_case).objective, abs=1e-9)
+    assert abs(found.objective) < 1e-9
+
+
 def test_bounds_with_labels_are_matched_by_them():
     mdp = dc.MDP([[[0.5, 0.5]], [[0, 1]]], [1, 0], 0.5, [1, 0], states="ab", actions=["go"])
     rows = pd.MultiIndex.from_tuples([("b", "go"), ("a", "go")])

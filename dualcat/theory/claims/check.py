@@ -11,7 +11,7 @@ from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.solvers.solution import Solution
-from dualcat.theory.claims import paper, rasf, tighter
+from dualcat.theory.claims import carried, paper, rasf, tighter
 from dualcat.theory.claims.claim import COLUMNS, VERDICTS, Check, Claim
 from dualcat.theory.claims.instance import Instance
 from dualcat.transfer.library import Library
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CLAIMS: tuple[Claim, ...] = (*paper.CLAIMS, *tighter.CLAIMS, *rasf.CLAIMS)
-"""Every shipped claim."""
+"""The shipped claims about any library."""
+CARRIED_CLAIMS: tuple[Claim, ...] = carried.CLAIMS
+"""Those that join them where sources are carried over from other dynamics."""
 
 Claims = Claim | str | Iterable[Claim | str]
 
@@ -86,15 +88,23 @@ def check_all(
     scope: str = "policy",
     *,
     oracle: Solution | None = None,
-    claims: Claims = CLAIMS,
+    claims: Claims | None = None,
     **reading: Any,
 ) -> Checks:
     """Check every shipped claim, or these `claims`; the rest is as in `check_theorem1`."""
     instance = Instance(library, task, caution, scope, oracle=oracle, **reading)
+    claims = shipped_claims(library.is_carried) if claims is None else claims
     return Checks(tuple(claim.check(instance) for claim in as_claims(claims)))
 
 
-def as_claims(claims: Claims, known: Iterable[Claim] = CLAIMS) -> tuple[Claim, ...]:
+def shipped_claims(is_carried: bool) -> tuple[Claim, ...]:
+    """Return the claims to check by default, with or without sources from other dynamics."""
+    return CLAIMS + CARRIED_CLAIMS * is_carried
+
+
+def as_claims(
+    claims: Claims, known: Iterable[Claim] = CLAIMS + CARRIED_CLAIMS
+) -> tuple[Claim, ...]:
     """Return one or more claims, each given as a `Claim` or as the name of a `known` one."""
     named = {claim.name: claim for claim in known}
     is_one = isinstance(claims, str) or not isinstance(claims, Iterable)
