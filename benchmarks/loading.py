@@ -27,7 +27,7 @@ INSTANCES = [
     ("csma.3-4.prism", ""),
     ("zeroconf.prism", "N=1000,K=8,reset=false"),
 ]
-CAP = 120
+CAP = float("inf")
 
 
 def build(path, constants):
@@ -46,7 +46,9 @@ def export(archive, model):
 
 
 def row(path, constants, archive):
-    built = run("build", lambda: partial(build, path, constants), partial(export, archive), CAP, 1)
+    built = run(
+        "build", lambda: partial(build, path, constants), partial(export, archive), CAP, on_cpu=True
+    )
     sizes = tuple(map(int, archive.with_suffix(".txt").read_text().split()))
     ours = run(
         "dualcat",
@@ -78,6 +80,7 @@ def row(path, constants, archive):
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
+    stormpy.developer.set_log_level(stormpy.developer.LogLevel.ERR)
     print("| Instance | States | Storm builds | dualcat loads | Ratio | Storm loads | Peak MB |")
     print("|---" * 7 + "|")
     for name, constants in INSTANCES:

@@ -23,8 +23,10 @@ OUT_OF_BOUNDS = "_OutOfBoundsBit"
 
 def read_with_storm(path: Path, language: str, constants: str = "") -> Explicit:
     """Return the model that a file in `"prism"`, `"jani"` or `"drn"` describes."""
-    # Storm takes a byte-order mark for part of the model. Other bytes occur only in comments.
-    text = path.read_text("utf-8-sig", errors="replace")
+    # A model is in ASCII but for its comments, so their encoding does not matter.
+    lines = path.read_text("utf-8-sig", errors="replace").split("\n")
+    # Storm trips over spaces that an editor does not show.
+    text = "\n".join(line.rstrip() for line in lines).replace("\N{NO-BREAK SPACE}", " ")
     if find_spec("stormpy") is None:
         raise ModelError(
             "Storm is needed to build it; run: pip install 'dualcat[storm]', or export the model "

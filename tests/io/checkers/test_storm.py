@@ -90,7 +90,7 @@ def load(tmp_path):
 
 @needs_storm
 def test_a_prism_file_from_windows_is_built_in_silence(load, capfd):
-    text = "\ufeff" + LADDER.replace("\n", "\r\n")
+    text = "\ufeff" + LADDER.replace("\n", "\r\n").replace("  ", "\xa0")
     model = load("ladder.nm", text, {"N": 4, "careful": False})
     assert model.where("top & p=0.25").tolist() == model.sets["Top"].tolist()
     assert sorted(model.to_frame()["x"]) == [0, 1, 2, 3, 4]
@@ -112,7 +112,7 @@ def test_a_jani_file_has_labels_variables_and_constants(load):
 
 @needs_storm
 def test_a_drn_file_keeps_fractions_and_tiny_probabilities(load):
-    mdp = load("m.drn", DRN).mdp
+    mdp = load("m.drn", DRN.replace("\n", " \n")).mdp
     assert mdp.actions == range(2)
     assert mdp.dynamics.probabilities == pytest.approx([1, 1e-300, 2 / 3, 1 / 3, 1], 1e-15, 0)
     assert mdp.rewards[0].tolist() == [3, 1]
