@@ -113,15 +113,21 @@ class FlowProgram(Program[Answer]):
     def _take_budgets(self, budgets: list[Any]) -> None:
         criterion, data = self._criterion_under(budgets), self._data
         bound: dict[str, BoundBudget] = {}
-        for k, given in enumerate(given for given in budgets if not isinstance(given, Limit)):
+        named = list(zip(budgets, self._keywords(own=True), strict=True))
+        for k, (given, name) in enumerate(pair for pair in named if not isinstance(pair[0], Limit)):
             is_chance = isinstance(given, Chance)
-            name = str(given.name or "chance") if is_chance or given.name else ""
-            if name in ("", "barrier", *bound):
-                name = f"{'chance' if is_chance else 'budget'} {k}"
+            own = str(given.name or "chance") if is_chance or given.name else ""
+            if own in ("", "barrier", *bound):
+                own = f"{'chance' if is_chance else 'budget'} {k}"
+            name = name or own
+            while name in bound:
+                name += "'"
             bound[name] = (
                 given.bind(self.mdp, name) if is_chance else self._bound_budget(given, name)
             )
-        limits = tuple(c.bind(self.mdp, repr(c)) for c in budgets if isinstance(c, Limit))
+        limits = tuple(
+            c.bind(self.mdp, name or repr(c)) for c, name in named if isinstance(c, Limit)
+        )
         chances = [budget for budget in bound.values() if isinstance(budget, BoundChance)]
         if chances or ((budgets or data.caution) and not criterion.mixes):
             criterion = WithMemory(criterion, chances)
@@ -233,7 +239,7 @@ class FlowProgram(Program[Answer]):
         if not self._needs_cvxpy:
             return None
         costs, limits = self._terms()
-        return Added(self.variable, self.added, cast(Any, costs), limits)
+        return Added(self.variable, self.added, cast(Any, costs), limits, self._added_names)
 
     def _polish(
         self, answer: ConicAnswer, tolerance: float, is_wanted: bool

@@ -104,17 +104,16 @@ class OccupancyProgram(FlowProgram[Solution]):
         data = self._data
         if self._has_memory or not self._needs_cvxpy:
             return super()._added()
-        return Added(
-            self.variable, self.added, data.conic_terms, self._limits_on(data.conic_limits)
-        )
+        limits = self._limits_on(data.conic_limits)
+        return Added(self.variable, self.added, data.conic_terms, limits, self._added_names)
 
     def _recast(self) -> tuple[Problem, list[Recast]] | None:
         """Return the problem with the CVXPY constraints in it, if they have structure."""
         data, parts = self._data, []
-        for k, constraint in enumerate(self.added):
+        for constraint, name in zip(self.added, self._added_names, strict=True):
             from dualcat.cautions.own.written import recast
 
-            if (part := recast(constraint, self.variable, self.mdp, f"constraint {k}")) is None:
+            if (part := recast(constraint, self.variable, self.mdp, name)) is None:
                 return None
             parts.append(part)
             budgets, limits = (*data.budgets, *part.budgets), (*data.limits, *part.limits)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -201,10 +200,7 @@ class Program(ABC, Generic[Answer]):
         """
         as_strict_share(tolerance, "tolerance")
         with watched(time_limit):
-            try:
-                answer = self._answer(str(solver), tolerance, polish, options)
-            except InfeasibleError as error:
-                raise getattr(self, "primal", self)._in_given_names(error) from None
+            answer = self._answer(str(solver), tolerance, polish, options)
         self._latest = answer = self._annotated(answer)
         if "problem" in vars(self):
             self._show(self.problem)
@@ -247,6 +243,20 @@ class Program(ABC, Generic[Answer]):
     @property
     def _needs_cvxpy(self) -> bool:
         return bool(self.added)
+
+    def _keywords(self, *, own: bool) -> list[str]:
+        """Return the name from `subject_to`, or "", of each constraint of ours, or of CVXPY's."""
+        names = self.constraint_names
+        return [
+            names[place] if place in self._given_names else ""
+            for place, given in enumerate(self.constraints)
+            if isinstance(given, Constraint) == own
+        ]
+
+    @property
+    def _added_names(self) -> list[str]:
+        """What messages call each of the `added` constraints."""
+        return [name or f"constraint {k}" for k, name in enumerate(self._keywords(own=False))]
 
     @cached_property
     def _variables(self) -> list[cp.Variable]:
@@ -364,22 +374,6 @@ class Program(ABC, Generic[Answer]):
         if all(not isinstance(dual, list) and np.size(dual) == 1 for dual in duals):
             return frozen(np.array([np.asarray(dual).item() for dual in duals]))
         return np.fromiter(duals, dtype=object)
-
-    def _in_given_names(self, error: InfeasibleError) -> InfeasibleError:
-        """Return the error with the names that `subject_to` was given for the solvers' own."""
-        unnamed = copy.copy(self)
-        unnamed._given_names = {}
-        usual, names, renamed = unnamed.constraint_names, self.constraint_names, {}
-        for place in self._given_names:
-            renamed[usual[place]] = renamed[repr(self.constraints[place])] = names[place]
-        if not renamed:
-            return error
-        known = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, renamed))})(?![\w.])")
-        return InfeasibleError(
-            known.sub(lambda found: renamed[found[0]], str(error)),
-            tuple(renamed.get(name, name) for name in error.conflict),
-            {renamed.get(name, name): amount for name, amount in error.loosening.items()},
-        )
 
     def _annotated(self, answer: Answer) -> Answer:
         """Return the answer with what its tables and derivatives need to know of the program."""

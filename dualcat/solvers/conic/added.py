@@ -27,6 +27,7 @@ class Added:
         constraints: On it, and on variables of their own.
         terms: Convex functions of it to minimise.
         limits: Each takes it, flat, and returns one more constraint.
+        names: Those of the constraints, which `budgets` needs.
 
     Attributes:
         form: All of them together.
@@ -39,7 +40,9 @@ class Added:
         constraints: Sequence[cp.Constraint],
         terms: Sequence[Separable] = (),
         limits: Sequence[Callable[[cp.Expression], cp.Constraint]] = (),
+        names: Sequence[str] = (),
     ) -> None:
+        self._names = names
         own = {id(v): v for c in constraints for v in variables_in(c) if v is not variable}
         # A transform cannot be copied, so then the user's variables are used, and tied to ours.
         is_copied = all(map(is_atoms, constraints))
@@ -74,7 +77,7 @@ class Added:
         tables = form.a.toarray().reshape(-1, *allowed.shape) * allowed
         return [
             BoundBudget.of(
-                f"constraint {owners[row]}",
+                self._names[owners[row]],
                 sign * tables[row],
                 sign * form.b[row],
                 allowed,

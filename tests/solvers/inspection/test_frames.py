@@ -164,6 +164,7 @@ def test_a_wrong_table_is_refused():
         lambda d: d[3, 1] >= 0.9,
         dc.Budget([1, 0, 0, 0], 0.01),
         dc.KL(np.full((4, 2), 1 / 8)) <= 1e-5,
+        dc.Chance([True, False, False, False], 0.01, 2),
     ],
 )
 def test_infeasibility_uses_the_given_name(constraint):
@@ -171,3 +172,10 @@ def test_infeasibility_uses_the_given_name(constraint):
     with pytest.raises(dc.InfeasibleError, match="no policy meets mine") as caught:
         program.solve()
     assert caught.value.conflict == tuple(caught.value.loosening) == ("mine",)
+
+
+def test_a_budget_that_takes_anothers_usual_name_does_not_replace_it():
+    tight, loose = dc.Budget([1, 0, 0, 0], 0.01, name="budget 1"), dc.Budget([1, 0, 0, 0], 1)
+    with pytest.raises(dc.InfeasibleError) as caught:
+        dc.occupancy_program(machine(), constraints=[tight, loose]).solve()
+    assert caught.value.conflict == ("budget 1",)
