@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,7 +19,7 @@ from dualcat.cautions.chance import BoundChance, Chance
 from dualcat.cautions.limit import Limit
 from dualcat.errors import ModelError, SolverError
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import policy_matrix
+from dualcat.model.tables import on_pairs, policy_matrix
 from dualcat.programs.chances import FlaggedFlow
 from dualcat.programs.program import Answer, Program, Scaling
 from dualcat.solvers.certificate import as_prices
@@ -204,8 +204,25 @@ class FlowProgram(Program[Answer]):
             known[-len(chances) :] = chances
         return known
 
+    @property
+    def _envelope(self) -> Any:
+        return self._data.caution.envelope
+
+    def _measured(self, answer: Answer) -> Iterator[tuple[Any, float, Array | None]]:
+        data = self._data
+        criterion, budgets, limits = data.criterion, iter(data.budgets), iter(data.limits)
+        shares, chances = criterion.shares(answer), iter(criterion.chances_of(answer))
+        for given in self.constraints:
+            if isinstance(given, Budget):
+                budget, costs = next(budgets), on_pairs(self.mdp, given.cost, "a budget's cost")
+                yield budget, float(np.vdot(shares, costs)), budget.costs
+            elif isinstance(given, Limit):
+                yield (limit := next(limits)), limit.caution.value(shares), None
+            elif isinstance(given, Constraint):
+                yield next(budgets), next(chances), None
+
     def _shown(self, answer: Answer) -> tuple[list[Array], list[Any]]:
-        if envelope := self._data.caution.envelope:
+        if envelope := self._envelope:
             self.mean.value = envelope.best(self._data.criterion.shares(answer))
         if not self._has_memory:
             return super()._shown(answer)

@@ -16,11 +16,9 @@ import numpy as np
 
 from dualcat.arguments import as_strict_share
 from dualcat.arrays import Array, frozen
-from dualcat.cautions.budget import Budget, Constraint
-from dualcat.cautions.limit import Limit
+from dualcat.cautions.budget import Constraint
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.model.mdp import MDP, check_model
-from dualcat.model.tables import on_pairs
 from dualcat.progress import watched
 from dualcat.solvers.inspection.limits import Standing
 from dualcat.solvers.problem import reward_unit
@@ -377,47 +375,38 @@ class Program(ABC, Generic[Answer]):
 
     def _annotated(self, answer: Answer) -> Answer:
         """Return the answer with what its tables and derivatives need to know of the program."""
-        # A program in V answers for the caution and the constraints of its primal.
-        primal: Any = getattr(self, "primal", self)
-        envelope = primal._data.caution.envelope if hasattr(primal, "_data") else None
-        owners = [primal] if primal is self else [primal, self]
-        given = [
-            (owner, constraint, name)
-            for owner in owners
-            for constraint, name in zip(owner.constraints, owner.constraint_names, strict=True)
-        ]
         if self._decided is not None:
             answer = replace(answer, _is_least=self._is_least, _decided=self._decided)
-        if not (envelope or given):
+        standings = self._standings(answer, answer.prices)
+        if not (standings or self._envelope):
             return answer
-        standings, own = [], primal._measured(answer)
-        for (owner, constraint, name), price in zip(given, answer.prices, strict=True):
-            if isinstance(constraint, Constraint):
+        return replace(answer, _standings=tuple(standings), _envelope=self._envelope)
+
+    @property
+    def _envelope(self) -> Any:
+        """The caution's term that is not convex, if there is one."""
+        return None
+
+    def _measured(self, answer: Answer) -> Iterator[tuple[Any, float, Array | None]]:
+        """Yield each constraint of our own on the model, what it measures, and a budget's costs."""
+        yield from ()
+
+    def _standings(self, answer: Answer, prices: Array, x: Array | None = None) -> list[Standing]:
+        """Return how each constraint stands where the variable is `x`, by default its answer."""
+        if not self.constraints:
+            return []
+        standings, own = [], self._measured(answer)
+        for given, name, price in zip(self.constraints, self.constraint_names, prices, strict=True):
+            if isinstance(given, Constraint):
                 bound, value, costs = next(own)
                 standings.append(Standing.of(bound, name, value, price, costs))
                 continue
             from dualcat.programs.inspection.standings import standing_of
 
-            x = self._shown(answer)[0][0] if owner is self else answer.occupancy
-            at = {owner.variable.id: x, **dict(answer._shown.variables)}
-            standings.append(standing_of(owner, constraint, name, price, at))
-        return replace(answer, _standings=tuple(standings), _envelope=envelope)
-
-    def _measured(self: Any, answer: Answer) -> Iterator[tuple[Any, float, Array | None]]:
-        """Yield each constraint of our own on the model, what it measures, and a budget's costs."""
-        criterion, budgets, limits = (
-            self._data.criterion,
-            *map(iter, (self._data.budgets, self._data.limits)),
-        )
-        shares, chances = criterion.shares(answer), iter(criterion.chances_of(answer))
-        for given in self.constraints:
-            if isinstance(given, Budget):
-                budget, costs = next(budgets), on_pairs(self.mdp, given.cost, "a budget's cost")
-                yield budget, float(np.vdot(shares, costs)), budget.costs
-            elif isinstance(given, Limit):
-                yield (limit := next(limits)), limit.caution.value(shares), None
-            elif isinstance(given, Constraint):
-                yield next(budgets), next(chances), None
+            x = self._shown(answer)[0][0] if x is None else x
+            at = {self.variable.id: x, **dict(answer._shown.variables)}
+            standings.append(standing_of(self, given, name, price, at))
+        return standings
 
     def _shown(self, answer: Answer) -> tuple[list[Array], list[Any]]:
         return answer._shown.own or self._values_to_show(answer)

@@ -20,6 +20,7 @@ from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.programs.program import Scaling
 from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.discounted.bellman import BellmanBound
+from dualcat.solvers.inspection.limits import Standing
 from dualcat.solvers.solution import Shown, Solution
 
 if TYPE_CHECKING:
@@ -145,7 +146,7 @@ class ValueProgram(DerivedProgram[ValueSolution]):
         return super()._attempt(attempt, tolerance, polish)
 
     def _set_mean(self, solve: Any) -> None:
-        if envelope := self.primal._data.caution.envelope:
+        if envelope := self._envelope:
             self.primal.mean.value = envelope.best(solve().occupancy)
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
@@ -153,6 +154,20 @@ class ValueProgram(DerivedProgram[ValueSolution]):
         return (
             super()._scaling(attempt) if self._is_plain else Scaling(self._paid / unit, unit, True)
         )
+
+    @property
+    def _envelope(self) -> Any:
+        return self.primal._envelope
+
+    def _standings(
+        self, answer: ValueSolution, prices: Array, x: Array | None = None
+    ) -> list[Standing]:
+        # This program answers for the constraints of its primal too, whose prices come first.
+        count = len(self.primal.constraints)
+        of_primal = (
+            self.primal._standings(answer, prices[:count], answer.occupancy) if count else []
+        )
+        return of_primal + super()._standings(answer, prices[count:], x)
 
     def _in_order(self, of_budgets: Array, of_added: list[Any]) -> Array:
         return as_prices([*of_budgets, *of_added])
