@@ -261,15 +261,13 @@ class FlowProgram(Program[Answer]):
     def _polish(
         self, answer: ConicAnswer, tolerance: float, is_wanted: bool
     ) -> tuple[Answer, Array]:
-        from dualcat.solvers.conic.polish import polish
+        from dualcat.programs.polishing import MemoryPolisher
+        from dualcat.solvers.conic.polish import Polisher
 
+        polisher = Polisher(self._data, answer, tolerance)
         if self._has_memory:
-            from dualcat.programs.polishing import polish_with_memory
-
-            found = polish_with_memory(self._data, self._flagged_flow, answer, tolerance, is_wanted)
-        else:
-            found = polish(self._data, answer, tolerance, is_wanted)
-        best, given, y = found
+            polisher = MemoryPolisher(self._data, answer, tolerance, self._flagged_flow)
+        best, given, y = polisher.polished(is_wanted)
         answer.check(self._optimum(best), best._residual_scale.size)
         return cast(Answer, given), y
 
