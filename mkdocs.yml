@@ -12,6 +12,7 @@ nav:
       - guides/compare.md
       - guides/bounds.md
       - guides/your-own-model.md
+      - guides/model-checkers.md
       - guides/continuous-systems.md
       - guides/cautions.md
       - guides/constraints.md
@@ -23,6 +24,7 @@ nav:
       - reference/installing.md
       - reference/models.md
       - reference/tables.md
+      - reference/model-files.md
       - reference/environments.md
       - reference/archives.md
       - reference/programs.md
@@ -53,6 +55,7 @@ nav:
       - benchmarks/criteria.md
       - benchmarks/transfer.md
       - benchmarks/features.md
+      - benchmarks/loading-models.md
 
 plugins:
   - search
