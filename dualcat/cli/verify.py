@@ -37,6 +37,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--draw", metavar="NAME", help="sweep your own family: this function in --define's file"
     )
+    parser.add_argument(
+        "--carried", action="store_true", help="give the sources dynamics of their own"
+    )
     parser.add_argument("--jobs", type=int, metavar="J", help="processes (1); -1 uses every core")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     parser.add_argument(
@@ -71,7 +74,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Sweep or search, and print the verdicts."""
-    from dualcat.theory.claims.check import CLAIMS, as_claims
+    from dualcat.theory.claims.check import as_claims, shipped_claims
 
     if args.search and (misplaced := _given(args, (*SWEEP_OPTIONS, "claim"))):
         raise ModelError(f"--{min(misplaced)} is for a sweep, not for --search")
@@ -86,8 +89,9 @@ def run(args: argparse.Namespace) -> int:
         args.draw = defined[args.draw]
     elif args.define and not claims_in(defined):
         raise ModelError(f"{args.define} defines no claim; assign a dualcat.Claim to a name in it")
-    known = as_claims([*CLAIMS, *claims_in(defined)])
-    claims = as_claims(args.search or args.claim or known, known)
+    known = as_claims([*shipped_claims(True), *claims_in(defined)])
+    usual = known if args.list else [*shipped_claims(args.carried), *claims_in(defined)]
+    claims = as_claims(args.search or args.claim or usual, known)
     if args.list:
         width = max(len(claim.name) for claim in claims)
         print(*(f"{claim.name:<{width}}  {claim.statement}" for claim in claims), sep="\n")
@@ -102,7 +106,7 @@ def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
 def _sweep(args: argparse.Namespace, claims: tuple[Claim, ...]) -> int:
     from dualcat.writing import strict_json
 
-    options = _given(args, (*SWEEP_OPTIONS, *READING_OPTIONS))
+    options = _given(args, (*SWEEP_OPTIONS, *READING_OPTIONS, "carried"))
     result = dc.theory.sweep(seed=args.seed, claims=claims, out=args.out, **options)
     print(strict_json(result.document()) if args.json else _table(result, args.out), flush=True)
     if args.out:
@@ -124,6 +128,7 @@ def _table(result: Sweep, out: Path | None) -> str:
     cells.columns = [name.removeprefix("ratio_").replace("_", " ") for name in cells]
     reading = ", ".join(f"{name} {value}" for name, value in plan.reading.items())
     title = f"{len(result.records):,} instances, seed {plan.seed}, {reading or 'our conventions'}."
+    title += " The sources have dynamics of their own." * (plan.carried and not plan.draw)
     notes = ["The last four columns are gap/bound, over the instances where the claim applies."]
     for name in frame.index[frame["violated"] > 0]:
         index = result.violations(name)[0]
@@ -147,7 +152,9 @@ def _table(result: Sweep, out: Path | None) -> str:
 def _search(args: argparse.Namespace, claim: Claim) -> int:
     from dualcat.writing import strict_json
 
-    find = dc.theory.search(claim, args.seed, **_given(args, (*SEARCH_OPTIONS, *READING_OPTIONS)))
+    find = dc.theory.search(
+        claim, args.seed, **_given(args, (*SEARCH_OPTIONS, *READING_OPTIONS, "carried"))
+    )
     if args.json:
         extras = {"proved": find.check.proved, "problem": find.scenario.to_toml()}
         print(strict_json({**find.summary(), **extras}))

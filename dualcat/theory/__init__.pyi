@@ -1,3 +1,4 @@
+from .claims.check import CARRIED_CLAIMS as CARRIED_CLAIMS
 from .claims.check import CLAIMS as CLAIMS
 from .claims.check import Checks as Checks
 from .claims.check import check_all as check_all

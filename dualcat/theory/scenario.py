@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
 
 from dualcat.arrays import Array
@@ -40,6 +41,7 @@ class Scenario:
         delta: The barrier's δ.
         expert: KL's reference occupancy, `(S, A)`.
         features: `(S, A, K)` or `(S, A, S, K)`.
+        source_transitions: The sources' own dynamics, `(n, S, A, S)`, if they are not the task's.
         reading: How to read the theorem.
         title: Where the scenario came from.
     """
@@ -54,6 +56,7 @@ class Scenario:
     delta: float = 0.5
     expert: Array | None = None
     features: Array | None = None
+    source_transitions: Array | None = None
     reading: Reading = field(default_factory=Reading)
     title: str = ""
 
@@ -63,10 +66,24 @@ class Scenario:
         parts = [weight * self._single(kind) for kind, weight in self.cautions.items()]
         return sum(parts[1:], parts[0]) if parts else None
 
+    @property
+    def expected_rewards(self) -> Array:
+        """`rewards` as `(1 + n, S, A)`, each under its own task's dynamics."""
+        if self.rewards.ndim == 3:
+            return self.rewards
+        own = self.source_transitions
+        moves = self.transitions if own is None else np.array([self.transitions, *own])
+        return (self.rewards * moves).sum(axis=3)
+
     def instance(self) -> Instance:
         """Solve the sources, and return the instance that claims are checked on."""
         task = MDP(self.transitions, self.rewards[0], self.discount, self.start)
-        library = Library.from_tasks(list(map(task.with_rewards, self.rewards[1:])), self.features)
+        if self.source_transitions is None:
+            sources, on = list(map(task.with_rewards, self.rewards[1:])), None
+        else:
+            tables = zip(self.source_transitions, self.rewards[1:], strict=True)
+            sources, on = [MDP(*own, self.discount, self.start) for own in tables], task
+        library = Library.from_tasks(sources, self.features, on=on)
         return Instance(library, task, self.caution, **self.reading.options)
 
     def checks(self, claims: Iterable[Claim]) -> list[Check]:
@@ -88,6 +105,9 @@ class Scenario:
         if self.expert is not None:
             settings["kl"] = {"expert": self.expert.tolist()}
         task, *sources = ({"rewards": table} for table in self.rewards.tolist())
+        if self.source_transitions is not None:
+            for source, own in zip(sources, self.source_transitions.tolist(), strict=True):
+                source["model"] = {"transitions": own}
         cautions = [
             {"kind": kind, "weight": weight, **settings.get(kind, {})}
             for kind, weight in self.cautions.items()

@@ -59,7 +59,7 @@ class Instance(Policies):
 
     @cached_property
     def distances(self) -> Array:
-        """‖r − r_j‖∞ over the allowed pairs, `(n,)`."""
+        """‖r − r_j‖∞ over the allowed pairs, `(n,)`; r_j is carried, if its dynamics differ."""
         return np.abs(self._reward_ranges).max(axis=1)
 
     @cached_property

@@ -19,7 +19,7 @@ from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.io.problems.transfer import read_problem
 from dualcat.progress import as_time_limit, progress_bar
-from dualcat.theory.claims.check import as_claims
+from dualcat.theory.claims.check import CARRIED_CLAIMS, as_claims
 from dualcat.theory.claims.claim import VIOLATED, Check, Claim
 from dualcat.theory.claims.instance import Instance
 from dualcat.theory.claims.reading import Reading
@@ -39,7 +39,7 @@ SPACES = (
     Space(2, 2, 2, "kl"),
     Space(2, 2, 2, is_rich=True),
 )
-STICKY_SPACES = (StickySpace(2, 2, 2), StickySpace(2, 3, 3))
+STICKY_SPACES: tuple[Space, ...] = (StickySpace(2, 2, 2), StickySpace(2, 3, 3))
 POPULATION = 30
 GENERATIONS = 60
 CLEAR = 2.0
@@ -80,10 +80,10 @@ class Find(Displayable):
         return {**self.check.summary(), **sizes, "evaluations": self.evaluations}
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
-        """Return the transition table, with the task's and the sources' rewards."""
+        """Return the transition table, with the task's and the sources' (carried) rewards."""
         instance = self.scenario.instance()
         task, library = instance.task, instance.library
-        sources = zip(library.names, library.tasks or (), strict=True)
+        sources = zip(library.names, library.carried_tasks or (), strict=True)
         return task.to_frame(rows).assign(**{n: own.to_frame(rows)["reward"] for n, own in sources})
 
 
@@ -91,6 +91,7 @@ def search(
     claim: Claim | str = "theorem1",
     seed: int = 0,
     *,
+    carried: bool = False,
     evaluations: int = 25_000,
     time_limit: float | None = None,
     progress: bool = True,
@@ -104,6 +105,8 @@ def search(
     Args:
         claim: A `Claim`, or the name of a shipped one.
         seed: Fixes the result, unless the time runs out.
+        carried: Whether the sources have dynamics of their own, as they always do for one of
+            `CARRIED_CLAIMS`.
         evaluations: The most scenarios to try.
         time_limit: Seconds after which to try no more.
         progress: Whether to show a bar in a terminal or a notebook.
@@ -113,7 +116,7 @@ def search(
     (claim,), rng = as_claims([claim]), np.random.default_rng(as_count(seed, "seed", 0))
     with progress_bar(as_count(evaluations, "evaluations"), "scenarios", progress) as bar:
         state = _Search(claim, Reading.of(**reading), evaluations, seconds, bar)
-        state.run(rng)
+        state.run(rng, bool(carried) or claim in CARRIED_CLAIMS)
     assert state.best is not None
     scenario, least = state.best, min(state.ratio, KEPT)
     if state.ratio > 1:
@@ -137,35 +140,41 @@ class _Search:
         self.best: Scenario | None = None
         self.ratio, self.count = -math.inf, 0
 
-    def run(self, rng: np.random.Generator) -> None:
+    def run(self, rng: np.random.Generator, is_carried: bool) -> None:
+        spaces, sticky = (
+            [replace(space, is_carried=is_carried) for space in kind]
+            for kind in (SPACES, STICKY_SPACES)
+        )
         try:
             while True:
-                self._explore(rng)
+                self._explore(spaces, rng)
                 # In the scope "policy", bound (A) rules out a loss that repeats at every step.
                 if self.reading.scope != "policy":
-                    self._seek_repeated_loss(rng, 10 * self.count)
+                    self._seek_repeated_loss(sticky, rng, 10 * self.count)
         except _Finished as finished:
             if finished.args:
                 raise finished.args[0] from finished.args[0].__cause__
 
-    def _explore(self, rng: np.random.Generator) -> None:
+    def _explore(self, spaces: list[Space], rng: np.random.Generator) -> None:
         """Try every space briefly, and pursue the most promising."""
-        brief = min(max(self.budget // (2 * len(SPACES) * POPULATION), 1), GENERATIONS // 10)
+        brief = min(max(self.budget // (2 * len(spaces) * POPULATION), 1), GENERATIONS // 10)
         found = {
             space: self._evolve(space, rng.random((POPULATION, space.size)), brief, rng)
-            for space in SPACES
+            for space in spaces
         }
         space, result = min(found.items(), key=lambda item: item[1].fun)
         self._evolve(space, result.population, GENERATIONS, rng)
 
-    def _seek_repeated_loss(self, rng: np.random.Generator, until: int) -> None:
+    def _seek_repeated_loss(
+        self, spaces: list[Space], rng: np.random.Generator, until: int
+    ) -> None:
         """Look for a CAT that loses a little at every step, by many short coordinate-wise runs.
 
         While that loss is small the cautions hide it in the gap, so the guide is Q* − Q^CAT.
         """
         guide = replace(self.claim, gap=lambda x: (x.neutral.q - x.cat.q).max(), slack=lambda x: 0)
         while self.count < until:
-            for space in STICKY_SPACES:
+            for space in spaces:
                 self._evolve(space, rng.random((10, space.size)), 100, rng, guide)
 
     def _evolve(

@@ -35,7 +35,9 @@ def _smaller(s: Scenario) -> Iterator[Scenario]:
     if s.reading.beta is not None:
         yield replace(s, reading=replace(s.reading, beta=None, horizon=None))
     if s.rewards.ndim == 4:
-        yield replace(s, rewards=(s.rewards * s.transitions).sum(axis=3))
+        yield replace(s, rewards=s.expected_rewards)
+    if (own := s.source_transitions) is not None:
+        yield replace(s, source_transitions=None)
     for kind in s.cautions:
         rest = {other: weight for other, weight in s.cautions.items() if other != kind}
         yield replace(s, cautions=rest)
@@ -44,7 +46,8 @@ def _smaller(s: Scenario) -> Iterator[Scenario]:
     if s.expert is not None and "kl" not in s.cautions:
         yield replace(s, expert=None)
     for source in range(1, n_tasks * (n_tasks > 2)):
-        yield replace(s, rewards=np.delete(s.rewards, source, axis=0))
+        others = None if own is None else np.delete(own, source - 1, axis=0)
+        yield replace(s, rewards=np.delete(s.rewards, source, axis=0), source_transitions=others)
     for state, substitute in np.argwhere(~np.eye(n_states, dtype=bool)):
         yield _restricted(
             s, np.delete(np.arange(n_states), state), np.arange(n_actions), substitute
@@ -64,8 +67,10 @@ def _restricted(s: Scenario, states: Array, actions: Array, substitute: int) -> 
         )
 
     expert = None if s.expert is None else cut(s.expert, False)
+    own = s.source_transitions
     return replace(
         s,
+        source_transitions=None if own is None else own[:, states][:, :, actions] @ merge,
         transitions=cut(s.transitions, False) @ merge,
         rewards=np.stack([cut(table, table.ndim == 3) for table in s.rewards]),
         start=s.start @ merge,
@@ -87,6 +92,9 @@ def _roundings(s: Scenario) -> Iterator[Step]:
     yield from (
         _editing("transitions", pair, _rounder_rows) for pair in np.ndindex(s.rewards.shape[1:3])
     )
+    if s.source_transitions is not None:
+        places = np.ndindex(s.source_transitions.shape[:3])
+        yield from (_editing("source_transitions", place, _rounder_rows) for place in places)
     yield _editing("start", (), _rounder_rows)
     if s.expert is not None:
         yield _editing("expert", (), _rounder_rows)

@@ -24,6 +24,7 @@ class Space:
     Attributes:
         is_rich: Whether rewards also depend on the state entered, with features and a β. That
             costs time, and only some claims need it.
+        is_carried: Whether the sources have dynamics of their own.
     """
 
     n_states: int
@@ -31,6 +32,7 @@ class Space:
     n_sources: int
     caution: str = "barrier"
     is_rich: bool = False
+    is_carried: bool = False
 
     @property
     def size(self) -> int:
@@ -61,8 +63,16 @@ class Space:
             delta=0.2 * 20**delta,
             expert=None if expert is None else expert / expert.sum(),
             features=features,
+            source_transitions=self._shifted(transitions, parts),
             reading=reading,
         )
+
+    def _shifted(self, transitions: Array, parts: dict[str, Array]) -> Array | None:
+        """Return the sources' dynamics, which are often the task's, or unrelated to them."""
+        if not self.is_carried:
+            return None
+        shares = (1.5 * parts["shifts"] - 0.25).clip(0, 1) ** 3
+        return (1 - shares) * transitions + shares * _distributions(parts["source_moves"])
 
     def _parts(self, point: Array) -> dict[str, Array]:
         parts, first = {}, 0
@@ -85,6 +95,9 @@ class Space:
             shapes["expert"] = pairs
         if self.is_rich:
             shapes |= {"entries": (n_tasks, 1, 1, self.n_states), "beta": (1,)}
+        if self.is_carried:
+            shapes["source_moves"] = (self.n_sources, *pairs, self.n_states)
+            shapes["shifts"] = (self.n_sources, 1, 1, 1)
         return shapes
 
 
@@ -112,6 +125,7 @@ class StickySpace(Space):
             cautions={"barrier": 10 ** (2 * weight - 1.5) / leak},
             danger=parts["danger"].round(),
             delta=1.1 + delta,
+            source_transitions=self._shifted(transitions, parts),
             reading=reading,
         )
 

@@ -98,8 +98,13 @@ def as_cautions(cautions: Cautions) -> tuple[str, ...] | None:
     return tuple(name for name in names if name in chosen)
 
 
-def draw(seed: int, index: int, cautions: Cautions = None, **reading: Any) -> Scenario:
-    """Return scenario number `index` of the sweep with this seed, cautions and reading."""
+def draw(
+    seed: int, index: int, cautions: Cautions = None, *, carried: bool = False, **reading: Any
+) -> Scenario:
+    """Return scenario number `index` of the sweep with this seed, cautions and reading.
+
+    With `carried`, it is the same scenario, but its sources have dynamics of their own.
+    """
     rng = np.random.default_rng([as_count(seed, "seed", 0), as_count(index, "index", 0)])
     family = family_of(index)
     transitions = FAMILIES[family](rng, int(rng.integers(2, 9)), int(rng.integers(2, 4)))
@@ -129,7 +134,20 @@ def draw(seed: int, index: int, cautions: Cautions = None, **reading: Any) -> Sc
         features=features,
         reading=Reading.of(**{"beta": beta, "horizon": int(rng.integers(2, 5)), **reading}),
         title=f"Instance {index} of the sweep with seed {seed}, from the {family} family",
+        source_transitions=_shifted(rng, transitions, len(rewards) - 1) if carried else None,
     )
+
+
+def _shifted(rng: Generator, transitions: Array, count: int) -> Array:
+    """Return the sources' dynamics: from a thousandth to all of the way to unrelated ones."""
+    shifted = []
+    for _ in range(count):
+        other = (_dense, _sparse, _deterministic)[rng.integers(3)](rng, *transitions.shape[:2])
+        share = min(10 ** rng.uniform(-3, 0.5), 1.0)
+        # Half of the sources differ in only some of the pairs.
+        shares = share * (rng.random((*transitions.shape[:2], 1)) < rng.choice([0.3, 1.0]))
+        shifted.append((1 - shares) * transitions + shares * other)
+    return np.array(shifted)
 
 
 def _tasks(rng: Generator, transitions: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from dualcat.arrays import Array, largest
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.io.problems.document import located
 from dualcat.theory.claims.claim import NOT_APPLICABLE, VERDICTS, Check, Claim
-from dualcat.theory.scenario import check_in_order
+from dualcat.theory.scenario import Scenario, check_in_order
 from dualcat.theory.sweeps.drawing import Draw, drawn_instance, seeded
 from dualcat.theory.sweeps.families import caution_name, draw, family_of
 from dualcat.theory.sweeps.fingerprint import describe, fingerprint
@@ -52,6 +52,7 @@ class Plan:
     claims: tuple[Claim, ...]
     reading: Mapping[str, Any]
     cautions: tuple[str, ...] | None = None
+    carried: bool = False
     draw: Draw | None = None
 
     @property
@@ -70,7 +71,12 @@ class Plan:
         claims = [[c.name, c.statement, c.proved, list(c.assumes)] for c in self.claims]
         settings = {"seed": self.seed, "reading": self.reading, "claims": claims}
         settings |= {"cautions": self.cautions, "family": "of your own" if self.draw else None}
+        settings |= {"sources": "carried over" if self.carried else None}
         return json.loads(strict_json({"version": version("dualcat"), **settings}))
+
+    def scenario(self, index: int) -> Scenario:
+        """Return one of the shipped family's scenarios."""
+        return draw(self.seed, index, cautions=self.cautions, carried=self.carried, **self.reading)
 
     def own_seed(self, index: int) -> int:
         """Return what the user's `draw` is given, so that no two sweeps share an instance."""
@@ -78,7 +84,7 @@ class Plan:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The user's draw may be a lambda, which only cloudpickle can store.
-        fields = self.seed, self.claims, self.reading, self.cautions
+        fields = self.seed, self.claims, self.reading, self.cautions, self.carried
         return _unpickled_plan, (fields, cloudpickle.dumps(self.draw))
 
     def _record(self, index: int) -> tuple[object, ...]:
@@ -89,10 +95,8 @@ class Plan:
         return index, *facts, not missing, *zip(*outcomes, strict=True)
 
     def _shipped(self, index: int) -> tuple[tuple[object, ...], list[Check]]:
-        scenario = draw(self.seed, index, cautions=self.cautions, **self.reading)
-        changes = scenario.rewards[1:] - scenario.rewards[0]
-        if changes.ndim == 4:
-            changes = (changes * scenario.transitions).sum(axis=3)
+        scenario = self.scenario(index)
+        changes = scenario.expected_rewards[1:] - scenario.expected_rewards[0]
         facts = (
             family_of(index),
             caution_name(scenario.cautions),

@@ -14,7 +14,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.progress import progress_bar
-from dualcat.theory.claims.check import CLAIMS, Claims, as_claims
+from dualcat.theory.claims.check import CARRIED_CLAIMS, Claims, as_claims, shipped_claims
 from dualcat.theory.claims.claim import VERDICTS, VIOLATED, Claim
 from dualcat.theory.claims.instance import Instance
 from dualcat.theory.claims.reading import Reading
@@ -74,7 +74,7 @@ class Sweep(Displayable):
         """Rebuild one instance's numbers from the seed."""
         if self.plan.draw:
             raise ModelError("only the shipped family has scenarios; use instance(index)")
-        return families.draw(self.plan.seed, index, self.plan.cautions, **self.plan.reading)
+        return self.plan.scenario(index)
 
     def instance(self, index: int) -> Instance:
         """Rebuild one instance, on which any claim can be checked."""
@@ -111,7 +111,13 @@ class Sweep(Displayable):
             for name, row in self._rows().items()
         }
         lists = {"refuted": self.refuted, "unsolved": self.unsolved}
-        return {**self.summary(), **lists, "reading": self.plan.reading, "claims": claims}
+        return {
+            **self.summary(),
+            **lists,
+            "reading": self.plan.reading,
+            "carried": self.plan.carried,
+            "claims": claims,
+        }
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         """Write `summary.json`, and each claim's hundred worst violations as problem files.
@@ -151,9 +157,10 @@ def sweep(
     instances: int = 1000,
     seed: int = 0,
     *,
-    claims: Claims = CLAIMS,
+    claims: Claims | None = None,
     draw: Draw | None = None,
     cautions: families.Cautions = None,
+    carried: bool = False,
     jobs: int = 1,
     scheduler: str | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -170,6 +177,8 @@ def sweep(
             with `library`, `task` and `caution`. Instance k is `draw(seed * 10**7 + k)`.
         cautions: Limits our family to some of `"barrier"`, `"variance"`, `"kl"`, `"none"`,
             `"barrier + variance"` and `"barrier + kl"`.
+        carried: Whether the sources have dynamics of their own, and are carried over. It adds
+            `CARRIED_CLAIMS` to the default, and naming one of those turns it on.
         jobs: The number of processes, or -1 for one on each core.
         scheduler: The address of a Dask scheduler, whose workers must have dualcat installed.
         out: A directory for the summary, the violated instances and the finished batches. A sweep
@@ -181,11 +190,13 @@ def sweep(
         raise ModelError(f"a sweep holds at most {MAX_INSTANCES:,} instances; use several seeds")
     if draw is not None and cautions is not None:
         raise ModelError("cautions is for the shipped family; let draw return the one you want")
+    claims = as_claims(shipped_claims(bool(carried)) if claims is None else claims)
     plan = Plan(
         as_count(seed, "seed", 0),
-        as_claims(claims),
+        claims,
         Reading.of(**reading).options,
         families.as_cautions(cautions),
+        bool(carried) or any(claim in CARRIED_CLAIMS for claim in claims),
         None if draw is None else as_draw(draw),
     )
     batches = [range(first, min(first + BATCH, instances)) for first in range(0, instances, BATCH)]
