@@ -79,7 +79,7 @@ def storm_solver(mdp, exact):
     """Return Storm's solve, as a function of its method and of how loosely it stops."""
     import stormpy
 
-    stormpy.developer.set_log_level(stormpy.developer.LogLevel.ERROR)
+    stormpy.developer.set_log_level(stormpy.developer.LogLevel.ERR)
     # Storm takes no negative rewards, so costs are minimised, and other rewards are raised.
     sign = -1 if mdp.rewards.max() <= 0 else 1
     offset = (sign * mdp.rewards).min()

@@ -20,7 +20,7 @@ from dualcat.arrays import Array, largest
 from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.io.problems.document import located
 from dualcat.theory.claims.claim import NOT_APPLICABLE, VERDICTS, Check, Claim
-from dualcat.theory.scenario import Scenario, check_in_order
+from dualcat.theory.scenario import check_in_order
 from dualcat.theory.sweeps.drawing import Draw, drawn_instance, seeded
 from dualcat.theory.sweeps.families import caution_name, draw, family_of
 from dualcat.theory.sweeps.fingerprint import describe, fingerprint
@@ -74,9 +74,10 @@ class Plan:
         settings |= {"sources": "carried over" if self.carried else None}
         return json.loads(strict_json({"version": version("dualcat"), **settings}))
 
-    def scenario(self, index: int) -> Scenario:
-        """Return one of the shipped family's scenarios."""
-        return draw(self.seed, index, cautions=self.cautions, carried=self.carried, **self.reading)
+    @property
+    def options(self) -> dict[str, Any]:
+        """What fixes a scenario of the shipped family, beside the seed and its index."""
+        return {"cautions": self.cautions, "carried": self.carried, **self.reading}
 
     def own_seed(self, index: int) -> int:
         """Return what the user's `draw` is given, so that no two sweeps share an instance."""
@@ -95,7 +96,7 @@ class Plan:
         return index, *facts, not missing, *zip(*outcomes, strict=True)
 
     def _shipped(self, index: int) -> tuple[tuple[object, ...], list[Check]]:
-        scenario = self.scenario(index)
+        scenario = draw(self.seed, index, **self.options)
         changes = scenario.expected_rewards[1:] - scenario.expected_rewards[0]
         facts = (
             family_of(index),

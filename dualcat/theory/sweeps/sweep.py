@@ -74,7 +74,7 @@ class Sweep(Displayable):
         """Rebuild one instance's numbers from the seed."""
         if self.plan.draw:
             raise ModelError("only the shipped family has scenarios; use instance(index)")
-        return self.plan.scenario(index)
+        return families.draw(self.plan.seed, index, **self.plan.options)
 
     def instance(self, index: int) -> Instance:
         """Rebuild one instance, on which any claim can be checked."""
