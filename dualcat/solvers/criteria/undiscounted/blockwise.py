@@ -89,6 +89,13 @@ class Blockwise:
             self._pad, self._allowed = LEAST_PAD, (max(LOOSEST, 4 * self._allowed[0]), self._floor)
             self._solve_block(nodes, is_evaluated=True)
             return
+        # The policy may only dawdle among ties, which a small charge for each step puts an end to.
+        self._padded(nodes, -1.0)
+        self._paid[nodes] = self.model[2][self.chosen[nodes]]
+        self._evaluate(nodes, values, 0.0)
+        is_proved = self._prove(nodes, is_evaluated=True)
+        if is_proved and is_tight(nodes, values, radii, self._allowed):
+            return
         try:
             self._solve_stiff(nodes)
         except SolverError:
@@ -143,7 +150,7 @@ class Blockwise:
 
     def _prove(self, nodes: Array, is_evaluated: bool) -> bool:
         """Set the radii, and return whether they hold."""
-        values, radii, chosen, rewards = self.values, self.radii, self.chosen, self.model[2]
+        values, radii, chosen = self.values, self.radii, self.chosen
 
         def holds(sign: float) -> bool:
             return widen(self.model, nodes, chosen, sign, self._pad, PROOF_SWEEPS, values, radii)
@@ -159,17 +166,21 @@ class Blockwise:
             return True
         # The bound must allow for the slowest of the tied policies, such as the smallest stakes in
         # a fair game. Sweeps would need as many rounds as it takes steps, so it is searched for.
-        policy, first = chosen[nodes], self.model[0]
-        part = StiffPart(first, self.rows, nodes)
-        sizes = np.abs(rewards[part.choices]) + part.total(
-            part.chances * np.abs(values[part.targets])
-        )
-        padded, ceiling = rewards.copy(), values + radii
-        digits = 4 * (4 + np.diff(part.offsets)) * EPSILON
-        padded[part.choices] += (self._pad + digits) * sizes
-        self._iterate(nodes, ceiling, (first, self.rows, frozen(padded)), is_evaluated=True)
-        chosen[nodes], radii[nodes] = policy, np.maximum(radii[nodes], (ceiling - values)[nodes])
+        policy, ceiling = chosen[nodes], self._padded(nodes, 1.0)
+        chosen[nodes], radii[nodes] = policy, np.maximum(radii[nodes], ceiling - values[nodes])
         return holds(1.0)
+
+    def _padded(self, nodes: Array, sign: float) -> Array:
+        """Choose the best policy if each step also earns or loses its error; return its values."""
+        first, rows, rewards = self.model
+        part, padded = StiffPart(first, rows, nodes), rewards.copy()
+        ahead = part.total(part.chances * np.abs(self.values[part.targets]))
+        share = self._pad + 4 * (4 + np.diff(part.offsets)) * EPSILON
+        padded[part.choices] += sign * share * (np.abs(rewards[part.choices]) + ahead)
+        values = self.values + sign * self.radii
+        values[nodes] = self.values[nodes]
+        self._iterate(nodes, values, (first, rows, frozen(padded)), is_evaluated=True)
+        return values[nodes]
 
     def _solve_stiff(self, nodes: Array) -> None:
         first, rows, rewards = self.model
