@@ -80,7 +80,8 @@ def chance_program(
     goal, danger = as_mask(mdp, reach, "reach"), as_mask(mdp, avoid, "avoid")
     if (both := goal & danger).any():
         raise ModelError(f"state {mdp.states[int(both.argmax())]!r} is in both reach and avoid")
-    stopped = stopped_at(mdp.with_rewards(np.zeros(mdp.shape)), goal | danger).with_discount(1)
+    unpaid = mdp._sibling(rewards=frozen(np.zeros(mdp.shape)), outcome_rewards=None, discount=1.0)
+    stopped = stopped_at(unpaid, goal | danger)
     success = (~danger if reach is None else goal).astype(float)
     paid = frozen(0.0 - success if minimise else success)
     program: TotalRewardProgram | FiniteHorizonProgram

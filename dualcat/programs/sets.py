@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import Array
+from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP, paid_on_outcomes
@@ -27,11 +27,14 @@ def as_mask(mdp: MDP, states: Any, name: str) -> Array:
 def stopped_at(mdp: MDP, states: Array) -> MDP:
     """Return the model in which the states in a mask are absorbing, and pay nothing."""
     own = mdp.dynamics
-    ended = states[own.origins]
-    successors = np.where(ended, own.origins, own.successors)
+    counts, successors = np.diff(own.offsets[:: own.n_actions]), own.successors.copy()
+    ended = np.repeat(states, counts)
+    successors[ended] = np.repeat(np.flatnonzero(states), counts[states])
     stopped = mdp._sibling(
         dynamics=Dynamics.build(own.shape, own.offsets, successors, own.probabilities)
     )
     if mdp.outcome_rewards is None:
-        return stopped.with_rewards(np.where(states[:, None], 0.0, mdp.rewards))
+        rewards = mdp.rewards.copy()
+        rewards[states] = 0.0
+        return stopped._sibling(rewards=frozen(rewards))
     return stopped.with_rewards(Signal(np.where(ended, 0.0, paid_on_outcomes(mdp)), "outcome"))

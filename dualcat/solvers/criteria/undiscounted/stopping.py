@@ -67,12 +67,12 @@ def best_route(
     values, radii, chosen = solver.solve(offsets, relative)
 
     # In a node of several states, the others walk to the one whose pair or rest was chosen.
-    pair, values = pairs[chosen][nodes], values[nodes]
+    pair, values = pairs.take(chosen).take(nodes), values.take(nodes)
     actions = pair - np.arange(0, rewards.size, dynamics.n_actions, dtype=np.uint32)
     is_resting = pair == NONE
     is_walking = np.where(is_resting, rests != values, actions >= dynamics.n_actions)
     if is_walking.any():
         actions = np.where(is_walking, heading_for(dynamics, level.pairs, ~is_walking), actions)
     actions = np.where(is_resting & ~is_walking, REST, actions.view(np.int32))
-    widths = 2 * radii[nodes] + UNDERFLOW * solver.is_paid
+    widths = 2 * radii.take(nodes) + UNDERFLOW * solver.is_paid
     return Route(actions, values, widths, solver.cancels)
