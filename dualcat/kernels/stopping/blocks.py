@@ -1,6 +1,7 @@
 """Running through the blocks, of which a model may have a million."""
 
 from dualcat.arrays import Array
+from dualcat.kernels.chain.elimination import ENDLESS
 from dualcat.kernels.compile import kernel, signed
 from dualcat.kernels.stopping.bounds import back_up, is_tight, paddings, widen
 from dualcat.kernels.stopping.iteration import UNSETTLED, WORK, Model, begin, evaluate, improve
@@ -19,8 +20,8 @@ def solve_blocks(
     allowed: tuple[float, float],
     answer: tuple[Array, Array, Array],
     scratch: tuple[Array, Array],
-) -> int:
-    """Solve and prove the blocks from `block` on, and return the first that is not so easy.
+) -> tuple[int, Array, bool]:
+    """Solve and prove the blocks from `block` on, up to the first that is not so easy.
 
     Args:
         model: The nodes' choices.
@@ -30,38 +31,43 @@ def solve_blocks(
         allowed: As for `is_tight`.
         answer: Each node's value, radius and choice.
         scratch: Room for a number and a place for each node.
+
+    Returns:
+        That block, or the number of blocks; and for its present policy, what `begin` returns.
     """
     (_, rows, rewards), (values, radii, chosen), (paid, places) = model, answer, scratch
-    while block < len(blocks) - 1:
+    while True:
         low = signed(blocks[block])
         while block < len(blocks) - 1 and blocks[block + 1] - blocks[block] == 1:
             block += 1
         back_up(model, low, signed(blocks[block]), values, radii, chosen)
-        if block == len(blocks) - 1 or blocks[block + 1] - blocks[block] > LARGE:
-            break
+        if block == len(blocks) - 1:
+            return block, places[:0], False
         low, high = signed(blocks[block]), signed(blocks[block + 1])
         nodes, is_evaluated = begin(model, low, high, values, radii, chosen)
+        if len(nodes) > LARGE:
+            return block, nodes, is_evaluated
         for _ in range(ROUNDS):
-            for node in nodes:
-                paid[node] = rewards[chosen[node]]
-            if (
-                is_evaluated
-                and evaluate(rows, nodes, chosen, paid, values, places, signed(WORK))[0]
-            ):
-                return block
+            if is_evaluated:
+                for node in nodes:
+                    paid[node] = rewards[chosen[node]]
+                fault = evaluate(rows, nodes, chosen, paid, values, places, signed(WORK))[0]
+                if fault == ENDLESS:
+                    begin(model, low, high, values, radii, chosen)
+                if fault:
+                    return block, nodes, True
             if (
                 improve(model, nodes, pad, signed(SWEEPS), is_evaluated, values, chosen)
                 != UNSETTLED
             ):
                 break
             is_evaluated = True
-        paddings(model, nodes, chosen, values, pad, paid)
-        if is_evaluated and evaluate(rows, nodes, chosen, paid, radii, places, signed(WORK))[0]:
-            return block
+        if is_evaluated:
+            paddings(model, nodes, chosen, values, pad, paid)
+            evaluate(rows, nodes, chosen, paid, radii, places, signed(WORK))
         for sign in (-1.0, 1.0):
             if not widen(model, nodes, chosen, sign, pad, signed(PROOF_SWEEPS), values, radii):
-                return block
+                return block, nodes, True
         if not is_tight(nodes, values, radii, allowed):
-            return block
+            return block, nodes, True
         block += 1
-    return block

@@ -21,7 +21,7 @@ WORK = 150
 """The operations that an elimination is worth, for each entry of the chain."""
 ALWAYS_ELIMINATED = 300_000
 """It may always take this many, which cost less than setting up an iterative solver."""
-QUICK, SETTLING = 3.0, 40
+QUICK, SETTLING = 2.0, 60
 """Sweeps go on, in the same direction, while each shrinks the change by that much; and how long."""
 OPTIMAL, SETTLED, UNSETTLED = range(3)
 

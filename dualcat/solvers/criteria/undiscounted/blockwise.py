@@ -20,7 +20,6 @@ from dualcat.kernels.stopping.iteration import (
     UNSETTLED,
     WORK,
     Model,
-    begin,
     chain_of,
     evaluate,
     improve,
@@ -29,8 +28,6 @@ from dualcat.progress import tick
 from dualcat.solvers.criteria.undiscounted.stiff import LOOSEST, Effort, StiffPart, stiff_totals
 
 MAX_ROUNDS, MAX_REFINEMENTS = 500, 40
-MORE_SWEEPS = 30
-"""Where an evaluation is dear, this many sweeps come before the next."""
 STEPS = 1e5
 """The error aimed for is spread over this many steps. A slower policy is solved again, closely."""
 LEAST_PAD = 2 * EPSILON
@@ -71,13 +68,14 @@ class Blockwise:
         block, self._pad = 0, max(LEAST_PAD, relative / STEPS)
         self._allowed = LOOSEST if self._pad == LEAST_PAD else relative / 8, self._floor
         while True:
-            block = solve_blocks(
-                self.model, blocks, block, self._pad, self._allowed, answer, scratch
+            settings = self._pad, self._allowed
+            block, nodes, is_evaluated = solve_blocks(
+                self.model, blocks, block, *settings, answer, scratch
             )
             if block == len(blocks) - 1:
                 return answer
-            low, high, self._fills_in = int(blocks[block]), int(blocks[block + 1]), False
-            self._solve_block(*begin(self.model, low, high, *answer))
+            self._fills_in = False
+            self._solve_block(nodes, is_evaluated)
             block += 1
 
     def _solve_block(self, nodes: Array, is_evaluated: bool) -> None:
@@ -113,13 +111,15 @@ class Blockwise:
                 if (endless := self._evaluate(nodes, values, pad / 16)) is None:
                     break
                 # Rounding, or a cycle that earns at some prices, has closed a loop.
-                chosen[endless] = sound[np.searchsorted(nodes, endless)]
+                earlier = sound[np.searchsorted(nodes, endless)]
+                if np.array_equal(chosen[endless], earlier):
+                    raise SolverError("some cycle earns for ever, or is too close to that to tell")
+                chosen[endless] = earlier
             rises, sound, before = values[nodes] - before, chosen[nodes], values[nodes]
             if not (rises > pad * np.abs(before)).any():
                 break
             tick("values", largest(rises))
-            sweeps = MORE_SWEEPS if self._fills_in else SWEEPS
-            if improve(model, nodes, pad, sweeps, is_evaluated, values, chosen) != UNSETTLED:
+            if improve(model, nodes, pad, SWEEPS, is_evaluated, values, chosen) != UNSETTLED:
                 break
             is_evaluated = True
         return is_evaluated
