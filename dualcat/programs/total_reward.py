@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import PROHIBITIVE, BoundBudget, Budget
 from dualcat.cautions.limit import Limit
-from dualcat.errors import InfeasibleError, ModelError
+from dualcat.errors import InfeasibleError, ModelError, SolverError
 from dualcat.evaluation.evaluate import from_start
 from dualcat.kernels.components import first_flags
 from dualcat.model.endings import check_danger, ended_states
@@ -29,7 +30,7 @@ from dualcat.programs.program import Scaling
 from dualcat.programs.sets import as_mask, stopped_at
 from dualcat.solvers.criteria.undiscounted.average import AverageReward
 from dualcat.solvers.criteria.undiscounted.components import moves
-from dualcat.solvers.criteria.undiscounted.total import TotalReward, TotalSolution
+from dualcat.solvers.criteria.undiscounted.total import TotalReward, TotalSolution, UnboundedError
 from dualcat.solvers.solution import Solution
 
 if TYPE_CHECKING:
@@ -146,6 +147,8 @@ class TotalRewardProgram(FlowProgram[TotalSolution]):
     def _formulate(self, variables: list[cp.Variable], scaling: Scaling) -> cp.Problem:
         import cvxpy as cp
 
+        if self.constraints and self._latest is None and not scaling.is_private:
+            self._check_loops_are_entered()
         mdp, x, y = self.mdp, cp.vec(variables[0], order="C"), variables[1]
         flow = (outflow_matrix(mdp) - mdp.transitions.T) @ x + y == mdp.start * self._is_finite
         objective = scaling.rewards.ravel() @ x + self._total.payoffs / scaling.unit @ y
@@ -153,6 +156,25 @@ class TotalRewardProgram(FlowProgram[TotalSolution]):
             objective -= np.inf
         signs = [*only_on(variables[0], self._open), *only_on(y, self._total.havens.states)]
         return self._limited(objective, [flow, *signs], variables, scaling)
+
+    def _check_loops_are_entered(self) -> None:
+        """Refuse an LP that earns by flow on a cycle which no policy within the limits enters.
+
+        Only a solve can tell, since it finds a policy that attains the LP's optimum, or fails.
+        """
+        try:
+            TotalReward(self.mdp, self.terminal)
+        except UnboundedError:
+            try:
+                # An infeasible or unbounded LP misleads nobody.
+                with suppress(InfeasibleError, ModelError):
+                    self._solve(1e-6)
+            except SolverError as error:
+                raise SolverError(
+                    "no policy was found that attains this LP's optimum: its flow may circle on an "
+                    "earning loop that the limits keep every episode from; forbid the pairs that "
+                    "lead there in the model"
+                ) from error
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
         if self.added and (lost := (self.mdp.start > 0) & ~self._is_finite).any():

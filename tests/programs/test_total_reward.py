@@ -244,3 +244,17 @@ def test_visits_on_a_large_grid_are_an_optimal_flow():
     program = dc.total_reward_program(Grid(text, rewards={".": -1}).mdp)
     program.solve()
     assert_optimality_conditions(program.problem)
+
+
+def test_no_lp_is_posed_in_which_flow_circles_on_a_loop_that_the_limits_shut(tmp_path):
+    mdp = drawn_mdp(door=[("loop", 0), ("out", 0)], loop=[("loop", 1), ("out", 0)])
+    mdp, entering, circling = mdp.with_start([1, 0, 0]), np.zeros((3, 2)), np.zeros((3, 2))
+    entering[0, 0] = circling[1, 0] = 1
+
+    def program(entries):
+        return dc.total_reward_program(mdp, [dc.Budget(entering, entries), dc.Budget(circling, 5)])
+
+    assert program(1).problem.solve("HIGHS") == pytest.approx(5)
+    for use in (lambda shut: shut.problem, lambda shut: shut.write(tmp_path / "shut.lp")):
+        with pytest.raises(dc.SolverError, match="forbid"):
+            use(program(0))
