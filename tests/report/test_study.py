@@ -370,3 +370,22 @@ def test_small_chances_fill_their_panel():
     study = dc.study(draw, 2, horizon=1, transfers={"ours": taking(0.002)})
     (panel,) = study.plot("failure", ["ours"], figure=Figure()).axes
     assert 0.002 < panel.get_xlim()[1] < 0.003
+
+
+FROM_FILES = """
+import numpy as np
+import dualcat as dc
+
+def draw(seed):
+    task = dc.MDP(np.ones((1, 1, 1)), [float(np.loadtxt(folder / f"{seed}.txt"))], 0.5)
+    return {"library": None, "task": task, "caution": None}
+"""
+
+
+def test_a_seed_whose_own_file_has_changed_is_run_again(tmp_path):
+    exec(FROM_FILES, names := {"__name__": "own", "folder": tmp_path})
+    for paid in ([1, 2, 3], [1, 2, 7]):
+        for seed, reward in enumerate(paid):
+            (tmp_path / f"{seed}.txt").write_text(str(reward))
+        found = dc.study(names["draw"], 3, out=tmp_path / "study")
+        assert found.results["expected_return"].tolist() == pytest.approx(2 * np.array(paid))

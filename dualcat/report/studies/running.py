@@ -4,7 +4,7 @@ import inspect
 import os
 import traceback
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -16,6 +16,7 @@ from dualcat.report.compare import compare
 from dualcat.report.studies.results import Study
 from dualcat.report.studies.saved import SavedSeeds
 from dualcat.theory.sweeps.drawing import Draw, as_draw, drawn, seeded
+from dualcat.theory.sweeps.fingerprint import describe
 from dualcat.theory.sweeps.workers import workers
 
 MAX_SEEDS = 10**6
@@ -57,7 +58,8 @@ def study(
     errors: dict[int, DualcatError] = {}
     with workers(jobs, scheduler) as run:
         saved = None if out is None else SavedSeeds(out, (draw, options))
-        tables = saved.finished(wanted, job.table) if saved else {}
+        job = replace(job, notes_inputs=saved is not None and not saved.is_complete)
+        tables = saved.finished(wanted, job.table, job.inputs) if saved else {}
         with progress_bar(len(wanted), "seeds", progress, len(tables)) as bar:
             for seed, found in run(job.attempt, [seed for seed in wanted if seed not in tables]):
                 if isinstance(found, DualcatError):
@@ -82,18 +84,30 @@ class _Job:
 
     draw: Draw
     options: Mapping[str, Any]
+    notes_inputs: bool = False
+
+    def inputs(self, seed: int) -> str | None:
+        with seeded(seed):
+            return self._digest(drawn(self.draw, seed, self.options))
+
+    def _digest(self, arguments: Mapping[str, Any]) -> str | None:
+        own = {name: x for name, x in arguments.items() if x is not self.options.get(name)}
+        return describe(own)[0] if self.notes_inputs else None
 
     def table(self, seed: int) -> pd.DataFrame:
         with seeded(seed):
             arguments = drawn(self.draw, seed, self.options)
             _check_names(arguments)
+            inputs = self._digest(arguments)
             try:
-                return compare(**arguments).table
+                table = compare(**arguments).table
             except DualcatError:
                 raise
             except Exception as error:
                 # The user's own caution or constraints may raise anything.
                 raise ModelError(f"the comparison raised {error!r}") from error
+        table.attrs["inputs"] = inputs
+        return table
 
     def attempt(self, seed: int) -> tuple[int, pd.DataFrame | DualcatError]:
         try:
@@ -130,7 +144,7 @@ def _stacked(tables: Mapping[int, pd.DataFrame], seeds: Iterable[int]) -> Study:
     ordered = {seed: tables[seed] for seed in seeds if seed in tables}
     results = pd.concat(ordered, names=["seed"])
     sources = (name for table in ordered.values() for name in table.attrs["sources"])
-    results.attrs["sources"] = tuple(dict.fromkeys(sources))
+    results.attrs = {"sources": tuple(dict.fromkeys(sources))}
     return Study(results)
 
 

@@ -21,7 +21,7 @@ class SavedSeeds:
     """A folder for each version of a study's code, so that versions neither mix nor overwrite."""
 
     def __init__(self, directory: str | os.PathLike[str], code: object) -> None:
-        self._digest, self._is_complete = describe(code)
+        self._digest, self.is_complete = describe(code)
         self._folder = Path(directory, "seeds", (self._digest or uuid.uuid4().hex)[:16])
         if self._digest is None:
             warnings.warn(
@@ -37,8 +37,14 @@ class SavedSeeds:
             )
         self._folder.mkdir(parents=True, exist_ok=True)
 
-    def finished(self, seeds: Iterable[int], run: Callable[[int], Any]) -> dict[int, pd.DataFrame]:
-        """Return the saved tables. If the code may have changed unseen, `run` repeats one first."""
+    def finished(
+        self, seeds: Iterable[int], run: Callable[[int], Any], inputs: Callable[[int], str | None]
+    ) -> dict[int, pd.DataFrame]:
+        """Return the saved tables that still stand.
+
+        If the code may have changed unseen, as when it reads a file, a seed stands only if the
+        digest of its `inputs` is as it was. And `run` repeats one, to check the methods.
+        """
         tables = {}
         for seed in seeds:
             # A missing or damaged seed is simply run again.
@@ -46,8 +52,9 @@ class SavedSeeds:
                 saved = json.loads(self._path(seed).read_text(encoding="utf-8"))
                 table = pd.DataFrame(**saved["table"]).rename_axis("method")
                 table.attrs["sources"] = tuple(saved["sources"])
-                tables[seed] = table
-        if tables and not self._is_complete:
+                if self.is_complete or saved["inputs"] == inputs(seed) is not None:
+                    tables[seed] = table
+        if tables and not self.is_complete:
             seed = next(iter(tables))
             if not _agree(tables[seed], run(seed)):
                 raise ModelError(
@@ -59,7 +66,10 @@ class SavedSeeds:
 
     def save(self, seed: int, table: pd.DataFrame) -> None:
         """Keep one seed's table, with every digit and any infinity."""
-        saved = {"table": table.to_dict("split"), "sources": table.attrs["sources"]}
+        saved = {
+            "table": table.to_dict("split"),
+            **{k: table.attrs[k] for k in ("sources", "inputs")},
+        }
         write_text(self._path(seed), json.dumps(saved))
 
     def _path(self, seed: int) -> Path:

@@ -8,7 +8,6 @@ import pickle
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -29,6 +28,10 @@ COLUMNS = ("verdict", "gap", "bound", "ratio", "proved", "reason")
 Quantity = Callable[[Instance], Any]
 
 
+def _default_slack(instance: Instance) -> float:
+    return instance.slack
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Claim:
     """The claim that `gap` ≤ `bound` on every instance that meets its assumptions.
@@ -47,7 +50,7 @@ class Claim:
         proved: Whether it is stated as proved under our conventions, so that a violation there is
             a fault.
         slack: How far numerical error alone may put the gap above the bound. The default suits
-            sides that are sums of a few values; scale it if you scale them.
+            sides that are sums of a few values, or those over 1 − γ; give one for other units.
     """
 
     name: str
@@ -57,7 +60,7 @@ class Claim:
     assumes: Mapping[str, Quantity] = field(default_factory=dict)
     statement: str = ""
     proved: bool = False
-    slack: Quantity = field(default=attrgetter("slack"))
+    slack: Quantity = field(default=_default_slack)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.replace("-", "_").isidentifier():
@@ -115,6 +118,13 @@ class Claim:
                         f"the gap {gap:.4g} exceeds the bound {bound:.4g}, but by less than the "
                         f"numerical error {slack:.2g}"
                     )
+            is_guessed = self.slack is _default_slack and not self.proved
+            if verdict == VIOLATED and is_guessed and gap - slack / instance.leak < bound:
+                verdict = NOT_APPLICABLE
+                reason += (
+                    " by what rounding may cause if a side divides a value by 1 − γ; to decide, "
+                    "give the claim a slack"
+                )
         return Check(self, instance, verdict, reason, gap, bound, slack, place)
 
     def _side(self, side: str, instance: Instance) -> Array:

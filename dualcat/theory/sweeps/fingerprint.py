@@ -12,7 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -56,9 +56,14 @@ def describe(code: object) -> tuple[str | None, bool]:
         # Pickling runs the objects' own code, so a refusal may take any form.
         return None, False
     digest = hashlib.sha256(description.getvalue())
-    for source in sorted(Path(__file__).parents[2].rglob("[!.]*.py")):
-        digest.update(source.read_bytes())
+    digest.update(_own_source())
     return digest.hexdigest(), describer.is_complete
+
+
+@cache
+def _own_source() -> bytes:
+    sources = sorted(Path(__file__).parents[2].rglob("[!.]*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).digest()
 
 
 class _Describer(pickle.Pickler):

@@ -368,3 +368,15 @@ def test_twice_the_spread_is_attained():
         "bound_b_spread"
     ]
     assert (check.gap, check.bound) == pytest.approx((1.999 * spread, 2 * spread))
+
+
+def test_an_error_that_a_side_divides_by_the_leak_is_no_violation():
+    task = two_rooms(discount=0.99)
+    instance = Instance(own_library(task), task, dc.Barrier([1, 0], 0.5))
+
+    def verdict(multiple, **given):
+        claim = dc.Claim("mine", lambda x: multiple * x.slack, lambda x: 0, **given)
+        return claim.check(instance).verdict
+
+    assert [verdict(0), verdict(50), verdict(200)] == ["holds", "not applicable", "violated"]
+    assert verdict(50, slack=lambda x: x.slack) == "violated"
