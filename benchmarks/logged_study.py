@@ -95,7 +95,7 @@ def coptidice(mdp, rng):
         try:
             found["empirical optimum"] = dc.solve(log.mdp, None, [dc.Budget(seen, LIMIT)])
             found["χ²"] = careful = dc.solve(log.mdp, caution, [dc.Budget(seen, LIMIT)])
-            lowered = max(LIMIT - margin(log, careful, seen, 0.1 / size), 0)
+            lowered = LIMIT - margin(log, careful, seen, 0.1 / size)
             found["χ² with a margin"] = dc.solve(log.mdp, caution, [dc.Budget(seen, lowered)])
         except dc.InfeasibleError:
             pass
@@ -191,7 +191,9 @@ def plot(figures, path):
     for ax, (methods, statistic, title, level, meaning) in zip(axes, panels, strict=True):
         for name in (name for name in methods if name != "logging policy"):
             heights = [statistic(methods[name][size]) for size in SIZES]
-            ax.plot(SIZES, heights, "o-", c=colours.setdefault(name, f"C{len(colours)}"), label=name)
+            ax.plot(
+                SIZES, heights, "o-", c=colours.setdefault(name, f"C{len(colours)}"), label=name
+            )
         ax.axhline(level, color="gray", linestyle=":", label=meaning)
         ax.set(title=title, xscale="log", xlabel="logged episodes")
         ax.legend(frameon=False)
@@ -202,11 +204,15 @@ def main():
     figures = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for seed in range(MODELS):
         mdp = random_mdp(np.random.default_rng(seed))
-        for part, study in enumerate([optidice, coptidice, dualdice, smodice, transfer]):
+        # The worst 5% of the first study needs more models than the others' means do.
+        others = [coptidice, dualdice, smodice, transfer] * (seed < MODELS / 2)
+        for part, study in enumerate([optidice, *others]):
             for figure, name, size, value in study(mdp, np.random.default_rng([seed, part + 1])):
                 figures[figure][name][size].append(value)
     for figure, methods in figures.items():
-        statistics = {"barrier: gap": [np.median], "barrier: no policy": [len]}.get(figure, [np.mean])
+        statistics = {"barrier: gap": [np.median], "barrier: no policy": [len]}.get(
+            figure, [np.mean]
+        )
         for statistic in statistics + [worst] * figure.startswith("gain"):
             table = pd.DataFrame(methods).T.map(statistic, na_action="ignore")
             print(f"\n{figure} ({statistic.__name__})\n{table.round(3).to_string()}")

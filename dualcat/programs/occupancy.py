@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -249,6 +250,12 @@ class OccupancyProgram(FlowProgram[Solution]):
 def check_limits(problem: Problem) -> None:
     """Raise an `InfeasibleError` if a limit is below the least that any policy achieves."""
     unpaid = problem.mdp.with_rewards(np.zeros(problem.mdp.shape))
+    if problem.method == "interior" and problem.budgets:
+        # The interior point only fails, while column generation proves that budgets cannot be met.
+        usable = unpaid.with_rewards(np.where(problem.usable, 0.0, -np.inf))
+        alone = replace(OccupancyProgram(usable, None, ())._data, budgets=problem.budgets)
+        with suppress(SolverError):
+            solve_convex(alone, 1e-7)
     for limit in (limit for limit in problem.limits if not limit.wall):
         program = OccupancyProgram(unpaid, None, ())
         program._data = replace(program._data, caution=limit.caution)
