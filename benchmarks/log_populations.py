@@ -54,7 +54,7 @@ def uniform(mdp):
 
 def case(mdp, policy, episodes, limit, rng, logging=None, **options):
     rows = play(mdp, uniform(mdp) if logging is None else logging, episodes, limit, rng)
-    return Case(rows, mdp, policy, {"like": mdp} | options)
+    return Case(rows, mdp, policy, {"like": mdp, "autoreset": False} | options)
 
 
 def garnet(episodes, limit=20, states=10, branching=3, hidden=0.0, **options):

@@ -46,7 +46,7 @@ def logging_policy(mdp, quality):
 
 
 def logged(mdp, rows):
-    return dc.from_log(rows, DISCOUNT, like=mdp, reward_range=(0, 1))
+    return dc.from_log(rows, DISCOUNT, like=mdp, reward_range=(0, 1), autoreset=False)
 
 
 def chi_squared(log, alpha):

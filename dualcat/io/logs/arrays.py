@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from dualcat.errors import ModelError
-from dualcat.io.tables.header import DONE, EPISODE, TERMINATED, TRUNCATED, key_of
+from dualcat.io.logs.episodes import groups_of
+from dualcat.io.tables.header import DONE, EPISODE, TERMINATED, TRUNCATED, WORKER, key_of
 from dualcat.io.tables.sheet import Sheet
 from dualcat.model.labels import TERMINAL, label_of
 
@@ -45,15 +46,13 @@ def sheet_of_arrays(source: Any) -> Sheet:
 def _columns(arrays: Mapping[Any, Any], name: str) -> dict[str, Any]:
     """Return one column for each array that has an entry a step, under the name that logs use."""
     columns: dict[str, Any] = {}
-    infos = arrays.get("infos")
-    for key, values in {**(infos if isinstance(infos, Mapping) else {}), **arrays}.items():
-        column = COLUMNS.get(key_of(key), str(key))
+    for key, values in arrays.items():
+        if (column := COLUMNS.get(key_of(key), str(key))) in columns:
+            raise ModelError(f"{name}: two arrays stand for {column!r}; leave out one, as {key!r}")
         if column in ("state", "action", "next_state"):
             columns[column] = _labels(values)
-        elif not isinstance(values, Mapping) and values is not None:
-            array = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
-            if array.ndim < 2 or array.shape[1:] == (1,):
-                columns[column] = array.ravel() if array.ndim else array.item()
+        elif not column.startswith("metadata") and (entries := _entries(values)) is not None:
+            columns[column] = entries
     for needed in ("state", "action", "reward"):
         if not np.ndim(columns.get(needed, 0)):
             plural = "observations" if needed == "state" else f"{needed}s"
@@ -64,14 +63,27 @@ def _columns(arrays: Mapping[Any, Any], name: str) -> dict[str, Any]:
     for column, values in list(columns.items()):
         if not np.ndim(values):
             columns[column] = np.full(count, values)
-        elif len(values) == count + 1 and column not in arrays and column not in COLUMNS.values():
-            # Minari's infos begin with that of the reset.
-            columns[column] = values[1:]
         elif len(values) != count:
             raise ModelError(
                 f"{name}: there are {count:,} actions, but {len(values):,} entries for {column!r}"
             )
+    infos = arrays.get("infos")
+    for key, values in infos.items() if isinstance(infos, Mapping) else ():
+        # Minari's infos begin with that of the reset.
+        if np.shape(entries := _entries(values)) in ((count,), (count + 1,)):
+            is_free = key_of(key) not in {*COLUMNS, *map(key_of, columns)}
+            columns[str(key) if is_free else f"infos/{key}"] = entries[len(entries) - count :]
     return columns
+
+
+def _entries(values: Any) -> Any:
+    """Return a single value, or an array of single values; None for anything else."""
+    if isinstance(values, Mapping):
+        return None
+    array = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
+    if array.ndim > 1 and array.shape[1:] != (1,):
+        return None
+    return array.ravel() if array.ndim else array.item()
 
 
 def _labels(values: Any) -> Any:
@@ -119,14 +131,15 @@ def _chained(frame: pd.DataFrame, name: str) -> pd.DataFrame:
             f"{name}: without 'next_observations', both 'terminals' and 'timeouts' are needed to "
             "say where episodes stop; if no episode was cut off, pass timeouts of zeros"
         )
-    ended, is_last = sheet.flags(endings[0]), np.arange(len(frame)) == len(frame) - 1
+    owners = groups_of(sheet, sheet.find(WORKER) + numbers, np.zeros(len(frame), dtype=int))
+    order = owners.argsort(kind="stable")
+    frame, ended = frame.iloc[order], sheet.flags(endings[0])[order]
+    is_last = np.diff(owners[order], append=-1) != 0
     for column in cuts + sheet.find(DONE):
-        is_last |= sheet.flags(column)
-    for column in numbers:
-        is_last |= np.diff(sheet.ids(column)[1][0], append=-1) != 0
+        is_last |= sheet.flags(column)[order]
     following = np.roll(frame["state"].to_numpy(), -1)
     if ended.any():
         following = np.where(ended, TERMINAL, following.astype(object))
     is_lost = is_last & ~ended
     frame = frame.drop(columns=cuts).assign(next_state=following)
-    return frame.assign(truncated=np.roll(is_lost, -1) & ~ended)[~is_lost]
+    return frame.assign(truncated=np.roll(is_lost, -1) & ~is_last & ~ended)[~is_lost]

@@ -8,7 +8,7 @@ import pandas as pd
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.logs import traces
-from dualcat.io.tables.header import DONE, EPISODE, TRUNCATED, WORKER
+from dualcat.io.tables.header import DONE, EPISODE, STEP, TRUNCATED, WORKER
 from dualcat.io.tables.sheet import Sheet
 
 MOST_WORKERS = 1024
@@ -44,8 +44,8 @@ class Episodes:
         self.sheet, self.cut_column = sheet, sheet.find(TRUNCATED) or sheet.find(DONE)
         flagged = ended | sheet.flags(self.cut_column[0]) if self.cut_column else ended
         workers = _workers(sheet, origins, successors, flagged)
-        episodes = _groups(sheet, sheet.find(EPISODE), workers)
-        self.rows = rows = np.lexsort((episodes, workers))
+        episodes = groups_of(sheet, sheet.find(EPISODE), workers)
+        self.rows = rows = _in_time(sheet, workers, episodes, origins, successors, flagged)
         self.origins, self.pairs, self.successors = origins[rows], pairs[rows], successors[rows]
         self.ended, self.flagged, self.episodes = ended[rows], flagged[rows], episodes[rows]
         self.opens = np.diff(workers[rows], prepend=-1) != 0
@@ -115,11 +115,11 @@ class Episodes:
             "autoreset=False (--no-autoreset) if they are real steps",
         )
 
-    def beginnings(self, firsts: Array, is_needed: bool) -> Array | None:
-        """Return the mask of rows that begin an episode, marked or not; None if it is unknown."""
+    def beginnings(self, resets: Array, is_needed: bool) -> Array | None:
+        """Return which of the real steps begin an episode, marked or not; None if it is unknown."""
         is_numbered = bool(self.sheet.find(EPISODE))
         if not self._is_out_of_order:
-            return firsts | (self.jumps & (not is_numbered))
+            return (self.first_steps(resets) | (self.jumps & (not is_numbered)))[~resets]
         if is_needed:
             raise self.sheet.error(
                 self.rows[self.jumps.argmax()],
@@ -127,7 +127,7 @@ class Episodes:
                 "shuffled, and the episodes' first states are unknown; add a column 'worker', "
                 "'episode' or 'truncated', or pass start= (--start)",
             )
-        return np.diff(self.episodes, prepend=-1) != 0 if is_numbered else None
+        return np.diff(self.episodes[~resets], prepend=-1) != 0 if is_numbered else None
 
     @cached_property
     def _is_out_of_order(self) -> bool:
@@ -213,6 +213,30 @@ class Episodes:
             raise self.sheet.error(self.rows[cut][as_steps.argmin()], OVERWRITTEN)
 
 
+def _in_time(
+    sheet: Sheet, workers: Array, episodes: Array, origins: Array, successors: Array, stops: Array
+) -> Array:
+    """Return the order of time: the sheet's own, unless its numbers of episodes and steps mend it.
+
+    They do if they leave no jump within an episode, and more rows start where the last one ended.
+    That puts each reset behind its own episode again, where it can be recognised.
+    """
+
+    def breaks(rows: Array) -> Array:
+        return successors[rows[:-1]] != origins[rows[1:]]
+
+    given = np.lexsort((episodes, workers))
+    counters = [sheet.frame[sheet.names.index(name)] for name in sheet.find(STEP)[:1]]
+    keys = [counter.to_numpy() for counter in counters if counter.dtype.kind in "iuf"]
+    keys += [sheet.ids(name)[1][0] for name in sheet.find(EPISODE)]
+    if not keys or not (before := breaks(given).sum()):
+        return given
+    rows = np.lexsort((*keys, workers))
+    goes_on = ~stops[rows[:-1]] & (np.diff(episodes[rows]) == 0)
+    is_mended = (after := breaks(rows)).sum() < before and not (after & goes_on).any()
+    return rows if is_mended else given
+
+
 def _workers(sheet: Sheet, origins: Array, successors: Array, stops: Array) -> Array:
     """Number the worker of each row, in the way that leaves the fewest rows unexplained."""
 
@@ -225,7 +249,7 @@ def _workers(sheet: Sheet, origins: Array, successors: Array, stops: Array) -> A
     if not (names := sheet.find(WORKER)):
         return in_turns
     # A column such as "run" may be a measurement instead.
-    return min(_groups(sheet, names, np.zeros_like(in_turns)), in_turns, key=jumps)
+    return min(groups_of(sheet, names, np.zeros_like(in_turns)), in_turns, key=jumps)
 
 
 def _turns(origins: Array, successors: Array, stops: Array) -> int:
@@ -239,7 +263,7 @@ def _turns(origins: Array, successors: Array, stops: Array) -> int:
     return 1
 
 
-def _groups(sheet: Sheet, names: list[str], groups: Array) -> Array:
+def groups_of(sheet: Sheet, names: list[str], groups: Array) -> Array:
     """Split numbered groups of rows by these columns, and number the parts as they appear."""
     for name in names:
         labels, (column,) = sheet.ids(name)

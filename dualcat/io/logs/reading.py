@@ -65,8 +65,7 @@ def read_log(
     if like is None:
         is_end = np.bincount(successors[ended], minlength=len(states)) > 0
         _check_typing(episodes, states, ~has_rows & ~is_end, firsts, start)
-    begins = episodes.beginnings(firsts, is_needed=start is None)
-    begins = None if begins is None else begins[~resets]
+    begins = episodes.beginnings(resets, is_needed=start is None)
     steps = Steps(sheet, kept, pairs, successors, rewards, ended, begins, start)
     known = () if like is None else (like.allowed, like.diverted)
     setting = Setting((states, actions), discount, steps.reward_range(reward_range), *known)

@@ -21,6 +21,7 @@ TRUNCATED = re.compile(_FLAG.format("(timelimit)?(truncat(e|ed|ion)|trunc|timed?
 DONE = re.compile(_FLAG.format("done|end|ended|ending|finish(ed|es)|gameover"))
 _NUMBER = "(s|id|idx|index|no|num|number|name)?"
 EPISODE = re.compile(f"(episode|ep|trajectory|traj|rollout){_NUMBER}")
+STEP = re.compile(f"t|(global|episode)?(time)?step{_NUMBER}")
 WORKER = re.compile(f"(env|environment|worker|actor|process|thread|rank|run|seed){_NUMBER}")
 
 # These match a word in a name that only hints at an end, or at a cut-off.

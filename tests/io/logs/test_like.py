@@ -154,7 +154,7 @@ def test_episodes_as_minari_holds_them(lake_rows, holder):
             rewards=rows["reward"].tolist(),
             terminations=rows["terminated"].to_numpy(),
             truncations=rows["truncated"].to_numpy(),
-            infos={"fuel": np.append(99, rows["fuel"]), "nested": {"x": 1}},
+            infos={"fuel": np.append(99, rows["fuel"]), "nested": {"x": 1}, "state": rows["action"]},
         )
         for _, rows in lake_rows.groupby("episode")
     ]
@@ -162,7 +162,7 @@ def test_episodes_as_minari_holds_them(lake_rows, holder):
 
 
 def test_arrays_as_d4rl_holds_them(lake_rows):
-    arrays = as_d4rl(lake_rows) | {"infos/qpos": np.zeros((len(lake_rows), 3)), "metadata/x": "y"}
+    arrays = as_d4rl(lake_rows) | {"infos/qpos": np.zeros((len(lake_rows), 3)), "metadata/b": [0]}
     arrays["rewards"] = arrays["rewards"][:, None]
     assert_same(dc.from_log(arrays, 0.9), dc.from_log(lake_rows, 0.9))
     for name in ("observations", "next_observations"):
@@ -177,6 +177,10 @@ def test_without_successors_no_step_crosses_a_cut_off(lake_rows):
     rows = lake_rows.astype({"next_state": object}).query("not truncated")
     rows = rows.assign(next_state=rows["next_state"].mask(rows["terminated"], "terminal"))
     assert_same(dc.from_log(arrays, 0.9), dc.from_log(rows, 0.9))
+    in_turns = np.argsort(lake_rows.groupby("episode").cumcount().to_numpy(), kind="stable")
+    mixed = {name: array[in_turns] for name, array in arrays.items()}
+    mixed["env_id"] = lake_rows["episode"].to_numpy()[in_turns]
+    assert_same(dc.from_log(mixed, 0.9), dc.from_log(rows, 0.9))
     with pytest.raises(dc.ModelError, match="state in which the episode ended"):
         dc.from_log(arrays, 0.9, like=dc.from_gymnasium("FrozenLake-v1", 0.9))
     del arrays["timeouts"]
@@ -197,6 +201,7 @@ def test_observations_of_tuple_and_dict_spaces():
     [
         ([], "empty"),
         (3, "not int"),
+        ({"states": [0], "observations": [1]}, "two arrays stand for 'state'"),
         ([(0, 0, 1, 0, True)], "episode 0: 'observations' must be an array"),
         ({"observations": [0], "actions": [0], "rewards": [1, 2]}, "1 actions, but 2 entries"),
     ],

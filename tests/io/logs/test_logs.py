@@ -325,3 +325,19 @@ def test_shuffled_resets_that_all_leave_an_end_are_left_out():
 def test_an_unknown_name_for_a_cut_off_is_refused():
     with pytest.raises(dc.ModelError, match=r"'hit_time_limit'.*name it 'truncated'"):
         log_of(("a", "x", 1, "a", False), hit_time_limit=True)
+
+
+@pytest.mark.parametrize("how", ["rows", "episodes"])
+@pytest.mark.parametrize("loop", ["plain", "next step", "same step"])
+def test_numbered_episodes_and_steps_undo_a_shuffle(loop, how, tmp_path):
+    frame = played(3, loop, steps=150, **TWO_STARTS)
+    frame["t"] = frame.groupby("episode").cumcount()
+    frame = frame.loc[disordered(frame, how).index]
+    frame.drop(columns=["t"] * (how == "episodes")).to_csv(path := tmp_path / "log.csv")
+    if loop == "same step":
+        with pytest.raises(dc.ModelError, match="final_obs"):
+            dc.from_log(path, 0.9)
+    else:
+        clean = played(3, "plain", steps=150, **TWO_STARTS)
+        assert_same_model(frame, clean)
+        assert dc.from_log(path, 0.9).counts.sum() == len(clean)
