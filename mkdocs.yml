@@ -19,6 +19,7 @@ nav:
       - guides/criteria.md
       - guides/transfer.md
       - guides/benchmark-your-method.md
+      - guides/logged-data.md
   - Reference:
       - reference/glossary.md
       - reference/installing.md
@@ -48,12 +49,14 @@ nav:
       - findings/rasf.md
       - findings/four-room.md
       - findings/reacher.md
+      - findings/logged-data.md
   - Benchmarks:
       - benchmarks/index.md
       - benchmarks/discounted.md
       - benchmarks/oracles.md
       - benchmarks/criteria.md
       - benchmarks/transfer.md
+      - benchmarks/logged-data.md
       - benchmarks/features.md
       - benchmarks/loading-models.md
 

@@ -18,7 +18,8 @@ def bootstrap_covers(case, truth):
     """Say whether the range of 40 resamples, a 95% percentile interval, holds the truth."""
     log = case.log()
     values = [
-        dc.evaluate(log.resample(seed).mdp, case.policy).expected_return for seed in range(RESAMPLES)
+        dc.evaluate(log.resample(seed).mdp, case.policy).expected_return
+        for seed in range(RESAMPLES)
     ]
     return min(values) <= truth <= max(values)
 
@@ -33,7 +34,7 @@ def measure(name):
             plain.append(bootstrap_covers(case, truth))
     truth, value, low, high, uncovered = np.transpose(found)
     cells = [
-        f"{np.mean((low <= truth) & (truth <= high)):.1%}",
+        f"{np.mean((low <= truth) & (truth <= high)):.0%}",
         f"{np.median(high - low):.3g}",
         f"{2 * np.quantile(np.abs(value - truth), 0.95):.3g}",
         f"{uncovered.mean():.0%}",

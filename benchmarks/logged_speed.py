@@ -19,6 +19,10 @@ def seconds(call, is_accurate=lambda _: True):
     return run.seconds if run.outcome == "accurate" else np.nan
 
 
+def evaluations(mdp, policy):
+    return [dc.evaluate(mdp, policy).expected_return for _ in range(300)]
+
+
 def intervals():
     rng, mdp = np.random.default_rng(0), dc.domains.garnet(1000, 4, discount=0.95)
     rows, policy = play(mdp, uniform(mdp), 10_000, 100, rng), rng.dirichlet(np.ones(4), 1000)
@@ -26,11 +30,10 @@ def intervals():
     for name, noise in {"fixed": 0, "all different": rng.normal(size=len(rows))}.items():
         load = partial(dc.from_log, rows.assign(reward=rows["reward"] + noise), 0.95, like=mdp)
         log = load()
-        calls = load, partial(dc.evaluate, log.mdp, policy), partial(log.estimate, policy)
+        calls = load, partial(evaluations, log.mdp, policy), partial(log.estimate, policy)
         loading, evaluating, estimating = map(seconds, calls)
         print(
-            f"rewards {name}: load {loading:.2f} s, evaluation {1e3 * evaluating:.2f} ms, "
-            f"load and 300 evaluations {loading + 300 * evaluating:.2f} s, "
+            f"rewards {name}: load {loading:.2f} s, 300 evaluations {evaluating:.2f} s, "
             f"interval {estimating:.2f} s"
         )
 
@@ -59,8 +62,9 @@ def optidice():
             times.append([seconds(call, partial(np.isclose, best, atol=1e-4)) for call in calls])
         own, default, clarabel = 1e3 * np.nanmedian(times, axis=0)
         print(
-            f"OptiDICE, {size} episodes: {own:.1f} ms; CVXPY {default:.1f} ms ({default / own:.1f}×)"
-            f"; with Clarabel {clarabel:.1f} ms ({clarabel / own:.1f}×); "
+            f"OptiDICE, {size} episodes: {own:.1f} ms; "
+            f"CVXPY {default:.1f} ms ({default / own:.1f}×); "
+            f"with Clarabel {clarabel:.1f} ms ({clarabel / own:.1f}×); "
             f"{np.isnan(times).sum()} inaccurate"
         )
 

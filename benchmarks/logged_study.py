@@ -181,22 +181,23 @@ def worst(values):
 def plot(figures, path):
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
+    figure, axes = pyplot.subplots(1, 3, figsize=(11, 3.5), layout="constrained")
     gains, colours = figures["gain, logging quality 0.9"], {}
     panels = [
-        (gains, np.mean, "Mean gain", 0, "logging policy"),
-        (gains, worst, "Gain in the worst 5%", 0, "logging policy"),
-        (figures["cost"], np.mean, "Mean true cost per step", LIMIT, "limit"),
+        (gains, np.mean, "Mean gain over the logging policy", 0),
+        (gains, worst, "Gain in the worst 5%", 0),
+        (figures["cost"], np.mean, "Mean true cost, and its limit", LIMIT),
     ]
-    for ax, (methods, statistic, title, level, meaning) in zip(axes, panels, strict=True):
+    for ax, (methods, statistic, title, level) in zip(axes, panels, strict=True):
         for name in (name for name in methods if name != "logging policy"):
             heights = [statistic(methods[name][size]) for size in SIZES]
             ax.plot(
                 SIZES, heights, "o-", c=colours.setdefault(name, f"C{len(colours)}"), label=name
             )
-        ax.axhline(level, color="gray", linestyle=":", label=meaning)
+        ax.axhline(level, color="gray", linestyle=":")
         ax.set(title=title, xscale="log", xlabel="logged episodes")
-        ax.legend(frameon=False)
+    lines = {line.get_label(): line for ax in axes for line in ax.lines[:-1]}
+    figure.legend(handles=list(lines.values()), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=110)
 
 

@@ -3,7 +3,7 @@
 #
 # In a table, each method of the DICE family is an occupancy program on the log's empirical model.
 # Here the true model is known too, so every answer can be judged. It has 50 states and 4 actions,
-# and a random walk logs 60 episodes in it. Action 0 is free, and the others burn fuel.
+# and a random walk logs 400 episodes in it. Rewards are noisy, and all actions but 0 burn fuel.
 # Throughout, $h = 1 - \gamma$, $\mu$ is the start and $d^D$ is the log's occupancy.
 
 # %%
@@ -16,10 +16,11 @@ import dualcat as dc
 discount, h = 0.95, 0.05
 
 
-def logged(seed, episodes):
+def logged(seed):
     world = dc.domains.garnet(50, 4, 4, discount=discount, seed=seed)
     env, walk = dc.domains.TabularEnv(world), np.full(world.shape, 0.25)
-    rows = dc.simulate(env, walk, episodes, discount, seed, max_steps=25, log=True).log
+    rows = dc.simulate(env, walk, 400, discount, seed, max_steps=25, log=True).log
+    rows["reward"] += np.random.default_rng(seed).uniform(-1, 1, len(rows))
     return world, dc.from_log(rows.assign(fuel=rows["action"] > 0), discount, like=world)
 
 
@@ -29,7 +30,7 @@ def both_sides(primal):
     return solution
 
 
-world, log = logged(0, 60)
+world, log = logged(0)
 oracle = dc.solve(world)
 log
 
@@ -90,44 +91,56 @@ smodice = both_sides(dc.occupancy_program(imitating, 1 / (2 * h) * dc.ChiSquared
 matching = dc.KL(expert) + 0.01 * dc.ChiSquared(log.occupancy)
 direct = both_sides(dc.occupancy_program(log.mdp.with_rewards(np.zeros(50)), matching))
 imitators = {"logging policy": log.policy, "SMODICE": smodice, "KL itself": direct}
-{name: round(dc.evaluate(world, each, dc.KL(expert)).caution, 3) for name, each in imitators.items()}
+{
+    name: round(dc.evaluate(world, each, dc.KL(expert)).caution, 3)
+    for name, each in imitators.items()
+}
 
 # %% [markdown]
 # ## What a log promises, and what it delivers
 #
-# A policy that is chosen on a log exploits that log's luck, so the log flatters it. The other half
-# of a split does not, although it counts an untried pair at the least reward. CAT needs no solve:
-# its sources, here the optima of four noisy copies of the task, are only evaluated on the log.
+# We choose policies on a growing share of the episodes, and keep half of them out. CAT needs no
+# solve: its sources, the optima of four noisy copies of the task, are only evaluated on the log.
 
 # %%
-results = []
-for seed in range(6):
-    world, log = logged(seed, 80)
-    first, second = log.split(0.5, seed)
+results, checks = [], []
+for seed in range(3):
+    world, log = logged(seed) if seed else (world, log)
+    kept, held_out = log.split(0.5, seed)
     noise = np.random.default_rng(seed).normal(0, 0.2, (4, *world.shape))
     sources = [dc.solve(world.with_rewards(world.rewards + each)).policy for each in noise]
-    chosen = {
-        "empirical optimum": dc.solve(first.mdp),
-        "χ²": dc.solve(first.mdp, 0.05 / (2 * h) * dc.ChiSquared(first.occupancy)),
-        "KL": dc.solve(first.mdp, 0.05 / h * dc.KL(first.occupancy)),
-        "CAT": dc.cat(dc.Library(first.mdp, sources), first.mdp, 0.1 * dc.Variance()),
-    }
-    for name, each in chosen.items():
-        own, true = (dc.evaluate(mdp, each).expected_return for mdp in (first.mdp, world))
-        held_out = second.estimate(each)
-        results.append((name, own, true, held_out.low, held_out.high, dc.solve(world).objective))
-table = pd.DataFrame(results, columns=["method", "own log", "true", "low", "high", "oracle"])
-means = table.groupby("method", sort=False).mean()
+    best = dc.solve(world).objective
+    for part in (kept.split(0.05)[0], kept.split(0.25)[0], kept):
+        model, weight = part.mdp, 3 / (part.episodes * h)
+        chosen = {
+            "empirical optimum": dc.solve(model),
+            "χ²": dc.solve(model, weight / 2 * dc.ChiSquared(part.occupancy)),
+            "KL": dc.solve(model, weight * dc.KL(part.occupancy)),
+            "CAT": dc.cat(dc.Library(model, sources), model, 0.1 * dc.Variance()),
+        }
+        for name, each in chosen.items():
+            own, true = (dc.evaluate(mdp, each).expected_return / best for mdp in (model, world))
+            results.append((name, part.episodes, own, true))
+    fair, optimum = held_out.estimate(chosen["empirical optimum"]), chosen["empirical optimum"]
+    true = dc.evaluate(world, optimum).objective
+    checks.append((optimum.objective, true, fair.value, fair.low, fair.high))
 
-figure, ax = pyplot.subplots(figsize=(8, 2.6), layout="constrained")
-ax.hlines(means.index, means["low"], means["high"], "lightgray", lw=8, label="held-out interval")
-ax.plot(means["true"], means.index, "o", label="true return")
-ax.plot(means["own log"], means.index, "x", label="on its own log")
-ax.axvline(means["oracle"].iloc[0], color="gray", linestyle=":", label="true oracle")
-ax.set(xlabel="return, mean of 6 models", ylim=(3.5, -0.5))
-figure.legend(loc="outside right center", frameon=False)
-means.round(2)
+table = pd.DataFrame(results, columns=["method", "episodes", "on its own log", "in truth"])
+figure, axes = pyplot.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
+for ax, column in zip(axes, ["on its own log", "in truth"], strict=True):
+    means = table.pivot_table(column, "episodes", "method", sort=False)
+    means.plot(ax=ax, logx=True, marker="o", legend=False, title=f"Return {column}")
+    ax.axhline(1, color="gray", linestyle=":")
+axes[0].set_ylabel("share of the true oracle's")
+figure.legend(means.columns, loc="outside right center", frameon=False)
+pyplot.show()
+# %% [markdown]
+# A policy that is chosen on a log exploits that log's luck, so the log flatters it. The episodes
+# that were held out do not. Here is the empirical optimum of 200 episodes, on each model.
+
+# %%
+pd.DataFrame(checks, columns=["own log", "truth", "held out", "low", "high"]).round(2)
 
 # %% [markdown]
-# `benchmarks/logged_study.py` runs the full study, from 10 to 2,000 episodes, and the manual's
-# findings set it beside each paper's claim.
+# `benchmarks/logged_study.py` runs the full study, on 200 models and up to 2,000 episodes, and the
+# manual's findings set it beside each paper's claim.

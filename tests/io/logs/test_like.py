@@ -154,7 +154,11 @@ def test_episodes_as_minari_holds_them(lake_rows, holder):
             rewards=rows["reward"].tolist(),
             terminations=rows["terminated"].to_numpy(),
             truncations=rows["truncated"].to_numpy(),
-            infos={"fuel": np.append(99, rows["fuel"]), "nested": {"x": 1}, "state": rows["action"]},
+            infos={
+                "fuel": np.append(99, rows["fuel"]),
+                "nested": {"x": 1},
+                "state": rows["action"],
+            },
         )
         for _, rows in lake_rows.groupby("episode")
     ]
