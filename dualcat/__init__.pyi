@@ -48,6 +48,8 @@ from .programs.policy import q_program as q_program
 from .programs.program import Program as Program
 from .programs.robust import robust_program as robust_program
 from .programs.successor import successor_program as successor_program
+from .programs.tail import cvar_program as cvar_program
+from .programs.tail import evar_program as evar_program
 from .programs.total_reward import total_reward_program as total_reward_program
 from .programs.value import value_program as value_program
 from .report.compare import compare as compare

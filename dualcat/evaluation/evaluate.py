@@ -183,8 +183,8 @@ def evaluate(mdp: MDP, policy: Any, caution: Caution | None = None) -> Evaluatio
     return evaluate_controller(mdp, as_controller(mdp, policy), bind(caution, mdp))
 
 
-def evaluate_controller(mdp: MDP, controller: Controller, caution: BoundCaution) -> Evaluation:
-    """Evaluate a validated controller, which may have no memory at all."""
+def evaluate_controller(mdp: MDP, controller: Controller, caution: BoundCaution, run: Run | None = None) -> Evaluation:
+    """Evaluate a validated controller, which may have no memory at all; `run` is its own."""
     if caution and mdp.discount == 1 and controller.then is not None:
         raise ModelError(
             "a caution reads shares of time, which an undiscounted total lacks; use a discount "
@@ -197,8 +197,12 @@ def evaluate_controller(mdp: MDP, controller: Controller, caution: BoundCaution)
             return evaluate_bound(model, table, caution)
         return Evaluation(model, table, TotalChain(model, table).values())
 
-    run, discount = Run(mdp, controller), mdp.discount
-    if controller.then is None:
+    run, discount = run or Run(mdp, controller), mdp.discount
+    if pursuit := run.pursuit:
+        moments, q = pursuit.moments()
+        known: dict[str, Any] = {"_q": q, "_occupancy": pursuit.occupancy(), "_controller": controller}
+        found = Evaluation(mdp, controller.first_step, frozen(moments[:, 0]), **known)
+    elif controller.then is None:
         weights = discount ** np.arange(run.clock)
         shares = run.folded(run.forward(weights / weights.sum())[0])
         ended = Evaluation(run.model, controller.at(0), np.zeros(run.model.n_states))

@@ -9,6 +9,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.evaluation.chain.discounted import Chain
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.evaluation.memory.controller import as_controller
+from dualcat.evaluation.memory.run import Run
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import as_policy, one_hot, under
 
@@ -26,7 +27,9 @@ def return_variance(mdp: MDP, policy: Any) -> Array:
         array([1., 0.])
     """
     controller = as_controller(mdp, policy)
-    model, fresh = controller.memory.product(mdp), controller.memory.from_start
+    if pursuit := (run := Run(mdp, controller)).pursuit:
+        return frozen(pursuit.moments()[0][:, 1])
+    model, fresh = run.model, controller.memory.from_start
     dynamics, paid = model.dynamics, paid_on_outcomes(model)
     values = variances = np.zeros(model.n_states)
     if controller.then is not None:

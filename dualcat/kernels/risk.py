@@ -82,6 +82,50 @@ def back_up_utility(
 
 
 @kernel
+def bound_utility(
+    rows: Rows,
+    widest: int,
+    paid: Array,
+    taken: Array,
+    discount: float,
+    beta: float,
+    ratios: tuple[float, float],
+    later: Array,
+    actions: Array,
+) -> Array:
+    """Return the best U_β, β < 0, and upper bounds on the best at β over each ratio, `(S, 3)`.
+
+    U_β is the least E_q X + KL(q‖p)/|β| over nature's choice q, so the q that is worst at β gives
+    a bound at any other. `later` holds the same three for the next step. `actions` gets the best.
+    """
+    offsets, successors, probabilities = rows
+    now, chances, amounts = np.empty((len(taken), 3)), np.empty(widest), np.empty(widest)
+    for state in range(len(taken)):
+        now[state, 0] = now[state, 1] = now[state, 2] = -np.inf
+        for action in range(taken.shape[1]):
+            if taken[state, action]:
+                pair, least = state * taken.shape[1] + action, np.inf
+                first, count = offsets[pair], np.int64(offsets[pair + 1] - offsets[pair])
+                for k in range(count):
+                    chances[k] = probabilities[first + k]
+                    amounts[k] = paid[first + k] + discount * later[successors[first + k], 0]
+                    least = min(least, amounts[k])
+                utility, total, mean, left, right = _utility(chances, amounts, count, beta), 0.0, 0.0, 0.0, 0.0
+                for k in range(count):
+                    weight = chances[k] * math.exp(beta * (amounts[k] - least))
+                    after = successors[first + k]
+                    total, mean = total + weight, mean + weight * (amounts[k] - least)
+                    left += weight * (paid[first + k] + discount * later[after, 1])
+                    right += weight * (paid[first + k] + discount * later[after, 2])
+                price = max(utility - least - mean / total, 0.0)
+                if utility > now[state, 0]:
+                    now[state, 0], actions[state] = utility, action
+                now[state, 1] = max(now[state, 1], left / total + ratios[0] * price)
+                now[state, 2] = max(now[state, 2], right / total + ratios[1] * price)
+    return now
+
+
+@kernel
 def back_up_range(rows: Rows, paid: Array, taken: Array, discount: float, ranges: Array) -> Array:
     """Return each state's least and greatest return, `(S, 2)`, given those of the next step."""
     offsets, successors, _ = rows

@@ -335,12 +335,15 @@ def check_model(mdp: object) -> None:
         raise ModelError(f"this needs an MDP, not {type(mdp).__name__}; dualcat.MDP builds one")
 
 
-def check_discounted(mdp: MDP) -> None:
+def check_discounted(
+    mdp: MDP,
+    advice: str = "use total_reward_program, average_reward_program or finite_horizon_program",
+) -> None:
     """Refuse a model whose discount is 1, or too near it."""
     if mdp.discount > 1 - LEAST_LEAK:
         raise ModelError(
             f"this needs a discount below 1 (by {LEAST_LEAK:g} or more), not {mdp.discount}; "
-            "use total_reward_program, average_reward_program or finite_horizon_program"
+            f"{advice}"
         )
 
 

@@ -18,6 +18,7 @@ from dualcat.programs.derived import DerivedProgram
 from dualcat.programs.program import Scaling
 from dualcat.solvers.criteria.entropic import (
     MAX_EXPONENT,
+    MAX_VALUES,
     EntropicSolution,
     exponents,
     induct,
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
     from dualcat.solvers.conic.answer import ConicAnswer
     from dualcat.solvers.conic.run import Attempt
 
-MAX_VALUES = 250_000_000
-"""The most steps times states; their values and actions take 3 GB."""
 ILL_CONDITIONED = "use solver='auto', as the LP in Z is ill-conditioned where |β|·return is large"
 
 

@@ -1,4 +1,4 @@
-"""The oracle for a concave term such as the variance, by branch and bound over one number.
+"""Branch and bound over one number, and with it the oracle for a concave term such as the variance.
 
 The variance is the least E(r − m)² over m, so the optimum is the largest G(m), the convex oracle
 for the reward r − c·h·E(r − m)². G(m) + c·m² is convex, so chords bound it from above.
@@ -6,7 +6,7 @@ for the reward r − c·h·E(r − m)². G(m) + c·m² is convex, so chords boun
 
 import heapq
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,6 +59,41 @@ def peak_between(
     return top, high - inward if right >= left else low + inward
 
 
+class Interval(NamedTuple):
+    """A part of the range, with a bound `top` on the function there, and the point to try next."""
+
+    top: float
+    low: float
+    peak: float
+    high: float
+
+
+def branch_and_bound(
+    whole: Interval,
+    split: Callable[[Interval], Iterable[Interval]],
+    enough: Callable[[], float],
+    stage: str,
+) -> float:
+    """Return a bound on a function's maximum, by splitting the interval with the highest bound.
+
+    Args:
+        whole: The range to search.
+        split: Tries an interval's peak, and returns the intervals on each side of it.
+        enough: Gives the bound at which to stop: the best value so far, plus what is tolerated.
+        stage: What a progress bar calls the search.
+    """
+    heap = [(-whole.top, whole)]
+    for _ in range(MAX_SPLITS):
+        top, low, peak, high = highest = heap[0][1]
+        if (excess := top - enough()) <= 0 or not low < peak < high:
+            break
+        tick(stage, excess)
+        heapq.heappop(heap)
+        for part in split(highest):
+            heapq.heappush(heap, (-part.top, part))
+    return heap[0][1].top
+
+
 class _Trial(NamedTuple):
     """The inner solve at one m, a lower bound on its policy's objective, and its own m."""
 
@@ -73,7 +108,7 @@ class _Search:
         self.problem, self.term, self.tolerance, self.solve = problem, term, tolerance, solve
         self.rest = problem.caution.without([term])
         self.uppers: dict[float, float] = {}
-        self.intervals: list[tuple[float, float, float, float]] = []
+        self.upper = math.inf
         self.best: _Trial | None = None
 
     def at(self, parameter: float) -> Problem:
@@ -86,17 +121,16 @@ class _Search:
         means = mdp.rewards[mdp.allowed]
         best = self._try(high := float(means.max()))
         self._try(low := min(self._least_parameter(float(means.min()), best), high))
-        self.intervals = [self._interval(low, high)]
-        for _ in range(MAX_SPLITS):
+
+        def split(part: Interval) -> list[Interval]:
+            self._try(part.peak)
+            return [self._interval(part.low, part.peak), self._interval(part.peak, part.high)]
+
+        def enough() -> float:
             best = self._centred(roughly=True)
-            negated, low, peak, high = self.intervals[0]
-            slack = relative * best.inner._gap_scale.size + 2 * best.inner.error
-            if -negated <= best.lower + slack or not low < peak < high:
-                break
-            tick("variance", -negated - best.lower)
-            self._try(peak)
-            heapq.heapreplace(self.intervals, self._interval(low, peak))
-            heapq.heappush(self.intervals, self._interval(peak, high))
+            return best.lower + relative * best.inner._gap_scale.size + 2 * best.inner.error
+
+        self.upper = branch_and_bound(self._interval(low, high), split, enough, "variance")
         return self._centred(roughly=False)
 
     def solution(self, parameter: float, inner: Solution, tolerance: float) -> Solution:
@@ -118,7 +152,7 @@ class _Search:
             **{name: getattr(found, name) for name in ("mdp", "values", "caution", "_q")},
             _occupancy=found.occupancy,
             _costs=self.term.costs(parameter) + (0 if inner._costs is None else inner._costs),
-            gap=max(-self.intervals[0][0] - found.objective, 0.0) + doubt,
+            gap=max(self.upper - found.objective, 0.0) + doubt,
             _gap_scale=Scale(size, floor),
         )
 
@@ -162,7 +196,6 @@ class _Search:
                 self.best = _Trial(lower, parameter, own, inner)
         return self.best
 
-    def _interval(self, low: float, high: float) -> tuple[float, float, float, float]:
-        """Return minus the bound on G over an interval, its ends, and between them its peak."""
+    def _interval(self, low: float, high: float) -> Interval:
         top, peak = peak_between(low, self.uppers[low], high, self.uppers[high], self.term.weight)
-        return -top, low, peak, high
+        return Interval(top, low, peak, high)

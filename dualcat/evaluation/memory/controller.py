@@ -58,7 +58,9 @@ class Controller(Immutable):
     @property
     def first_step(self) -> Array:
         """The chance of each action in an episode's first step, `(S, A)`."""
-        return self.memory.from_start(probabilities(self.at(0), self.shape[1]))
+        table, states = self.at(0), np.arange(self.shape[0])
+        rows = ((p, table[m * len(states) + states]) for p, m in self.memory.first(states))
+        return frozen(sum(p * probabilities(row, self.shape[1]) for p, row in rows))  # type: ignore[arg-type]
 
     def at(self, step: int) -> Array:
         """Return the table of one step, counted from 0."""
@@ -106,11 +108,8 @@ class Controller(Immutable):
         )
 
     def __repr__(self) -> str:
-        memory, clock = self.memory, len(self.steps)
-        parts = [f"a clock of {clock:,} steps"] * bool(clock)
-        parts += [f"{len(memory.dangers)} flag(s)"] * bool(memory.dangers)
-        shares = ", ".join(f"{share:.4g}" for share in memory.lots)
-        parts += [f"a first toss with chances {shares}"] * (len(memory.lots) > 1)
+        clock = len(self.steps)
+        parts = [f"a clock of {clock:,} steps"] * bool(clock) + self.memory.describe()
         return f"Controller({'; '.join(parts) or 'no memory'})"
 
 

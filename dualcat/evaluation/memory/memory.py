@@ -59,6 +59,12 @@ class Memory(Immutable):
             return [(1.0, later)]
         return [(1 - chance, later), (chance, later + self.n_flags)]
 
+    def describe(self) -> list[str]:
+        """Return what is remembered, in a few words for each part."""
+        shares = ", ".join(f"{share:.4g}" for share in self.lots)
+        flags = [f"{len(self.dangers)} flag(s)"] * bool(self.dangers)
+        return flags + [f"a first toss with chances {shares}"] * (len(self.lots) > 1)
+
     def flagged(self, bit: int, n_states: int) -> Array:
         """Return the mask of the product's states in which danger `bit` has been entered."""
         return np.repeat((np.arange(self.size) >> bit) & 1 == 1, n_states)

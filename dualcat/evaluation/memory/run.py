@@ -1,9 +1,12 @@
 """Following a controller through its clock, in the model whose states include its memory."""
 
+from functools import cached_property
+
 import numpy as np
 
 from dualcat.arrays import Array, frozen
 from dualcat.evaluation.memory.controller import Controller
+from dualcat.evaluation.memory.targets import Pursuit, Targets
 from dualcat.kernels.horizon import follow_back, follow_forward
 from dualcat.model.mdp import MDP
 
@@ -14,13 +17,25 @@ class Run:
     """A controller in a model.
 
     Attributes:
-        model: The product of the model and the controller's memory, which has N = M·S states.
         clock: The number of steps that have a table of their own.
+        pursuit: What follows a memory of `Targets`, whose product is too large to build; else None.
     """
 
     def __init__(self, mdp: MDP, controller: Controller, model: MDP | None = None) -> None:
         self.mdp, self.controller, self.clock = mdp, controller, len(controller.steps)
-        self.model = model or controller.memory.product(mdp)
+        self.pursuit, self._model = None, model
+        if isinstance(memory := controller.memory, Targets):
+            self.pursuit = Pursuit(mdp, memory, controller.steps, controller.then)
+
+    @cached_property
+    def model(self) -> MDP:
+        """The product of the model and the memory, which has N = M·S states.
+
+        With `Targets`, it has only the outcomes of the actions that follow the clock.
+        """
+        if self.pursuit:
+            return self.pursuit.chain()
+        return self._model or self.controller.memory.product(self.mdp)
 
     def forward(
         self,
@@ -38,6 +53,9 @@ class Run:
             lost: The share of each pair's mass that goes no further.
         """
         steps = frozen(self.controller.schedule(first + len(weights))[first:])
+        if self.pursuit:
+            mass = self.pursuit.start if mass is None else mass
+            return self.pursuit.forward(steps, weights, mass, lost)
         mass, visits = self.model.start if mass is None else mass, np.zeros(self.model.shape)
         if len(steps):
             rows = self.model.dynamics.rows

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_EXPONENT = 700.0
+MAX_VALUES = 250_000_000
+"""The most steps times states; their values and actions take 3 GB."""
 POLICY_SWEEPS = 12
 """How often a policy is swept between two improvements, each of which costs A such sweeps."""
 
@@ -106,14 +108,16 @@ def tilted(mdp: MDP, beta: float, horizon: int) -> list[sparse.csr_array]:
 
 
 def induct(
-    mdp: MDP, beta: float, horizon: int, followed: Array | None, optimising: bool
+    mdp: MDP, beta: float, horizon: int, followed: Array | None, optimising: bool, terminal: Array | float = 0.0
 ) -> EntropicSolution:
     """Evaluate `followed`, `(horizon, S)` or `(horizon, S, A)`, or else the greedy policy.
 
     A utility is monotone and shifts with a constant, so the optimum exceeds the policy's value by
-    at most the step's largest regret plus γ times the same bound one step later.
+    at most the step's largest regret plus γ times the same bound one step later. `terminal` is
+    the sure value `(S,)` of the state that the last step enters.
     """
     back_up, values = UtilityBackup(mdp), np.zeros((horizon + 1, mdp.n_states))
+    values[-1] = terminal
     chosen = np.empty((horizon, mdp.n_states), np.int32) if followed is None else followed
     digits = 8 * (4 + mdp.dynamics.widest + mdp.n_actions) * EPSILON
     largest_reward = largest(back_up.paid)

@@ -1,0 +1,1 @@
+"""The best CVaR or EVaR of the whole return."""
