@@ -15,7 +15,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
 from dualcat.arguments import as_number
 from dualcat.arrays import EPSILON, TINY, Array, frozen, largest
@@ -23,18 +22,24 @@ from dualcat.errors import ModelError
 from dualcat.evaluation.chain.discounted import EXACT
 from dualcat.evaluation.evaluate import chain_of
 from dualcat.evaluation.memory.run import Run
+from dualcat.evaluation.utility import fading_betas, mixed_utility, risky_steps
 from dualcat.evaluation.variance import covariances
-from dualcat.kernels.particles import advance, retire
+from dualcat.kernels.particles import Bins, advance, retire
+from dualcat.kernels.risk import back_up_step_utility
 from dualcat.kernels.targets import Step
-from dualcat.model.mdp import paid_on_outcomes
+from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import one_hot, under
 from dualcat.progress import tick
 
-TOLERANCE = 1e-3
-"""The default for a measured or an optimal CVaR."""
+TOLERANCE = 1e-2
+"""The default for the proven error in a CVaR; the true error is usually a hundred times less."""
+FINE, CHEAP, CHEAP_BINS = 1e-5, 300_000, 2000
+"""Refining goes on to the first of these while a pass takes at most so many moves and bins."""
+NOISE = 16
+"""Bounds that are this many roundings apart have met."""
 MAX_PARTICLES = 50_000_000
 """The most at one step; two steps' take 2.4 GB."""
-FIRST_BINS = 16
+FIRST_BINS = 12.0
 """The bins within one scale of the centre, in the first pass."""
 OCTAVES = 24
 """How many times the distance from the mean doubles before all ended particles share one bin."""
@@ -69,6 +74,8 @@ class Particles(NamedTuple):
 
     def cvar(self, level: float) -> Bounded:
         """Return the CVaR if each part were normal, and its bounds whatever their shapes."""
+        from scipy import optimize, special
+
         last = min(int(self.masses.cumsum().searchsorted(level)), len(self.masses) - 1)
         # Measured from the quantile, the returns lose no digits to an offset that they share.
         quantile, deviations = float(self.means[last]), np.sqrt(self.variances) + TINY
@@ -118,40 +125,88 @@ class Tail:
     def __init__(self, run: Run, horizon: int | None) -> None:
         self.run, self.horizon = run, horizon
         self._latest: tuple[Array, Step] | None = None
+        self._moves = self._peak = 0
 
     @cached_property
     def whole(self) -> Particles:
         """The return as one particle, which has its exact mean and variance."""
-        return self.particles(math.inf, 1.0)
+        return self.particles(Bins(math.inf, 1.0, 1.0))
 
-    def cvar(self, level: float, relative: float, absolute: float = 0.0) -> Bounded:
-        """Return the CVaR within `absolute`, plus `relative` times its distance from the mean."""
-        mean, scale, bins = self.whole.mean, math.sqrt(self.whole.variance), float(FIRST_BINS)
-        noise = EXACT * (abs(mean) + scale + largest(self._lasting[:, 0]))
-        found = self.whole.cvar(level)
-        while found.high - found.low > absolute + relative * (mean - found.high) + 8 * noise:
-            found = self.particles(scale, bins).cvar(level)
-            allowed = absolute + relative * (mean - found.value) + 8 * noise
-            tick("CVaR", width := found.high - found.low)
-            # A rare crash or prize inflates the variance far more than the depth of the tail.
-            scale = max(min(scale, mean - found.low), noise)
-            bins *= min(max(1.25 * math.sqrt(width / allowed), 1.5), MAX_GROWTH)
+    def within(self, mdp: MDP) -> Tail:
+        """Return the tail in a model that differs only in its start."""
+        other = Tail(Run(mdp, self.run.controller), self.horizon)
+        other._lasting = self._lasting
+        return other
+
+    def spread_over(self, atoms: int) -> Particles:
+        """Return parts that are fine enough for a picture with this many atoms."""
+        scale = math.sqrt(self.whole.variance)
+        return self.particles(self._bins(scale, atoms / 2, self._blur())) if scale else self.whole
+
+    def utility(self, beta: float) -> float:
+        """Return the entropic utility."""
+        run, values = self.run, frozen(self._lasting[:, 0])
+        steps = self.horizon or max(run.clock, risky_steps(run.mdp, beta))
+        for step, faded in fading_betas(run.mdp, beta, steps):
+            move = self._step(run.controller.at(step))
+            widest = int(np.diff(move.rows[0]).max())
+            values = frozen(back_up_step_utility(move, widest, faded, values))
+            tick("utilities", step)
+        return float(mixed_utility(self._start[None], values[None], beta)[0])
+
+    def cvar(self, level: float, tolerance: float) -> Bounded:
+        """Return the CVaR, within `tolerance` times its distance from the mean."""
+        mean = self.whole.mean
+        return self.refined(level, lambda found: tolerance * (mean - found.high))
+
+    def refined(
+        self, level: float, allowed: Callable[[Bounded], float], may_stall: bool = False
+    ) -> Bounded:
+        """Return the CVaR once its bounds are as close as is `allowed` beside them.
+
+        With `may_stall`, it stops early where only a finer grid of targets would be a cheap help.
+        """
+        mean, deviation = self.whole.mean, math.sqrt(self.whole.variance)
+        noise = EXACT * (abs(mean) + deviation + largest(self._lasting[:, 0]))
+        found, scale, usual, blur = self.whole.cvar(level), deviation, 0.0, self._blur()
+        expected = math.inf
+        while (width := found.high - found.low) > NOISE * noise:
+            is_cheap = not usual or (self._moves <= CHEAP and usual <= CHEAP_BINS)
+            goal = max(allowed(found), NOISE * noise)
+            if usual and width <= goal and not (is_cheap and width > FINE * (mean - found.high)):
+                break
+            if not is_cheap and self._peak * math.sqrt(width / goal) > MAX_PARTICLES:
+                raise _too_fine()
+            if width > expected and blur > scale / usual:
+                if may_stall and not is_cheap:
+                    break
+                blur /= 4
+            # Narrower bins also take more steps, so the bounds close a little slower than squared.
+            growth = min(max(1.1 * (width / goal) ** (2 / 3), 3.0 if is_cheap else 1.6), MAX_GROWTH)
+            if usual:
+                # A rare crash or prize inflates the variance far more than the depth of the tail.
+                expected, scale = width / growth, min(scale, mean - found.low)
+            usual, self._moves = usual * growth or FIRST_BINS, 0
+            found = self.particles(self._bins(scale, usual, blur)).cvar(level)
+            tick("CVaR", found.high - found.low)
         return Bounded(found.value, found.low - noise, found.high + noise)
 
-    def particles(self, scale: float, bins: float) -> Particles:
-        """Return the return's parts, from `bins` bins within `scale` of each node's centre."""
-        run, discount = self.run, self.run.mdp.discount
-        start = run.pursuit.start if run.pursuit else run.model.start
+    def particles(self, bins: Bins) -> Particles:
+        """Return the return's parts, from a pass with these bins."""
+        run, discount, start = self.run, self.run.mdp.discount, self._start
         starts = np.append(0, np.cumsum(start > 0))
         particles = np.outer(start[start > 0], [1.0, 0.0, 0.0])
-        if OCTAVES * 4 * bins > MAX_PARTICLES:
+        if OCTAVES * 4 * bins.usual > MAX_PARTICLES:
             raise _too_fine()
+
+        branches = np.count_nonzero(run.mdp.allowed) if run.pursuit else len(start)
 
         def advanced(step: int) -> tuple[Array, Array]:
             move = self._step(run.controller.at(step)), discount**step
-            later = advance(*move, starts, particles, scale, bins, MAX_PARTICLES)
-            if later[0][-1] > MAX_PARTICLES:
+            if (later := advance(*move, starts, particles, bins, MAX_PARTICLES)) is None:
                 raise _too_fine()
+            self._moves += len(particles) * len(move[0].paid) // branches
+            self._peak = max(self._peak, len(later[1]))
             tick("returns", discount**step)
             return later
 
@@ -161,18 +216,32 @@ class Tail:
                 break
             starts, particles = advanced(step)
         means = np.repeat(self._lasting[:, 0], np.diff(starts)) * discount**clock + particles[:, 1]
-        layout = float(particles[:, 0] @ means), scale, 2 * bins
-        ended, left = np.zeros((2 * int(OCTAVES * 2 * bins) + 1, 3)), len(particles)
+        layout = float(particles[:, 0] @ means), bins.scale, 2 * bins.usual
+        ended, left = np.zeros((2 * int(OCTAVES * 2 * bins.usual) + 1, 3)), len(particles)
         # Ending a particle early may add about as much variance as merging does in all.
-        width, leak = (scale / bins) ** 2, 1 - discount or 1.0
+        spare = bins.width**2 / 6
         for step in itertools.count(clock):
-            limits = width / (8 * leak), width / (8 * left)
-            weight = discount**step
+            limits, weight = (spare / (1 - discount or 1.0), spare / left), discount**step
             if not (left := retire(starts, particles, weight, self._lasting, limits, layout, ended)):
                 break
             starts, particles = advanced(step)
         masses, means, spreads = ended[ended[:, 0] > 0].T
         return Particles(masses / masses.sum(), means, spreads / masses)
+
+    @property
+    def _start(self) -> Array:
+        return self.run.pursuit.start if self.run.pursuit else self.run.model.start
+
+    @staticmethod
+    def _bins(scale: float, usual: float, blur: float) -> Bins:
+        return Bins(scale, usual, scale / blur if blur else math.inf)
+
+    def _blur(self) -> float:
+        """Return the width of a bin that holds most of the drift from rounding the targets."""
+        if not (pursuit := self.run.pursuit):
+            return 0.0
+        steps = min(self.horizon or math.inf, 1 / max(1 - self.run.mdp.discount**2, TINY))
+        return 1.5 * largest(pursuit.memory.grids[:, 1]) * math.sqrt(steps)
 
     @cached_property
     def _lasting(self) -> Array:

@@ -1,7 +1,7 @@
 """The entropic utility U_β[X] = log E[exp(βX)] / β of a policy's return; β < 0 is risk-averse."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -53,14 +53,37 @@ def fading_betas(mdp: MDP, beta: float, horizon: int) -> Iterator[tuple[int, flo
         yield step, beta * mdp.discount**step
 
 
+def risky_steps(mdp: MDP, beta: float) -> int:
+    """Return the steps T after which the mean may replace the utility of an endless return."""
+    # By Hoeffding's lemma that errs by at most |β|·γᵀ·span²/8, which the discount shrinks by γᵀ.
+    span = float(np.ptp(paid_on_outcomes(mdp))) / mdp.leak
+    slack = min(abs(beta) * span / (8 * TRUNCATION), 1e300)
+    shrinks = slack > 1 and mdp.discount > 0
+    return math.ceil(math.log(slack) / -math.log(mdp.discount) / 2) if shrinks else int(slack > 1)
+
+
+def evar_of(utility: Callable[[float], float], level: float, mean: float, variance: float) -> float:
+    """Return a return's EVaR, given its utility at any β; U(−1/τ) + τ·log α is concave in τ."""
+    from scipy import optimize
+
+    if level == 1 or not variance:
+        return mean
+    price = -math.log(level)
+    # This τ is the best for a normal return, and no τ whose price exceeds its loss can be better.
+    usual = math.sqrt(variance / (2 * price))
+    most = (mean - utility(-1 / usual)) / price + usual
+    found = optimize.minimize_scalar(
+        lambda log: price * math.exp(log) - utility(-math.exp(-log)),
+        bounds=(math.log(TRUNCATION * most / max(price, 1 / price)), math.log(most)),
+        options={"xatol": 1e-5},
+    )
+    return -float(found.fun)
+
+
 def action_utilities(mdp: MDP, policy: Array, beta: float) -> Array:
     """Return U_β of the endless discounted return from each pair, for a validated policy."""
     back_up, taken = UtilityBackup(mdp), policy > 0
-    # From step T on, the mean replaces the utility. By Hoeffding's lemma that errs by at most
-    # |β|·γᵀ·span²/8, and the discount shrinks it by γᵀ again.
-    slack = min(abs(beta) * float(np.ptp(back_up.paid)) / mdp.leak / (8 * TRUNCATION), 1e300)
-    shrinks = slack > 1 and mdp.discount > 0
-    horizon = math.ceil(math.log(slack) / -math.log(mdp.discount) / 2) if shrinks else 0
+    horizon = risky_steps(mdp, beta)
     values = chain_of(mdp, policy).values(under(policy, mdp.rewards))
     for step, later_beta in fading_betas(mdp, beta * mdp.discount, horizon):
         values = mixed_utility(policy, back_up(values, later_beta, taken), later_beta)

@@ -5,29 +5,53 @@ Particles merge if they meet in one node and one bin. Bins widen with the distan
 so that a remote crash or prize costs only a few more of them.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.kernels.compile import kernel
-from dualcat.kernels.targets import FAINT, Step, next_target
+from dualcat.kernels.targets import FAINT, Step, next_node
+
+STRAY = 0.01
+"""The variance that a particle may add by joining a distant bin, in squared widths of a bin."""
+
+
+class Bins(NamedTuple):
+    """How finely particles are kept apart.
+
+    Attributes:
+        scale: The distance from the centre within which bins are equally wide.
+        usual: The bins within that distance, and in each octave beyond it, for a usual node.
+        inner: The most for a node whose target is not at an end of its grid.
+    """
+
+    scale: float
+    usual: float
+    inner: float
+
+    @property
+    def width(self) -> float:
+        """That of a usual node's central bin."""
+        return self.scale / self.usual
 
 
 @kernel
-def _bin(offset: float, scale: float, per_octave: float) -> int:
-    """Return about ±per_octave·log₂(1 + |offset|/scale), rounded; it rises with the offset."""
+def _bin(offset: float, per_octave: float) -> int:
+    """Return about ±per_octave·log₂(1 + |offset|), rounded; it rises with the offset."""
     # The bits of a float are a piecewise linear logarithm, and far quicker than the true one.
-    bits = np.float64(1.0 + abs(offset) / scale).view(np.int64) - (1023 << 52)
+    bits = np.float64(1.0 + abs(offset)).view(np.int64) - (1023 << 52)
     count = int(bits * 2.0**-52 * per_octave + 0.5)
     return count if offset > 0 else -count
 
 
 @kernel
-def _merge(particles: Array, row: int, mass: float, mean: float, spread: float) -> None:
-    before, apart = particles[row, 0], mean - particles[row, 1]
-    share = mass / (before + mass)
-    particles[row, 0] = before + mass
-    particles[row, 1] += apart * share
-    particles[row, 2] += spread + apart * apart * before * share
+def _merged(
+    mass: float, mean: float, spread: float, more: float, its_mean: float, its_spread: float
+) -> tuple[float, float, float]:
+    """Return the particle that two make together."""
+    share, apart = more / (mass + more), its_mean - mean
+    return mass + more, mean + apart * share, spread + its_spread + apart * apart * mass * share
 
 
 @kernel
@@ -56,77 +80,104 @@ def retire(
                     left += 1
                     continue
                 mean = particles[row, 1] + weight * moments[node, 0]
-                place = min(max(_bin(mean - bins[0], bins[1], bins[2]), -middle), middle)
-                _merge(ended, middle + place, mass, mean, particles[row, 2] + mass * variance)
+                into = middle + min(max(_bin((mean - bins[0]) / bins[1], bins[2]), -middle), middle)
+                spread = particles[row, 2] + mass * variance
+                ended[into, 0], ended[into, 1], ended[into, 2] = _merged(
+                    ended[into, 0], ended[into, 1], ended[into, 2], mass, mean, spread
+                )
                 particles[row, 0] = 0.0
     return left
 
 
 @kernel
-def advance(
+def _carry(
     step: Step,
     weight: float,
     starts: Array,
     particles: Array,
     scale: float,
-    per_octave: float,
-    most: int,
-) -> tuple[Array, Array]:
-    """Return the particles after a step whose rewards count `weight` times; none if over `most`.
+    stray: float,
+    layout: Array,
+    later_starts: Array,
+    later: Array,
+) -> None:
+    """Merge the moved particles into `later`; or, if that is empty, see where they will arrive.
+
+    A node's row of `layout` then gets the mass that arrives, that times its mean, and its least and
+    greatest. To merge, the last three must be the centre, the first bin and the bins to an octave.
+    """
+    (offsets, successors, probabilities), paid, _, planned, grids, size, n_actions, actions = step
+    for node in range(len(layout)):
+        mass = total = 0.0
+        begin, end = np.uint64(starts[node]), np.uint64(starts[node + 1])
+        for row in range(begin, end):
+            mass += particles[row, 0]
+            total += particles[row, 0] * particles[row, 1]
+        if mass <= FAINT:
+            continue
+        low = high = middle = total / mass
+        for row in range(begin, begin if len(later) else end):
+            # A particle that would add next to no variance to any bin needs none of its own.
+            if particles[row, 0] * (particles[row, 1] - middle) ** 2 > stray * mass:
+                low, high = min(low, particles[row, 1]), max(high, particles[row, 1])
+        state = np.uint32(node) // np.uint32(size)
+        target = grids[state, 0] + (node - state * size) * grids[state, 1]
+        pair = state * n_actions + actions[node]
+        for outcome in range(offsets[pair], offsets[pair + 1]):
+            after, chance, gain = successors[outcome], probabilities[outcome], weight * paid[outcome]
+            wanted = target - paid[outcome]
+            ahead = next_node(after, wanted, planned, grids[after, 0], grids[after, 1], size)
+            if not len(later):
+                is_new = layout[ahead, 0] == 0
+                layout[ahead, 0] += chance * mass
+                layout[ahead, 1] += chance * mass * (middle + gain)
+                layout[ahead, 2] = min(low + gain, np.inf if is_new else layout[ahead, 2])
+                layout[ahead, 3] = max(high + gain, -np.inf if is_new else layout[ahead, 3])
+                continue
+            first, last = later_starts[ahead], later_starts[ahead + np.uint64(1)] - 1
+            centre, origin, bins = layout[ahead, 1], first - int(layout[ahead, 2]), layout[ahead, 3]
+            for row in range(begin, end):
+                own, mean = chance * particles[row, 0], particles[row, 1] + gain
+                if own > FAINT:
+                    place = origin + _bin((mean - centre) / scale, bins)
+                    into = np.uint64(min(max(place, first), last))
+                    later[into, 0], later[into, 1], later[into, 2] = _merged(
+                        later[into, 0], later[into, 1], later[into, 2], own, mean, chance * particles[row, 2]
+                    )
+
+
+@kernel
+def _lay_out(layout: Array, size: int, scale: float, bins: float, inner: float, starts: Array) -> None:
+    """Turn what arrives at each node into its bins, and fill in where they start."""
+    mass = roots = 0.0
+    for node in range(len(layout)):
+        if layout[node, 0] > 0:
+            layout[node, 1] /= layout[node, 0]
+            mass, layout[node, 0] = mass + layout[node, 0], layout[node, 0] ** (1 / 3)
+            roots += layout[node, 0]
+    for node in range(len(layout)):
+        starts[node + 1] = starts[node]
+        if layout[node, 0] > 0:
+            # For the least variance from a given number of bins, their width goes as mass^(−1/3).
+            own = bins * layout[node, 0] * np.sqrt(roots / mass)
+            own = min(own, inner) if 1 < node % size < size - 2 else own
+            first = _bin((layout[node, 2] - layout[node, 1]) / scale, own)
+            starts[node + 1] += _bin((layout[node, 3] - layout[node, 1]) / scale, own) - first + 1
+            layout[node, 2], layout[node, 3] = first, own
+
+
+def advance(
+    step: Step, weight: float, starts: Array, particles: Array, bins: Bins, most: int
+) -> tuple[Array, Array] | None:
+    """Return the particles after a step whose rewards count `weight` times; None if over `most`.
 
     Each node's bins are centred on the mean of what arrives there.
     """
-    (offsets, successors, probabilities), paid, _, planned, grids, size, n_actions, actions = step
-    n_states, n_nodes = len(grids), len(starts) - 1
-    # For each node: the mass that arrives, its mean, its least and its greatest.
-    arriving, later_starts = np.zeros((n_nodes, 4)), np.zeros(n_nodes + 1, np.int64)
-    later = np.zeros((0, 3))
-    # The first pass finds the bins that each node needs, and the second fills them.
-    for is_filling in (False, True):
-        for node in range(n_nodes):
-            mass, total, low, high, count = 0.0, 0.0, np.inf, -np.inf, starts[node]
-            for row in range(starts[node], starts[node + 1]):
-                if particles[row, 0] > FAINT:
-                    own, mean = particles[row, 0], particles[row, 1]
-                    mass, total = mass + own, total + own * mean
-                    low, high, count = min(low, mean), max(high, mean), row + 1
-            if mass == 0:
-                continue
-            memory, state = divmod(node, n_states)
-            target = grids[state, 0] + memory * grids[state, 1]
-            pair = state * n_actions + actions[node]
-            for outcome in range(offsets[pair], offsets[pair + 1]):
-                after, chance = successors[outcome], probabilities[outcome]
-                memory_after = next_target(target - paid[outcome], planned, grids[after, 0], grids[after, 1], size)
-                ahead = memory_after * n_states + after
-                gain, is_new = weight * paid[outcome], arriving[ahead, 0] == 0
-                if not chance > 1e-100:
-                    continue
-                if not is_filling:
-                    arriving[ahead, 0] += chance * mass
-                    arriving[ahead, 1] += chance * (total + gain * mass)
-                    arriving[ahead, 2] = min(low + gain, np.inf if is_new else arriving[ahead, 2])
-                    arriving[ahead, 3] = max(high + gain, -np.inf if is_new else arriving[ahead, 3])
-                    continue
-                first, last = later_starts[ahead], later_starts[ahead + 1] - 1
-                centre, middle = arriving[ahead, 1], first - int(arriving[ahead, 2])
-                for row in range(starts[node], count):
-                    if particles[row, 0] > FAINT:
-                        mean = particles[row, 1] + gain
-                        place = middle + _bin(mean - centre, scale, per_octave)
-                        own, spread = chance * particles[row, 0], chance * particles[row, 2]
-                        _merge(later, min(max(place, first), last), own, mean, spread)
-        if is_filling:
-            break
-        for node in range(n_nodes):
-            later_starts[node + 1] = later_starts[node]
-            if arriving[node, 0] > 0:
-                centre = arriving[node, 1] / arriving[node, 0]
-                first = _bin(arriving[node, 2] - centre, scale, per_octave)
-                last = _bin(arriving[node, 3] - centre, scale, per_octave)
-                later_starts[node + 1] += last - first + 1
-                arriving[node, 1], arriving[node, 2] = centre, first
-        if later_starts[n_nodes] > most:
-            break
-        later = np.zeros((later_starts[n_nodes], 3))
+    layout, later_starts = np.zeros((len(starts) - 1, 4)), np.zeros(len(starts), np.int64)
+    given = step, weight, starts, particles, bins.scale, STRAY * bins.width**2, layout, later_starts
+    _carry(*given, np.zeros((0, 3)))
+    _lay_out(layout, step.size, *bins, later_starts)
+    if later_starts[-1] > most:
+        return None
+    _carry(*given, later := np.zeros((later_starts[-1], 3)))
     return later_starts, later

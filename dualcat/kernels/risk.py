@@ -10,6 +10,7 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.kernels.bellman import Rows
 from dualcat.kernels.compile import kernel
+from dualcat.kernels.targets import Step, next_node
 
 SERIES_BELOW = 0.01
 """Below this, seven terms give eˣ − 1 − x to rounding, several times faster than `expm1`."""
@@ -151,16 +152,30 @@ def back_up_masses(
     later_ranges: Array,
     later: Array,
     ranges: Array,
-) -> tuple[Array, float]:
-    """Return the masses of r + γ·Z(s′) on each state's evenly spaced atoms, `(S, atoms)`.
+    masses: Array,
+    moves: Array,
+    settled: float,
+    is_reversed: bool,
+) -> None:
+    """Fill `masses` `(S, atoms)`, which may be `later`, with those of r + γ·Z(s′) on each state's atoms.
 
     A point between two atoms is split so as to keep its mean, and one outside goes to the end.
-    Also returns the largest relative change from `later` in the mass of any state's tail.
+    `moves` holds each state's latest change in the mass of any tail, as a share of that mass. A
+    state is left as it is if it and all its successors have moved by far less than `settled`.
     """
     offsets, successors, probabilities = rows
-    n_atoms = later.shape[1]
-    masses, spare, last, moved = np.empty(later.shape), np.empty(n_atoms + 1), n_atoms - 1.0, 0.0
-    for state in range(len(taken)):
+    n_atoms, n_actions = later.shape[1], taken.shape[1]
+    spare, last = np.empty(n_atoms + 1), n_atoms - 1.0
+    for count in range(len(taken)):
+        state = len(taken) - 1 - count if is_reversed else count
+        stirred = moves[state]
+        for action in range(n_actions):
+            if taken[state, action] > 0:
+                pair = state * n_actions + action
+                for outcome in range(offsets[pair], offsets[pair + 1]):
+                    stirred = max(stirred, moves[successors[outcome]])
+        if stirred <= settled / 4:
+            continue
         width = ranges[state, 1] - ranges[state, 0]
         per_unit = last / width if width > 1e-300 else 0.0
         for atom in range(n_atoms + 1):
@@ -182,14 +197,33 @@ def back_up_masses(
                             upper = mass * (place - below)
                             spare[below] += mass - upper
                             spare[below + np.uint32(1)] += upper
-        left, right, left_change, right_change = FAINT, FAINT, 0.0, 0.0
+        left, right, left_change, right_change, moved = FAINT, FAINT, 0.0, 0.0, 0.0
         for atom in range(n_atoms):
-            # Arithmetic on subnormal numbers is a hundred times slower.
-            masses[state, atom] = spare[atom] if spare[atom] > 1e-280 else 0.0
             mirror = n_atoms - 1 - atom
             left, right = left + spare[atom], right + spare[mirror]
             left_change += spare[atom] - later[state, atom]
             right_change += spare[mirror] - later[state, mirror]
             if abs(left_change) > moved * left or abs(right_change) > moved * right:
                 moved = max(abs(left_change) / left, abs(right_change) / right)
-    return masses, moved
+        moves[state] = moved
+        for atom in range(n_atoms):
+            # Arithmetic on subnormal numbers is a hundred times slower.
+            masses[state, atom] = spare[atom] if spare[atom] > 1e-280 else 0.0
+
+
+@kernel
+def back_up_step_utility(step: Step, widest: int, beta: float, later: Array) -> Array:
+    """Return each node's U_β[r + γ·V(next node)] under one step of a policy, `(N,)`."""
+    (offsets, successors, probabilities), paid, _, planned, grids, size, n_actions, actions = step
+    now, chances, amounts = np.empty(len(later)), np.empty(widest), np.empty(widest)
+    for node in range(len(now)):
+        state, memory = divmod(node, size)
+        target, pair = grids[state, 0] + memory * grids[state, 1], state * n_actions + actions[node]
+        first, count = offsets[pair], np.int64(offsets[pair + 1] - offsets[pair])
+        for k in range(count):
+            after, wanted = successors[first + k], target - paid[first + k]
+            ahead = next_node(after, wanted, planned, grids[after, 0], grids[after, 1], size)
+            chances[k] = probabilities[first + k]
+            amounts[k] = paid[first + k] + step.discount * later[ahead]
+        now[node] = _utility(chances, amounts, count, beta)
+    return now

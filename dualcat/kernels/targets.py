@@ -1,7 +1,7 @@
 """Loops over the states of a model whose policy carries a target for the return.
 
 Row s of `grids` holds the first of state s's M evenly spaced targets, and their spacing. Node
-`m·S + s` is the state s with its target m. Where a node leads is worked out as it is needed, so
+`s·M + m` is the state s with its target m. Where a node leads is worked out as it is needed, so
 nothing here is larger than the number of nodes. `paid` holds each outcome's reward.
 """
 
@@ -36,10 +36,12 @@ class Step(NamedTuple):
 
 
 @kernel
-def next_target(wanted: float, discount: float, origin: float, spacing: float, size: int) -> int:
-    """Return the number of the point of a grid that is nearest to `wanted`/γ."""
-    rest = wanted - discount * origin
-    return int(min(rest / (discount * spacing) + 0.5, size - 1.0)) if rest > 0 and spacing else 0
+def next_node(
+    state: int, wanted: float, discount: float, origin: float, spacing: float, size: int
+) -> np.uint64:
+    """Return the node of a state, with this grid, whose target is nearest to `wanted`/γ."""
+    place = (wanted - discount * origin) / (discount * spacing + 1e-300)
+    return np.uint64(state * size + int(min(max(place + 0.5, 0.0), size - 1.0)))
 
 
 @kernel
@@ -49,7 +51,7 @@ def nearest_targets(
     """Return the number of the target nearest to `wanted`/γ, in each of `states`."""
     found = np.empty(len(states), np.int32)
     for k in range(len(states)):
-        found[k] = next_target(wanted[k], discount, grids[states[k], 0], grids[states[k], 1], size)
+        found[k] = next_node(0, wanted[k], discount, grids[states[k], 0], grids[states[k], 1], size)
     return found
 
 
@@ -60,51 +62,43 @@ def push(step: Step, factor: float, lost: Array, mass: Array, later: Array, visi
     Unless it is empty, `lost` is the share of each node's mass that goes no further.
     """
     (offsets, successors, probabilities), paid, _, planned, grids, size, n_actions, actions = step
-    n_states = len(grids)
-    for memory in range(size):
-        for state in range(n_states):
-            node = memory * n_states + state
+    for state in range(len(grids)):
+        for memory in range(size):
+            node = np.uint64(state * size + memory)
             here = mass[node]
             if here > FAINT:
                 mass[node], visits[node] = 0.0, visits[node] + here
                 here *= factor * (1 - lost[node]) if len(lost) else factor
                 target = grids[state, 0] + memory * grids[state, 1]
-                pair = state * n_actions + actions[node]
+                pair = np.uint32(state * n_actions + actions[node])
                 for outcome in range(offsets[pair], offsets[pair + 1]):
-                    after = successors[outcome]
-                    memory_after = next_target(target - paid[outcome], planned, grids[after, 0], grids[after, 1], size)
-                    ahead = memory_after * n_states + after
+                    after, wanted = successors[outcome], target - paid[outcome]
+                    ahead = next_node(after, wanted, planned, grids[after, 0], grids[after, 1], size)
                     later[ahead] += probabilities[outcome] * here
 
 
 @kernel
-def back_up_moments(step: Step, nodes: Array, later: Array, now: Array) -> tuple[float, float]:
-    """Write the mean and variance of the return at some nodes into `now`, which may be `later`.
-
-    Both are `(N, 2)`. Returns the largest change in a mean, and in a variance.
-    """
+def back_up_moments(step: Step, is_reversed: bool, later: Array, now: Array) -> None:
+    """Write the mean and variance of each node's return into `now`, which may be `later`."""
     (offsets, successors, probabilities), paid, _, planned, grids, size, n_actions, actions = step
-    n_states, mean_moved, variance_moved = np.uint32(len(grids)), 0.0, 0.0
     discount = step.discount
-    for node in nodes:
-        memory, state = node // n_states, node % n_states
-        target = grids[state, 0] + memory * grids[state, 1]
-        pair, centre, first, second = state * n_actions + actions[node], 0.0, 0.0, 0.0
-        for outcome in range(offsets[pair], offsets[pair + 1]):
-            after = successors[outcome]
-            memory_after = next_target(target - paid[outcome], planned, grids[after, 0], grids[after, 1], size)
-            ahead = memory_after * n_states + after
-            amount = paid[outcome] + discount * later[ahead, 0]
-            # Measured from one of its own values, a sure return has no variance to round.
-            centre = amount if outcome == offsets[pair] else centre
-            first += probabilities[outcome] * (amount - centre)
-            spread = (amount - centre) ** 2 + discount * discount * later[ahead, 1]
-            second += probabilities[outcome] * spread
-        mean, variance = centre + first, max(second - first * first, 0.0)
-        mean_moved = max(mean_moved, abs(mean - now[node, 0]))
-        variance_moved = max(variance_moved, abs(variance - now[node, 1]))
-        now[node, 0], now[node, 1] = mean, variance
-    return mean_moved, variance_moved
+    for count in range(len(grids)):
+        state = len(grids) - 1 - count if is_reversed else count
+        for memory in range(size):
+            node, target = np.uint64(state * size + memory), grids[state, 0] + memory * grids[state, 1]
+            pair = np.uint32(state * n_actions + actions[node])
+            centre = first = second = 0.0
+            for outcome in range(offsets[pair], offsets[pair + 1]):
+                after, wanted = successors[outcome], target - paid[outcome]
+                ahead = next_node(after, wanted, planned, grids[after, 0], grids[after, 1], size)
+                amount = paid[outcome] + discount * later[ahead, 0]
+                # Measured from one of its own values, a sure return has no variance to round.
+                centre = amount if outcome == offsets[pair] else centre
+                first += probabilities[outcome] * (amount - centre)
+                spread = (amount - centre) ** 2 + discount * discount * later[ahead, 1]
+                second += probabilities[outcome] * spread
+            variance = second - first * first
+            now[node, 0], now[node, 1] = centre + first, variance if variance > FAINT else 0.0
 
 
 @kernel

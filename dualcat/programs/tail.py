@@ -19,17 +19,15 @@ import numpy as np
 from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen
 from dualcat.errors import ModelError, SolverError
-from dualcat.evaluation.memory.targets import Targets
-from dualcat.evaluation.tail import TOLERANCE, as_level
+from dualcat.evaluation.tail import as_level
 from dualcat.evaluation.utility import UtilityBackup, mixed_utility
 from dualcat.model.mdp import MDP, check_discounted, paid_on_outcomes
-from dualcat.programs.finite_horizon import FiniteHorizonProgram
 from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.programs.program import Program, Scaling
 from dualcat.programs.total_reward import TotalRewardProgram
 from dualcat.solvers.criteria.entropic import MAX_VALUES
 from dualcat.solvers.criteria.horizon import checked_horizon
-from dualcat.solvers.criteria.tail.cvar import CVaRSolution, best_cvar, check_grid
+from dualcat.solvers.criteria.tail.cvar import CVaRSolution, best_cvar, best_target, check_grid
 from dualcat.solvers.criteria.tail.evar import EVaRSolution, best_evar
 from dualcat.solvers.criteria.tail.solution import TailSolution
 from dualcat.solvers.solution import unmet
@@ -39,6 +37,8 @@ if TYPE_CHECKING:
 
     from dualcat.solvers.conic.answer import ConicAnswer
 
+TOLERANCE = 1e-3
+"""The CVaR's default, and the least by which a CVXPY solver's check may differ."""
 MAX_POSED = 5_000_000
 """The most outcomes of a model that is written out for CVXPY, which needs gigabytes for them."""
 
@@ -161,33 +161,40 @@ class CVaRProgram(TailProgram[CVaRSolution]):
         return best_cvar(self.mdp, self.level, self.horizon, tolerance)
 
     def _posed(self, answer: CVaRSolution) -> Program[Any]:
-        """Split each next target between its neighbours, and charge what lies above the last."""
-        mdp, own, memory = self.mdp, self.mdp.dynamics, answer.policy.memory
-        assert isinstance(memory, Targets)
-        (origins, spacings), size, n_states = memory.grids.T, memory.size, mdp.n_states
-        _check_small(2 * size * own.n_outcomes * (self.horizon or 1))
-        targets = origins + np.outer(np.arange(size), spacings)
+        """Give each target, at each step of a horizon, a copy of the states.
 
-        def split(wanted: Array, discount: float, states: Array) -> tuple[Array, Array, Array]:
-            rest, stride = wanted - discount * origins[states], discount * spacings[states]
+        A target between two others is split between them, and what lies above the last is a sure
+        shortfall. The first target is the best one for this model.
+        """
+        mdp, own, grids = self.mdp, self.mdp.dynamics, answer._grids
+        size, n_states, layers = answer.policy.memory.size, mdp.n_states, np.arange(len(grids))
+        _check_small(2 * len(grids) * size * own.n_outcomes)
+
+        def split(wanted: Array, discount: float, layer: Any, states: Array) -> tuple[Array, ...]:
+            """Return the two nodes around wanted/γ, their shares, and the cost of any excess."""
+            rest, stride = wanted - discount * grids[layer, states, 0], discount * grids[layer, states, 1]
             place = (rest / np.where(stride > 0, stride, np.inf)).clip(0, size - 1)
             below = np.minimum(place.astype(int), size - 2)
-            nodes = np.stack([below, below + 1]) * n_states + states
-            above = (rest - (size - 1) * stride).clip(0) / self.level
-            return nodes, np.stack([below + 1 - place, place - below]), above
+            nodes = (layer * size + np.stack([below, below + 1])) * n_states + states
+            excess = (rest - (size - 1) * stride).clip(0) / self.level
+            return nodes, np.stack([below + 1 - place, place - below]), excess
 
-        firsts, shares, above = split(np.full(n_states, answer.target), 1.0, np.arange(n_states))
-        start = np.bincount(firsts.ravel(), (shares * mdp.start).ravel(), targets.size)
-        duration = (mdp.discount ** np.arange(self.horizon)).sum() if self.horizon else 1 / mdp.leak
-        fixed = (answer.target - mdp.start @ above) / duration
-        wanted = targets[:, own.origins] - paid_on_outcomes(mdp)
-        nodes, shares, above = split(wanted, mdp.discount, own.successors)
-        pairs = np.arange(size)[:, None] * mdp.allowed.size + own.pairs
-        columns = pairs, nodes, shares * own.probabilities, fixed - above
-        model = _copies(mdp, columns, start, "target")
+        targets = grids[:, None, :, 0] + np.arange(size)[:, None] * grids[:, None, :, 1]
+        wanted = targets[..., own.origins] - paid_on_outcomes(mdp)
+        ahead = np.minimum(layers + 1, layers[-1])[:, None, None]
+        nodes, shares, costs = split(wanted, mdp.discount, ahead, own.successors)
         if self.horizon:
-            return FiniteHorizonProgram(model, self.horizon, -targets.ravel().clip(0) / self.level)
-        return OccupancyProgram(model, None, ())
+            costs[-1] = 0.0
+        pairs = np.arange(len(grids) * size).reshape(-1, size, 1) * mdp.allowed.size + own.pairs
+        moves = pairs, nodes, shares * own.probabilities
+        values = _over_copies(mdp, (*moves, -costs), np.full(targets.size, 1 / targets.size)).solve().values
+        table = -self.level * values[: size * n_states].reshape(size, n_states).T
+        target = best_target(mdp.start, self.level, grids[0], table)[0]
+        firsts, shares, excess = split(np.full(n_states, target), 1.0, 0, np.arange(n_states))
+        start = np.bincount(firsts.ravel(), (shares * mdp.start).ravel(), targets.size)
+        # The first layer is left after one step of a horizon, and else never.
+        costs[0] -= (target - mdp.start @ excess) * (1.0 if self.horizon else mdp.leak)
+        return _over_copies(mdp, (*moves, -costs), start)
 
 
 class EVaRProgram(TailProgram[EVaRSolution]):
@@ -225,8 +232,7 @@ class EVaRProgram(TailProgram[EVaRSolution]):
         start[starts], fee = _tilt(mdp.start[starts], utilities[0, starts], 0 * starts, beta)
         rewards[0] += fee - (math.log(self.level) / beta if beta else 0.0)
         columns = steps * mdp.allowed.size + own.pairs, successors, chances, rewards
-        model = _copies(mdp, columns, start, "step")
-        return TotalRewardProgram(model) if mdp.discount == 1 else OccupancyProgram(model, None, ())
+        return _over_copies(mdp, columns, start)
 
 
 def _tilt(chances: Array, amounts: Array, groups: Array, beta: float) -> tuple[Array, Array]:
@@ -243,12 +249,12 @@ def _tilt(chances: Array, amounts: Array, groups: Array, beta: float) -> tuple[A
     return tilted, (np.bincount(groups, tilted * exponents) - logs) / -beta
 
 
-def _copies(mdp: MDP, columns: tuple[Array, ...], start: Array, name: str) -> MDP:
-    """Return the model over copies of the states that has these outcomes, less the forbidden."""
+def _over_copies(mdp: MDP, columns: tuple[Array, ...], start: Array) -> Program[Any]:
+    """Return the LP of the model over copies of the states that has these outcomes, less the forbidden."""
     is_kept = mdp.allowed.ravel()[mdp.dynamics.pairs]
     flat = [column[..., is_kept].ravel() for column in np.broadcast_arrays(*columns)]
-    states = [(f"{name} {k}", s) for k in range(len(start) // mdp.n_states) for s in mdp.states]
-    return MDP.from_outcomes(
+    states = [(k, s) for k in range(len(start) // mdp.n_states) for s in mdp.states]
+    model = MDP.from_outcomes(
         *flat,
         shape=(len(start), mdp.n_actions),
         discount=mdp.discount,
@@ -256,6 +262,7 @@ def _copies(mdp: MDP, columns: tuple[Array, ...], start: Array, name: str) -> MD
         states=states,
         actions=mdp.actions,
     )
+    return TotalRewardProgram(model) if mdp.discount == 1 else OccupancyProgram(model, None, ())
 
 
 def _check_small(outcomes: int) -> None:

@@ -12,6 +12,10 @@ def bits(discount):
     return dc.MDP.from_outcomes([0, 0], [0, 0], [0.5, 0.5], [0, 1], shape=(1, 1), discount=discount)
 
 
+def variance_of_atoms(found):
+    return found.probabilities @ (found.atoms - found.mean) ** 2
+
+
 def test_a_sum_of_coins_is_binomial():
     found = dc.return_distribution(bits(1), [0], 7, support=(0, 6), horizon=6)
     assert found.probabilities == pytest.approx(stats.binom(6, 0.5).pmf(range(7)))
@@ -23,7 +27,8 @@ def test_a_sum_of_coins_is_binomial():
 def test_binary_digits_are_uniform():
     found = dc.return_distribution(bits(0.5), [0], 401)
     assert found.atoms[[0, -1]] == pytest.approx([0, 2])
-    assert 0 <= found.variance - 1 / 3 <= found.excess_variance < 1e-5
+    assert found.variance == pytest.approx(1 / 3, abs=1e-12)
+    assert 0 <= variance_of_atoms(found) - 1 / 3 <= found.excess_variance < 1e-5
     assert found.cvar(0.1) == pytest.approx(0.1, abs=1e-4)
     assert found.utility(-1) == pytest.approx(-np.log(-np.expm1(-2) / 2), abs=1e-5)
 
@@ -36,10 +41,11 @@ def test_the_projection_keeps_the_mean_and_overstates_the_variance_within_its_bo
     mean = chances @ returns
     for atoms in (2, 11, 501):
         found = dc.return_distribution(mdp, policy, atoms, horizon=3)
-        assert found.mean == pytest.approx(mean, abs=1e-12)
-        excess = found.variance - chances @ (returns - mean) ** 2
+        assert [found.mean, found.probabilities @ found.atoms] == pytest.approx([mean] * 2, abs=1e-12)
+        assert found.variance == pytest.approx(chances @ (returns - mean) ** 2, abs=1e-12)
+        excess = variance_of_atoms(found) - found.variance
         assert -1e-12 <= excess <= found.excess_variance + 1e-12
-        assert found.utility(-1) <= utility(chances, returns, -1) + 1e-12
+        assert found.utility(-1) == pytest.approx(utility(chances, returns, -1), abs=1e-12)
 
 
 @given(seeds)
@@ -47,7 +53,9 @@ def test_the_endless_mean_is_exact_from_every_state(seed):
     mdp = random_mdp(seed, outcome_rewards=True)
     policy = random_policy(mdp, seed)
     found = dc.return_distribution(mdp, policy, 11)
-    means = [found.starting_from(start).mean for start in np.eye(mdp.n_states)]
+    each = [found.starting_from(start) for start in np.eye(mdp.n_states)]
+    means = [own.mean for own in each]
+    assert [own.probabilities @ own.atoms for own in each] == pytest.approx(means, abs=1e-8)
     assert means == pytest.approx(values_of(mdp, policy), abs=1e-8)
 
 

@@ -54,7 +54,6 @@ class Run:
         """
         steps = frozen(self.controller.schedule(first + len(weights))[first:])
         if self.pursuit:
-            mass = self.pursuit.start if mass is None else mass
             return self.pursuit.forward(steps, weights, mass, lost)
         mass, visits = self.model.start if mass is None else mass, np.zeros(self.model.shape)
         if len(steps):

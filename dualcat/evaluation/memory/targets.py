@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ import numpy as np
 
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.errors import ModelError
+from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.chain.discounted import EXACT
 from dualcat.evaluation.memory.memory import Branches, Memory
 from dualcat.kernels.targets import Step, back_up_moments, nearest_targets, push
@@ -66,7 +66,10 @@ class Targets(Memory):
 
 
 class Pursuit:
-    """A deterministic policy with `Targets` in a model, over the N = M·S nodes `m·S + s`.
+    """A deterministic policy with `Targets` in a model.
+
+    Its N = M·S nodes are numbered `s·M + m`, so that a sweep reads memory in order. A controller's
+    tables, and what `forward` and `chain` take and return, keep the order `m·S + s`.
 
     Args:
         mdp: The model, whose rewards and discount may differ from those that were planned for.
@@ -78,76 +81,76 @@ class Pursuit:
     def __init__(self, mdp: MDP, memory: Targets, steps: Array, then: Array | None) -> None:
         self.mdp, self.memory, self.steps, self.then = mdp, memory, steps, then
         self.paid, states = paid_on_outcomes(mdp), np.arange(mdp.n_states)
-        self.firsts = memory.first(states)[0][1] * mdp.n_states + states
+        self.firsts = states * memory.size + memory.first(states)[0][1]
         self.start = np.zeros(memory.size * mdp.n_states)
         self.start[self.firsts] = mdp.start
 
-    def step(self, actions: Array) -> Step:
-        """Return what the kernels need to take these actions `(N,)`."""
-        memory, table = self.memory, frozen(actions.astype(np.int32, copy=False))
+    def step(self, table: Array) -> Step:
+        """Return what the kernels need to take the actions of a controller's table."""
+        memory, actions = self.memory, frozen(self._by_state(table).astype(np.int32))
         plan = memory.discount, memory.grids, memory.size, self.mdp.n_actions
-        return Step(self.mdp.dynamics.rows, self.paid, self.mdp.discount, *plan, table)
+        return Step(self.mdp.dynamics.rows, self.paid, self.mdp.discount, *plan, actions)
 
-    def forward(self, tables: Array, weights: Array, mass: Array, lost: Array) -> tuple[Array, Array]:
-        """Return the weighted visits `(N, A)` of some steps, and the mass `(N,)` after them."""
-        mass, nodes = np.array(mass), np.arange(len(mass))
-        visits = np.zeros((len(mass), self.mdp.n_actions))
-        for actions, weight in zip(tables, weights, strict=True):
+    def forward(
+        self, tables: Array, weights: Array, mass: Array | None, lost: Array
+    ) -> tuple[Array, Array]:
+        """Return what `Run.forward` does, for the steps that have these tables."""
+        mass = np.array(self.start if mass is None else self._by_state(mass))
+        visits, rows = np.zeros((len(mass), self.mdp.n_actions)), np.arange(len(mass))
+        for table, weight in zip(tables, weights, strict=True):
             later, here = np.zeros((2, len(mass)))
-            losses = frozen(lost[nodes, actions]) if len(lost) else NO_LOSS
-            push(self.step(actions), 1.0, losses, mass, later, here)
-            visits[nodes, actions] += weight * here
+            losses = frozen(self._by_state(lost[rows, table])) if len(lost) else NO_LOSS
+            push(self.step(table), 1.0, losses, mass, later, here)
+            visits[rows, table] += weight * self._by_memory(here)
             mass = later
-        return visits, mass
+        return visits, self._by_memory(mass)
 
     def occupancy(self) -> Array:
         """Return the share of time in each pair `(S, A)`, with steps weighted as their rewards."""
         mdp, mass, shares = self.mdp, self.start.copy(), np.zeros(self.mdp.allowed.size)
-        firsts = np.arange(len(mass)) % mdp.n_states * mdp.n_actions
-        for actions in self.steps:
+        firsts = np.arange(mdp.n_states).repeat(self.memory.size) * mdp.n_actions
+        for step in map(self.step, self.steps):
             later, visits = np.zeros((2, len(mass)))
-            push(self.step(actions), mdp.discount, NO_LOSS, mass, later, visits)
-            shares, mass = shares + np.bincount(firsts + actions, visits, len(shares)), later
+            push(step, mdp.discount, NO_LOSS, mass, later, visits)
+            shares, mass = shares + np.bincount(firsts + step.actions, visits, len(shares)), later
         if self.then is not None:
-            visits = self._visits(self.then, mass, mdp.discount, EXACT * mdp.leak)
-            shares += np.bincount(firsts + self.then, visits, len(shares))
+            step, visits, reached = self.step(self.then), np.zeros(len(mass)), -1
+            # KL tells a zero from any other number, so every node that can be reached must be.
+            while mass.sum() > EXACT or reached < (reached := np.count_nonzero(visits)):
+                push(step, mdp.discount, NO_LOSS, mass, mass, visits)
+                tick("occupancy", mass.sum())
+            shares += np.bincount(firsts + step.actions, visits, len(shares))
         return frozen(shares.reshape(mdp.shape) / shares.sum())
 
     @cached_property
     def lasting_moments(self) -> Array:
-        """The mean and the variance of the return under `then`, `(N, 2)`.
-
-        They are 0 at the nodes that no episode reaches, whatever its first state and action.
-        """
-        moments, mdp = np.zeros((len(self.start), 2)), self.mdp
+        """The mean and the variance of each node's return under `then`, `(N, 2)`."""
+        moments = np.zeros((len(self.start), 2))
         if self.then is None:
             return moments
-        step, share = self.step(self.then), max(EXACT * mdp.leak, 4 * EPSILON)
-        seeds = np.full(len(self.start), float(len(self.steps) > 0))
-        seeds[self.firsts] = seeds[self._seconds()] = 1.0
-        nodes = np.flatnonzero(self._visits(self.then, seeds, 1.0, np.inf)).astype(np.uint32)
-        orders = itertools.cycle([frozen(nodes), frozen(nodes[::-1])])
-        # After this many sweeps, the discount has shrunk any error below rounding.
-        for order in itertools.islice(orders, math.ceil(-math.log(EPSILON) / mdp.leak)):
-            moved = back_up_moments(step, order, moments, moments)
-            size, variance = (largest(column) for column in moments[self.firsts].T)
-            if moved[0] <= share * size and moved[1] <= share * variance + (share * size) ** 2:
+        step, leak = self.step(self.then), self.mdp.leak
+        # Each round shrinks the error by a factor e at least, so these leave only rounding.
+        for rounds in range(math.ceil(-math.log(EPSILON))):
+            for sweep in range(math.ceil(1 / leak)):
+                back_up_moments(step, sweep % 2 == 1, moments, moments)
+                tick("evaluation", math.exp(-rounds))
+            if self._is_settled(step, moments):
                 break
-            tick("evaluation", moved[0] / mdp.leak)
         return moments
 
     def moments(self) -> tuple[Array, Array]:
         """Return the moments `(S, 2)` of an episode from each state, and its means `(S, A)`."""
         later = now = self.lasting_moments
-        nodes, mdp = frozen(np.arange(len(now), dtype=np.uint32)), self.mdp
-        for actions in self.steps[::-1]:
-            later, now = now, np.zeros(now.shape)
-            back_up_moments(self.step(actions), nodes, later, now)
-        ahead = mdp.dynamics.mean(later[self._seconds(), 0])
+        for step in map(self.step, self.steps[::-1]):
+            later, now = now, np.empty(now.shape)
+            back_up_moments(step, False, later, now)
+        mdp, own = self.mdp, self.mdp.dynamics
+        seconds = self._after(self.firsts[own.origins] % self.memory.size, slice(None))
+        ahead = own.mean(later[own.successors.astype(np.intp) * self.memory.size + seconds, 0])
         return frozen(now[self.firsts]), frozen(mdp.restrict(mdp.rewards + mdp.discount * ahead))
 
     def chain(self) -> MDP:
-        """Return a model over the nodes in which only the pairs that `then` takes have outcomes."""
+        """Return the product in which only the pairs that `then` takes have outcomes."""
         mdp, own, count = self.mdp, self.mdp.dynamics, len(self.start)
         taken = np.zeros((count, mdp.n_actions), dtype=bool)
         if self.then is not None:
@@ -156,32 +159,33 @@ class Pursuit:
         memories, pairs = np.divmod(np.flatnonzero(taken), mdp.allowed.size)
         each = own.counts[pairs]
         outcomes = np.repeat(own.offsets[pairs] - each.cumsum() + each, each) + np.arange(each.sum())
-        nodes = self._after(np.repeat(memories, each), outcomes)
+        rows = self._after(np.repeat(memories, each), outcomes) * mdp.n_states + own.successors[outcomes]
         offsets = np.append(0, counts.cumsum())
         return mdp._sibling(
-            dynamics=Dynamics.build(taken.shape, offsets, nodes, own.probabilities[outcomes]),
+            dynamics=Dynamics.build(taken.shape, offsets, rows, own.probabilities[outcomes]),
             rewards=frozen(np.tile(mdp.rewards, (self.memory.size, 1))),
             outcome_rewards=None,
             allowed=frozen(taken),
-            start=frozen(self.start),
+            start=frozen(self._by_memory(self.start)),
             states=tuple(mdp.states) * self.memory.size,
             diverted=None,
         )
 
-    def _seconds(self) -> Array:
-        """Return the node to which each outcome leads in an episode's first step."""
-        memories = (self.firsts // self.mdp.n_states)[self.mdp.dynamics.origins]
-        return self._after(memories, slice(None))
+    def _is_settled(self, step: Step, moments: Array) -> bool:
+        """Return whether the Bellman residual proves the moments, at every node."""
+        back_up_moments(step, False, moments, again := np.empty(moments.shape))
+        share = max(EXACT * self.mdp.leak, 4 * digits(self.mdp))
+        size, variance = largest(moments[:, 0]), largest(moments[:, 1])
+        allowed = share * size, share * (variance + EXACT * size**2)
+        return bool((np.abs(again - moments) <= allowed).all())
 
     def _after(self, memories: Array, outcomes: Array | slice) -> Array:
         own = self.mdp.dynamics
         move = own.pairs[outcomes], self.paid[outcomes], own.successors[outcomes]
-        return self.memory.after(memories, *move)[0][1] * self.mdp.n_states + move[2]
+        return self.memory.after(memories, *move)[0][1]
 
-    def _visits(self, actions: Array, mass: Array, factor: float, left: float) -> Array:
-        """Push `mass` on until at most `left` remains, and it reaches no new node."""
-        step, visits, reached = self.step(actions), np.zeros(len(mass)), -1
-        while reached < (reached := np.count_nonzero(visits)) or mass.sum() > left:
-            push(step, factor, NO_LOSS, mass, mass, visits)
-            tick("occupancy", mass.sum())
-        return visits
+    def _by_state(self, table: Array) -> Array:
+        return table.reshape(self.memory.size, -1).T.ravel()
+
+    def _by_memory(self, table: Array) -> Array:
+        return table.reshape(-1, self.memory.size).T.ravel()

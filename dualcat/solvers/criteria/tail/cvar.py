@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from dualcat.evaluation.evaluate import action_values
 from dualcat.evaluation.memory.controller import Controller
 from dualcat.evaluation.memory.run import Run
 from dualcat.evaluation.memory.targets import Targets
-from dualcat.evaluation.tail import Tail
+from dualcat.evaluation.tail import Bounded, Tail
 from dualcat.kernels.targets import back_up_shortfalls, back_up_window
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.progress import tick
@@ -35,7 +36,7 @@ MAX_NODES = 20_000_000
 MAX_ACTIONS = 1_000_000_000
 """The most steps times states times targets, each of which has an action of one or two bytes."""
 SHARE = 0.1
-"""The share of the tolerance that stopping the sweeps may cost, and that measuring may."""
+"""The share of the tolerance that stopping the sweeps may cost, and that a roomy grid does."""
 NOISE = 1e-10
 """The share of the returns' size below which a gap counts as rounding."""
 
@@ -49,6 +50,8 @@ class CVaRSolution(TailSolution):
     """
 
     target: float
+    # Each step's grids and then the end's or, without a horizon, the one set for all steps.
+    _grids: Array
     _headline = ("objective", "level", "target", "expected_return", "gap", "solver")
 
 
@@ -75,22 +78,50 @@ def best_cvar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> 
     while True:
         controller, target, upper = plan.solve(points, SHARE * allowed)
         run = Run(mdp, controller)
-        # While the grid is coarse, its own error swamps that of a rough measurement.
-        tail, closely = Tail(run, horizon), max(SHARE * allowed, scale.size / points**2)
-        while upper - (found := tail.cvar(level, 0.0, closely)).low > SHARE * allowed:
-            width, closely = found.high - found.low, max(closely / 16, SHARE * allowed)
-            if width <= closely or upper - found.high > max(allowed, width):
-                break
-        if (gap := upper - found.low) <= allowed:
-            own = {"level": level, "horizon": horizon, "target": target}
+        found = Tail(run, horizon).refined(level, partial(_room, upper, allowed), may_stall=True)
+        if upper - found.low <= allowed:
+            own = {"level": level, "horizon": horizon, "target": target, "_grids": frozen(plan.latest)}
             return CVaRSolution.of(run, found.low, upper, scale, **own)
-        tick("CVaR", gap)
-        # The gap falls with the square of the spacing, but only in proportion beside an atom.
-        order = math.log(before[1] / gap) / math.log(points / before[0]) if before else 2.0
-        growth = (1.5 * gap / allowed) ** (1 / min(max(order, 1.0), 2.0))
-        needed = min(math.ceil(points * max(growth, 1.5)), plan.exact_points(points))
-        check_grid(mdp, horizon, needed)
-        before, points = (points, gap), min(needed, 8 * points)
+        tick("CVaR", upper - found.low)
+        # The excess falls with the square of the spacing, but only in proportion beside an atom.
+        excess = max(upper - found.value, SHARE * allowed) / allowed
+        order = math.log(before[1] / excess) / math.log(points / before[0]) if before else 2.0
+        needed = points * max((1.5 * excess) ** (1 / min(max(order, 1.0), 2.0)), 1.5)
+        most = plan.exact_points(points)
+        check_grid(mdp, horizon, math.ceil(min(needed, most)))
+        # Measuring is far quicker on a grid that leaves it most of the tolerance.
+        roomy = min(points * math.sqrt(excess / SHARE), _most_points(mdp, horizon))
+        before, points = (points, excess), math.ceil(min(max(needed, roomy), most, 8 * points))
+
+
+def best_target(start: Array, level: float, grids: Array, table: Array) -> tuple[float, float]:
+    """Return the z at which z − U(z)⁺/α peaks, and that peak, for shortfalls `table` `(S, M)`."""
+    (origins, spacings), own = grids[start > 0].T[..., None], table[start > 0]
+    # U is linear between the start states' targets, so it is the sum of its changes of slope.
+    slopes = np.diff(own) / np.where(spacings > 0, spacings, np.inf)
+    turns = start[start > 0, None] * np.diff(slopes, prepend=0.0, append=1.0)
+    targets = (origins + spacings * np.arange(own.shape[1])).ravel()
+    order = targets.argsort()
+    targets, slopes = targets[order], turns.ravel()[order].cumsum()
+    shortfalls = np.append(0.0, (slopes[:-1] * np.diff(targets)).cumsum())
+    if level == 1:
+        return float(targets[-1]), float(targets[-1] - shortfalls[-1])
+    # A lower bound may dip below 0, which a small level would magnify; U⁺ turns where it crosses.
+    below = np.flatnonzero(shortfalls < 0)[-1:]
+    crossing = targets[below] - shortfalls[below] / slopes[below]
+    targets, shortfalls = np.append(targets, crossing), np.append(shortfalls.clip(0), 0 * crossing)
+    best = (values := targets - shortfalls / level).argmax()
+    return float(targets[best]), float(values[best])
+
+
+def _room(upper: float, allowed: float, found: Bounded) -> float:
+    """Return how far apart a measurement's bounds may be, to prove the gap or to give up on it."""
+    excess = upper - found.value
+    return allowed - excess if excess < 0.7 * allowed else 8 * excess
+
+
+def _most_points(mdp: MDP, horizon: int | None) -> int:
+    return min(MAX_NODES, MAX_ACTIONS // (horizon or 1)) // mdp.n_states
 
 
 class _Plan:
@@ -100,11 +131,13 @@ class _Plan:
         windows: For each state, the targets between which it matters what is still wanted, `(S, 2)`.
         best_mean: An upper bound on the best expected return from the start.
         steps: How many steps a rounding error counts for.
+        latest: The grids of the latest solve, `(K, S, 2)`.
     """
 
     windows: Array
     best_mean: float
     steps: float
+    latest: Array
 
     def __init__(self, mdp: MDP, level: float) -> None:
         self.mdp, self.level, self.paid = mdp, level, paid_on_outcomes(mdp)
@@ -150,17 +183,9 @@ class _Plan:
         return actions
 
     def best_target(self, grids: Array, table: Array) -> tuple[float, float]:
-        """Return the z at which z − U(z)/α peaks for the start's shortfall U, and that peak."""
-        (origins, spacings), own = grids[self.starts].T[..., None], table[self.starts]
-        # U is linear between the start states' targets, so it is the sum of its changes of slope.
-        slopes = np.diff(own) / np.where(spacings > 0, spacings, np.inf)
-        turns = self.mdp.start[self.starts, None] * np.diff(slopes, prepend=0.0, append=1.0)
-        targets = (origins + spacings * np.arange(own.shape[1])).ravel()
-        order = targets.argsort()
-        targets, slopes = targets[order], turns.ravel()[order].cumsum()
-        values = targets - np.append(0.0, (slopes[:-1] * np.diff(targets)).cumsum()) / self.level
-        best = int(values.argmax()) if self.level < 1 else -1
-        return float(targets[best]), min(float(values.max()), self.best_mean) + self.rounding
+        """Return the best first target for a lower bound on the shortfall, and the CVaR's bound."""
+        target, peak = best_target(self.mdp.start, self.level, grids, table)
+        return target, min(peak, self.best_mean) + self.rounding
 
     def memory(self, grids: Array, points: int, target: float) -> Targets:
         """Return the memory of a controller that starts with this target."""
@@ -197,7 +222,7 @@ class _Endless(_Plan):
         mdp, grids = self.mdp, self.grids(self.windows, self.values, points)
         table = np.empty((mdp.n_states, points))
         actions = self.back_up(self.means, self.later, grids, table)
-        self.later = grids, table
+        self.later, self.latest = (grids, table), grids[None]
         # The sweeps stop once the start's shortfalls no longer move, judged over several of them.
         stride = math.ceil(self.steps / 4)
         for _ in range(math.ceil(-4 * math.log(EPSILON))):
@@ -233,8 +258,9 @@ class _Timed(_Plan):
         kept = self.grids(self.windows, self.values[0], points)
         targets, states = kept[:, 0] + np.outer(np.arange(points), kept[:, 1]), np.arange(len(kept))
         steps = np.empty((horizon, targets.size), np.min_scalar_type(mdp.n_actions))
+        self.latest = np.zeros(self.each.shape)
         for step in reversed(range(horizon)):
-            grids = self.grids(self.each[step], self.values[step], points)
+            self.latest[step] = grids = self.grids(self.each[step], self.values[step], points)
             table = np.empty((mdp.n_states, points))
             actions, later = self.back_up(self._means(step), later, grids, table), (grids, table)
             places = (targets - grids[:, 0]) / np.where(grids[:, 1] > 0, grids[:, 1], np.inf)
