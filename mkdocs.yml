@@ -17,6 +17,7 @@ nav:
       - guides/cautions.md
       - guides/constraints.md
       - guides/criteria.md
+      - guides/tail-risk.md
       - guides/transfer.md
       - guides/benchmark-your-method.md
       - guides/logged-data.md
@@ -47,6 +48,7 @@ nav:
       - findings/transfer.md
       - findings/gridworlds.md
       - findings/rasf.md
+      - findings/tail-risk.md
       - findings/four-room.md
       - findings/reacher.md
       - findings/logged-data.md
@@ -55,6 +57,7 @@ nav:
       - benchmarks/discounted.md
       - benchmarks/oracles.md
       - benchmarks/criteria.md
+      - benchmarks/tail-risk.md
       - benchmarks/transfer.md
       - benchmarks/logged-data.md
       - benchmarks/features.md

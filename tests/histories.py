@@ -60,7 +60,7 @@ def all_returns(mdp, horizon):
 
 
 def played(mdp, policy, horizon):
-    """Return the chances and returns of a deterministic policy, by running its agent on each path."""
+    """Return the chances and returns of a deterministic policy, from its agent on each path."""
     table = outcomes(mdp)
     paths = [(p, [(s, None)]) for s, p in enumerate(mdp.start) if p]
     for _ in range(horizon):

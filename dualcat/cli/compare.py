@@ -29,6 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.py",
         help="run this Python file, and add its Claims and functions of (library, task, caution)",
     )
+    parser.add_argument(
+        "--cvar",
+        type=float,
+        metavar="LEVEL",
+        help="add the mean of this share of worst returns, such as 0.1, and the best policy for it",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of the report")
 
 
@@ -49,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
         raise ModelError(f"--out needs a directory, but {options.out} is or lies in a file")
     # What the user's code prints must not end up inside the report or its JSON.
     with redirect_stdout(sys.stderr):
-        report = _report(document, path, options.define)
+        report = _report(document, path, options.define, options.cvar)
         text = strict_json(report.document()) if options.json else report.text()
     print(text, flush=True)
     if options.out:
@@ -59,7 +65,9 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _report(document: dict[str, Any], path: Path, define: Path | None) -> Report:
+def _report(
+    document: dict[str, Any], path: Path, define: Path | None, cvar: float | None
+) -> Report:
     defined = definitions(define) if define else {}
     own = {"transfers": methods_in(defined), "claims": claims_in(defined)}
     if define and not any(own.values()):
@@ -67,6 +75,8 @@ def _report(document: dict[str, Any], path: Path, define: Path | None) -> Report
             f"{define} defines neither a function of (library, task, caution) nor a dualcat.Claim"
         )
     if "reacher" in document:
+        if cvar is not None:
+            raise ModelError("Reacher is measured in its simulator, so it takes no --cvar")
         from dualcat.io.problems.limits import check_sizes
         from dualcat.report.experiments.reacher_report import run_study
 
@@ -75,4 +85,4 @@ def _report(document: dict[str, Any], path: Path, define: Path | None) -> Report
     from dualcat.io.problems.transfer import read_problem
     from dualcat.report.experiments.problem import compare_problem
 
-    return compare_problem(read_problem(document, path), **own)
+    return compare_problem(read_problem(document, path), cvar=cvar, **own)

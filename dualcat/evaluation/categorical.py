@@ -54,7 +54,7 @@ def categorical(run: Run, atoms: int, support: Array | None, horizon: int | None
 
 
 def projected(points: Array, masses: Array, atoms: Array) -> Array:
-    """Return the masses of evenly spaced atoms, after each point is split between its two nearest."""
+    """Return the masses of evenly spaced atoms, each point being split between two of them."""
     below, share = _split(points, atoms[0], atoms[-1], len(atoms))
     lower = np.bincount(below, masses * (1 - share), len(atoms))
     return frozen(lower + np.bincount(below + 1, masses * share, len(atoms)))
@@ -69,14 +69,14 @@ def _stepped_back(
     fixed: Array | None,
 ) -> tuple[Array, Array, float]:
     """Return the distributions before some steps, given last step first, from those after them."""
-    paid = paid_on_outcomes(mdp)
+    paid, atoms = paid_on_outcomes(mdp), masses.shape[1]
     for table in tables:
         step = (mdp.dynamics.rows, paid, frozen(one_hot(table, mdp.n_actions)), mdp.discount)
         earlier = frozen(back_up_range(*step, ranges)) if fixed is None else fixed
         later, masses = masses, np.empty(masses.shape)
         back_up_masses(*step, ranges, later, earlier, masses, np.ones(len(masses)), -1.0, False)
         ranges = earlier
-        excess = _spacing(ranges, masses.shape[1]) ** 2 / 4 + mdp.discount**2 * excess
+        excess = _spacing(ranges, atoms) ** 2 / 4 + mdp.discount**2 * excess
     return ranges, masses, excess
 
 

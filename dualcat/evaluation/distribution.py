@@ -180,7 +180,9 @@ class ReturnDistribution(Displayable):
     def _cvar(self, level: float, tolerance: float) -> Bounded:
         level, tolerance = as_level(level), as_strict_share(tolerance, "tolerance")
         with watched():
-            return self._parts.cvar(level) if self._is_clipped else self._tail.cvar(level, tolerance)
+            return (
+                self._parts.cvar(level) if self._is_clipped else self._tail.cvar(level, tolerance)
+            )
 
     def _points(self, states: Array | slice) -> Array:
         low, high = self.ranges[states].T

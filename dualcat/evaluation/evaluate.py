@@ -183,7 +183,9 @@ def evaluate(mdp: MDP, policy: Any, caution: Caution | None = None) -> Evaluatio
     return evaluate_controller(mdp, as_controller(mdp, policy), bind(caution, mdp))
 
 
-def evaluate_controller(mdp: MDP, controller: Controller, caution: BoundCaution, run: Run | None = None) -> Evaluation:
+def evaluate_controller(
+    mdp: MDP, controller: Controller, caution: BoundCaution, run: Run | None = None
+) -> Evaluation:
     """Evaluate a validated controller, which may have no memory at all; `run` is its own."""
     if caution and mdp.discount == 1 and controller.then is not None:
         raise ModelError(
@@ -200,7 +202,11 @@ def evaluate_controller(mdp: MDP, controller: Controller, caution: BoundCaution,
     run, discount = run or Run(mdp, controller), mdp.discount
     if pursuit := run.pursuit:
         moments, q = pursuit.moments()
-        known: dict[str, Any] = {"_q": q, "_occupancy": pursuit.occupancy(), "_controller": controller}
+        known: dict[str, Any] = {
+            "_q": q,
+            "_occupancy": pursuit.occupancy(),
+            "_controller": controller,
+        }
         found = Evaluation(mdp, controller.first_step, frozen(moments[:, 0]), **known)
     elif controller.then is None:
         weights = discount ** np.arange(run.clock)

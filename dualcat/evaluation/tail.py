@@ -199,7 +199,7 @@ class Tail:
         if OCTAVES * 4 * bins.usual > MAX_PARTICLES:
             raise _too_fine()
 
-        branches = np.count_nonzero(run.mdp.allowed) if run.pursuit else len(start)
+        branches = int(run.mdp.allowed.sum()) if run.pursuit else len(start)
 
         def advanced(step: int) -> tuple[Array, Array]:
             move = self._step(run.controller.at(step)), discount**step
@@ -222,7 +222,9 @@ class Tail:
         spare = bins.width**2 / 6
         for step in itertools.count(clock):
             limits, weight = (spare / (1 - discount or 1.0), spare / left), discount**step
-            if not (left := retire(starts, particles, weight, self._lasting, limits, layout, ended)):
+            if not (
+                left := retire(starts, particles, weight, self._lasting, limits, layout, ended)
+            ):
                 break
             starts, particles = advanced(step)
         masses, means, spreads = ended[ended[:, 0] > 0].T

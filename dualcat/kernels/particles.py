@@ -124,7 +124,11 @@ def _carry(
         target = grids[state, 0] + (node - state * size) * grids[state, 1]
         pair = state * n_actions + actions[node]
         for outcome in range(offsets[pair], offsets[pair + 1]):
-            after, chance, gain = successors[outcome], probabilities[outcome], weight * paid[outcome]
+            after, chance, gain = (
+                successors[outcome],
+                probabilities[outcome],
+                weight * paid[outcome],
+            )
             wanted = target - paid[outcome]
             ahead = next_node(after, wanted, planned, grids[after, 0], grids[after, 1], size)
             if not len(later):
@@ -142,12 +146,19 @@ def _carry(
                     place = origin + _bin((mean - centre) / scale, bins)
                     into = np.uint64(min(max(place, first), last))
                     later[into, 0], later[into, 1], later[into, 2] = _merged(
-                        later[into, 0], later[into, 1], later[into, 2], own, mean, chance * particles[row, 2]
+                        later[into, 0],
+                        later[into, 1],
+                        later[into, 2],
+                        own,
+                        mean,
+                        chance * particles[row, 2],
                     )
 
 
 @kernel
-def _lay_out(layout: Array, size: int, scale: float, bins: float, inner: float, starts: Array) -> None:
+def _lay_out(
+    layout: Array, size: int, scale: float, bins: float, inner: float, starts: Array
+) -> None:
     """Turn what arrives at each node into its bins, and fill in where they start."""
     mass = roots = 0.0
     for node in range(len(layout)):

@@ -19,7 +19,7 @@ FAINT = 1e-18
 
 
 @kernel
-def _utility(chances: Array, amounts: Array, count: int, beta: float) -> float:
+def _utility(chances: Array, amounts: Array, count: int | np.int64, beta: float) -> float:
     """Return U_β of the lottery in the first `count` places, whose chances are all positive."""
     mean, low, high = 0.0, np.inf, -np.inf
     for k in range(count):
@@ -111,7 +111,13 @@ def bound_utility(
                     chances[k] = probabilities[first + k]
                     amounts[k] = paid[first + k] + discount * later[successors[first + k], 0]
                     least = min(least, amounts[k])
-                utility, total, mean, left, right = _utility(chances, amounts, count, beta), 0.0, 0.0, 0.0, 0.0
+                utility, total, mean, left, right = (
+                    _utility(chances, amounts, count, beta),
+                    0.0,
+                    0.0,
+                    0.0,
+                    0.0,
+                )
                 for k in range(count):
                     weight = chances[k] * math.exp(beta * (amounts[k] - least))
                     after = successors[first + k]
@@ -157,7 +163,7 @@ def back_up_masses(
     settled: float,
     is_reversed: bool,
 ) -> None:
-    """Fill `masses` `(S, atoms)`, which may be `later`, with those of r + γ·Z(s′) on each state's atoms.
+    """Fill `masses` `(S, atoms)`, which may be `later`, with those of r + γ·Z(s′).
 
     A point between two atoms is split so as to keep its mean, and one outside goes to the end.
     `moves` holds each state's latest change in the mass of any tail, as a share of that mass. A

@@ -73,7 +73,9 @@ def push(step: Step, factor: float, lost: Array, mass: Array, later: Array, visi
                 pair = np.uint32(state * n_actions + actions[node])
                 for outcome in range(offsets[pair], offsets[pair + 1]):
                     after, wanted = successors[outcome], target - paid[outcome]
-                    ahead = next_node(after, wanted, planned, grids[after, 0], grids[after, 1], size)
+                    ahead = next_node(
+                        after, wanted, planned, grids[after, 0], grids[after, 1], size
+                    )
                     later[ahead] += probabilities[outcome] * here
 
 
@@ -85,7 +87,10 @@ def back_up_moments(step: Step, is_reversed: bool, later: Array, now: Array) -> 
     for count in range(len(grids)):
         state = len(grids) - 1 - count if is_reversed else count
         for memory in range(size):
-            node, target = np.uint64(state * size + memory), grids[state, 0] + memory * grids[state, 1]
+            node, target = (
+                np.uint64(state * size + memory),
+                grids[state, 0] + memory * grids[state, 1],
+            )
             pair = np.uint32(state * n_actions + actions[node])
             centre = first = second = 0.0
             for outcome in range(offsets[pair], offsets[pair + 1]):
@@ -102,9 +107,7 @@ def back_up_moments(step: Step, is_reversed: bool, later: Array, now: Array) -> 
 
 
 @kernel
-def back_up_window(
-    rows: Rows, paid: Array, means: Array, discount: float, later: Array
-) -> Array:
+def back_up_window(rows: Rows, paid: Array, means: Array, discount: float, later: Array) -> Array:
     """Return each state's best worst case, and the best case of its largest `means`, `(S, 2)`."""
     offsets, successors, _ = rows
     windows = np.empty(later.shape)

@@ -17,10 +17,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from dualcat.arguments import as_count
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.tail import as_level
-from dualcat.evaluation.utility import UtilityBackup, mixed_utility
 from dualcat.model.mdp import MDP, check_discounted, paid_on_outcomes
 from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.programs.program import Program, Scaling
@@ -37,8 +36,6 @@ if TYPE_CHECKING:
 
     from dualcat.solvers.conic.answer import ConicAnswer
 
-TOLERANCE = 1e-3
-"""The CVaR's default, and the least by which a CVXPY solver's check may differ."""
 MAX_POSED = 5_000_000
 """The most outcomes of a model that is written out for CVXPY, which needs gigabytes for them."""
 
@@ -107,6 +104,10 @@ class TailProgram(Program[Answer]):
     def _posed(self, answer: Answer) -> Program[Any]:
         """Return the linear program at the answer's scalar."""
 
+    def _blur(self, answer: Answer) -> float:
+        """Return how far the linear program's own optimum may lie from the true one."""
+        return 0.0
+
     def _answer(
         self, solver: str, tolerance: float, polish: bool, options: dict[str, Any]
     ) -> Answer:
@@ -122,9 +123,8 @@ class TailProgram(Program[Answer]):
         if not attempts:
             return answer
         checked = (linear := self._posed(answer)).solve(solver, **options)
-        # The CVaR's linear program interpolates, which errs as the bounds behind the gap do.
-        allowed = 2 * (answer.error + answer._gap_scale.allowance(max(tolerance, TOLERANCE)))
-        if not abs(checked.objective - answer.objective) <= allowed + checked.error:
+        allowed = answer.error + checked.error + answer._gap_scale.allowance(tolerance)
+        if not abs(checked.objective - answer.objective) <= allowed + self._blur(answer):
             raise SolverError(
                 f"{checked.solver}'s optimum, {checked.objective:.6g}, is far from the certified "
                 f"{answer.objective:.6g}; tighten the tolerance"
@@ -151,7 +151,7 @@ class TailProgram(Program[Answer]):
 class CVaRProgram(TailProgram[CVaRSolution]):
     """max z − E(z − X)⁺/α. At one z, it is an LP over the states with the target that remains."""
 
-    _tolerance = TOLERANCE
+    _tolerance = 1e-3
 
     def __init__(self, mdp: MDP, level: float, horizon: int | None) -> None:
         super().__init__(mdp, level, horizon)
@@ -159,6 +159,14 @@ class CVaRProgram(TailProgram[CVaRSolution]):
 
     def _solve(self, tolerance: float) -> CVaRSolution:
         return best_cvar(self.mdp, self.level, self.horizon, tolerance)
+
+    def _blur(self, answer: CVaRSolution) -> float:
+        # Each step's split adds noise of up to one spacing to the return, with a mean of 0.
+        squared = self.mdp.discount**2
+        steps = (
+            (squared ** np.arange(self.horizon + 1)).sum() if self.horizon else 1 / (1 - squared)
+        )
+        return float(answer._grids[..., 1].max()) * math.sqrt(steps)
 
     def _posed(self, answer: CVaRSolution) -> Program[Any]:
         """Give each target, at each step of a horizon, a copy of the states.
@@ -172,7 +180,10 @@ class CVaRProgram(TailProgram[CVaRSolution]):
 
         def split(wanted: Array, discount: float, layer: Any, states: Array) -> tuple[Array, ...]:
             """Return the two nodes around wanted/γ, their shares, and the cost of any excess."""
-            rest, stride = wanted - discount * grids[layer, states, 0], discount * grids[layer, states, 1]
+            rest, stride = (
+                wanted - discount * grids[layer, states, 0],
+                discount * grids[layer, states, 1],
+            )
             place = (rest / np.where(stride > 0, stride, np.inf)).clip(0, size - 1)
             below = np.minimum(place.astype(int), size - 2)
             nodes = (layer * size + np.stack([below, below + 1])) * n_states + states
@@ -187,7 +198,11 @@ class CVaRProgram(TailProgram[CVaRSolution]):
             costs[-1] = 0.0
         pairs = np.arange(len(grids) * size).reshape(-1, size, 1) * mdp.allowed.size + own.pairs
         moves = pairs, nodes, shares * own.probabilities
-        values = _over_copies(mdp, (*moves, -costs), np.full(targets.size, 1 / targets.size)).solve().values
+        values = (
+            _over_copies(mdp, (*moves, -costs), np.full(targets.size, 1 / targets.size))
+            .solve()
+            .values
+        )
         table = -self.level * values[: size * n_states].reshape(size, n_states).T
         target = best_target(mdp.start, self.level, grids[0], table)[0]
         firsts, shares, excess = split(np.full(n_states, target), 1.0, 0, np.arange(n_states))
@@ -226,7 +241,9 @@ class EVaRProgram(TailProgram[EVaRSolution]):
             rewards[-1], successors[-1] = 0.0, clock * mdp.n_states + own.origins
         for step in range(clock):
             amounts = paid + mdp.discount * utilities[step + 1, own.successors]
-            chances[step], fees = _tilt(own.probabilities, amounts, own.pairs, beta * mdp.discount**step)
+            chances[step], fees = _tilt(
+                own.probabilities, amounts, own.pairs, beta * mdp.discount**step
+            )
             rewards[step] += fees[own.pairs]
         start, starts = np.zeros(utilities.size), np.flatnonzero(mdp.start)
         start[starts], fee = _tilt(mdp.start[starts], utilities[0, starts], 0 * starts, beta)
@@ -250,7 +267,7 @@ def _tilt(chances: Array, amounts: Array, groups: Array, beta: float) -> tuple[A
 
 
 def _over_copies(mdp: MDP, columns: tuple[Array, ...], start: Array) -> Program[Any]:
-    """Return the LP of the model over copies of the states that has these outcomes, less the forbidden."""
+    """Return the LP of the model with these outcomes, whose states are copies of the given."""
     is_kept = mdp.allowed.ravel()[mdp.dynamics.pairs]
     flat = [column[..., is_kept].ravel() for column in np.broadcast_arrays(*columns)]
     states = [(k, s) for k in range(len(start) // mdp.n_states) for s in mdp.states]

@@ -8,10 +8,12 @@ from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import evaluate_bound
 from dualcat.evaluation.memory.controller import as_controller
+from dualcat.evaluation.tail import as_level
 from dualcat.io.problems.document import located
 from dualcat.model.mdp import MDP
 from dualcat.report.comparison import Comparison
 from dualcat.report.pipeline import Pipeline
+from dualcat.report.tables import CVAR_ORACLE
 from dualcat.theory.claims.check import Checks, Claims, as_claims, check_all, shipped_claims
 from dualcat.theory.claims.claim import NOT_APPLICABLE, Check, Claim
 from dualcat.theory.claims.reading import Reading
@@ -35,6 +37,8 @@ def compare(
     policies: Mapping[str, Any] | None = None,
     constraints: Any = (),
     evaluate_on: MDP | None = None,
+    cvar: float | None = None,
+    cvar_oracle: bool = True,
     claims: Claims = (),
     reading: Mapping[str, Any] | None = None,
 ) -> Comparison:
@@ -63,6 +67,10 @@ def compare(
             and discount. The methods plan on `task`, but every row is measured with this model's
             dynamics, rewards and start, and the oracle is this model's. The task's own optimum
             gets the row `"nominal"`. The bounds are then not applicable.
+        cvar: A level in (0, 1], which adds the column `cvar`: the mean of that share of each row's
+            worst returns, as `return_distribution` measures it.
+        cvar_oracle: Whether `cvar` also adds the row `"cvar_oracle"`, the policy of `cvar_program`,
+            and the column `cvar_gap`. That oracle ignores the caution and the constraints.
         claims: Your own `theory.Claim`s, to check beside the shipped ones.
         reading: Options for the checks; see `theory.Reading`.
 
@@ -72,6 +80,7 @@ def compare(
         ModelError: If no episode enters the goal, or moves meant for the goal or the danger go
             elsewhere: to `"terminal"`, for instance, as Taxi's deliveries do.
     """
+    level = None if cvar is None else as_level(cvar)
     rows = Pipeline(
         library,
         task,
@@ -84,6 +93,7 @@ def compare(
     )
     is_misled = rows.mdp is not rows.planned
     ours = (*METHODS, NOMINAL) if is_misled else METHODS
+    ours = ours if level is None else (*ours, CVAR_ORACLE)
     names = default_methods(library, rows.bound, beta) if methods is None else methods
     transfers, policies = _by_name(transfers, "transfers"), _by_name(policies, "policies")
     weight = rows.bound.weight if baseline is None else baseline
@@ -119,10 +129,14 @@ def compare(
             rows.add_policy(name, policy, known)
     if is_misled:
         rows.add_nominal()
+    if level and cvar_oracle:
+        rows.add_cvar_oracle(level)
     rows.add_methods(chosen)
     rows.add_own_methods(transfers)
     for name, policy in fixed.items():
         rows.add_policy(name, policy)
+    if level:
+        rows.add_cvar(level)
     table = rows.table()
     table.attrs["sources"] = sources
     return Comparison(
@@ -137,6 +151,8 @@ def compare(
         rows.horizon,
         check,
         rows.planned if is_misled else None,
+        level,
+        rows.cvar_oracle,
     )
 
 

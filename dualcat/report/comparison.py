@@ -14,6 +14,7 @@ from dualcat.display import Displayable
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.mdp import MDP
 from dualcat.report.tables import formatted, latex_table, paragraphs, text_table
+from dualcat.solvers.criteria.tail.cvar import CVaRSolution
 from dualcat.solvers.solution import Solution
 from dualcat.theory.claims.check import Checks
 from dualcat.theory.claims.claim import HOLDS, NOT_APPLICABLE, VIOLATED, Check
@@ -35,6 +36,9 @@ class Comparison(Displayable):
         breaches: By row, why its caution is infinite, or which constraints it breaks.
         sources: The names of the sources' rows.
         planned_on: The model that the methods planned on, if the rows were measured on another.
+        cvar_level: The share of worst returns that the column `cvar` averages, if there is one.
+        cvar_oracle: The certified best CVaR, if it has a row. `cvar_gap` is the best CVaR in the
+            table less the row's.
     """
 
     table: pd.DataFrame
@@ -48,6 +52,8 @@ class Comparison(Displayable):
     horizon: int
     _check: Callable[[], Checks]
     planned_on: MDP | None = None
+    cvar_level: float | None = None
+    cvar_oracle: CVaRSolution | None = None
 
     @cached_property
     def checks(self) -> Checks:
@@ -86,6 +92,7 @@ class Comparison(Displayable):
     def document(self) -> dict[str, Any]:
         """Return the figures as plain dictionaries, as `dualcat compare --json` prints them."""
         theorem, oracle = self.checks["theorem1"], self.oracle
+        tail = {"level": self.cvar_level, "upper": self.cvar_oracle and self.cvar_oracle.upper}
         fields = ("gap", "bound", "verdict", "reason", "L", "K", "constants")
         return {
             "caution": repr(self.caution) if self.caution else None,
@@ -94,6 +101,7 @@ class Comparison(Displayable):
             "sources": list(self.sources),
             "methods": self.table.to_dict("index"),
             "certificate": {"gap": oracle.gap, "residual": oracle.residual},
+            **({"cvar": tail} if self.cvar_level else {}),
             "theorem1": {field: getattr(theorem, field) for field in fields},
             "bounds": self.bounds.to_dict("index"),
         }
@@ -101,6 +109,11 @@ class Comparison(Displayable):
     def findings(self) -> list[str]:
         """Return a sentence for each breach and fallback, and for what the bounds say."""
         found = [f"BREACH by {name}: {why}." for name, why in self.breaches.items()]
+        if best := self.cvar_oracle:
+            found.append(
+                f"The best CVaR of any policy lies between {best.objective:z.6g} and "
+                f"{best.upper:z.6g}. Its oracle ignores the caution and the constraints."
+            )
         if self.planned_on:
             found.append(
                 "Every row is measured on the true model, which the oracle knows. The methods "
@@ -119,6 +132,8 @@ class Comparison(Displayable):
         """Return what the columns mean."""
         sets = [name for name in ("failure", "goal") if self.table[name].notna().any()]
         parts = ["Objective: return less caution.", "Gap: to the oracle's objective."]
+        if self.cvar_level:
+            parts.append(f"CVaR: mean of the worst {100 * self.cvar_level:g}% of returns.")
         if self.danger is not None:
             parts.append("In danger: discounted share of time.")
         if sets:

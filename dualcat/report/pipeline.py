@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import partial
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.chance import BoundChance
 from dualcat.display import label_index
 from dualcat.errors import MethodError, ModelError
+from dualcat.evaluation.distribution import return_distribution
 from dualcat.evaluation.evaluate import Evaluation, evaluate_controller
 from dualcat.evaluation.limits import Usage, usage
 from dualcat.evaluation.memory.controller import Controller, as_controller
@@ -29,7 +31,9 @@ from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_weights, on_model
 from dualcat.programs.flow import as_limits
 from dualcat.programs.occupancy import OccupancyProgram, solve
-from dualcat.report.tables import AT_MOST
+from dualcat.programs.tail import cvar_program
+from dualcat.report.tables import AT_MOST, CVAR_ORACLE
+from dualcat.solvers.criteria.tail.cvar import CVaRSolution
 from dualcat.solvers.solution import Solution
 from dualcat.transfer.cat import Transfer
 from dualcat.transfer.guarded.transfer import GuardedTransfer
@@ -97,6 +101,7 @@ class Pipeline:
         self.evaluations: dict[str, Evaluation] = {}
         self._measures: dict[Evaluation, dict[str, Any]] = {}
         self._rows: dict[str, dict[str, Any]] = {}
+        self.cvar_oracle: CVaRSolution | None = None
 
     def add_oracle(self) -> None:
         """Solve the task, keep the solution as `oracle`, and add its row."""
@@ -105,6 +110,30 @@ class Pipeline:
         )
         self.add_policy("oracle", self.oracle.policy, self.oracle)
         self._rows["oracle"].update(self._columns("oracle", self.oracle), seconds=seconds)
+
+    def add_cvar_oracle(self, level: float) -> None:
+        """Keep the solution with the best CVaR as `cvar_oracle`, and add its row."""
+        with located("the CVaR oracle (cvar_oracle=False leaves it out)"):
+            self.cvar_oracle, seconds = timed(cvar_program(self.mdp, level).solve)
+        found = self.cvar_oracle
+        # The solution's own objective is its CVaR, and the row's is the return less the caution.
+        known = {field.name: getattr(found, field.name) for field in fields(Evaluation)}
+        known["caution"] = self.bound.value(found.occupancy)
+        self.add_policy(CVAR_ORACLE, found.policy, Evaluation(**known))
+        self._rows[CVAR_ORACLE]["seconds"] = seconds
+
+    def add_cvar(self, level: float) -> None:
+        """Give every row so far its CVaR, and how far that lies below the CVaR oracle's."""
+        cvars = {
+            found: return_distribution(self.mdp, found).cvar(level) for found in self._measures
+        }
+        for name, row in self._rows.items():
+            row["cvar"] = cvars[self.evaluations[name]]
+        if best := self.cvar_oracle:
+            # A row may beat the oracle's policy within its certificate, and is then the best known.
+            top = max(self._rows[CVAR_ORACLE]["cvar"], min(max(cvars.values()), best.upper))
+            for row in self._rows.values():
+                row["cvar_gap"] = top - row["cvar"]
 
     def add_nominal(self) -> None:
         """Add the row of the policy that is optimal for the model that the methods plan on."""

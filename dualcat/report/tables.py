@@ -11,14 +11,22 @@ from dualcat.latex import latex_cell, latex_text
 
 WIDTH = 96
 IN_REWARD_UNITS = ("objective", "expected_return", "caution", "gap")
+CVAR_COLUMNS = ("cvar", "cvar_gap")
+CVAR_ORACLE = "cvar_oracle"
 AT_MOST = " <= "
 """Marks the column of a constraint, between its name and its limit."""
-HEADINGS = {"expected_return": "return", "time_in_danger": "in danger", "seconds": "time"}
+HEADINGS = {
+    "expected_return": "return",
+    "time_in_danger": "in danger",
+    "seconds": "time",
+    "cvar": "CVaR",
+    "cvar_gap": "CVaR gap",
+}
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """Return a comparison's columns as rounded text, without those that are empty."""
-    rewards = table[list(IN_REWARD_UNITS)]
+    rewards = table.filter([*IN_REWARD_UNITS, *CVAR_COLUMNS])
     cells = rewards.map(reward_speller(table))
     for name, spell in (
         ("time_in_danger", share),

@@ -41,7 +41,9 @@ def test_the_projection_keeps_the_mean_and_overstates_the_variance_within_its_bo
     mean = chances @ returns
     for atoms in (2, 11, 501):
         found = dc.return_distribution(mdp, policy, atoms, horizon=3)
-        assert [found.mean, found.probabilities @ found.atoms] == pytest.approx([mean] * 2, abs=1e-12)
+        assert [found.mean, found.probabilities @ found.atoms] == pytest.approx(
+            [mean] * 2, abs=1e-12
+        )
         assert found.variance == pytest.approx(chances @ (returns - mean) ** 2, abs=1e-12)
         excess = variance_of_atoms(found) - found.variance
         assert -1e-12 <= excess <= found.excess_variance + 1e-12

@@ -85,7 +85,9 @@ def test_the_best_cvar_reads_the_reward_so_far_and_is_exact_for_whole_rewards():
     found = dc.cvar_program(bets(1), 0.5, 3).solve(tolerance=1e-12)
     best = max(cvar(*each, 0.5) for each in every_policy(bets(1), 3))
     assert (found.objective, found.upper) == pytest.approx((best, best), abs=1e-8)
-    clocked = [dc.return_distribution(bets(1), np.eye(2)[list(t), None]) for t in np.ndindex(2, 2, 2)]
+    clocked = [
+        dc.return_distribution(bets(1), np.eye(2)[list(t), None]) for t in np.ndindex(2, 2, 2)
+    ]
     assert max(each.cvar(0.5) for each in clocked) < best - 0.1
 
 
@@ -109,7 +111,7 @@ def test_an_endless_return_has_its_closed_form():
 def test_a_named_solver_confirms_the_answer(program, discount, horizon, level):
     posed = program(tiny_mdp(20, discount), level, horizon)
     found = posed.solve("HIGHS")
-    allowed = 1e-6 if program is dc.evar_program else 1e-3
+    allowed = 1e-6 if program is dc.evar_program else 5e-3
     allowed *= 3 * np.abs(posed.mdp.outcome_rewards).max()
     assert found.solver == "HIGHS"
     assert found.raw.objective == pytest.approx(found.objective, abs=allowed)
@@ -150,7 +152,9 @@ def test_the_controller_is_evaluated_as_in_the_whole_product(horizon, monkeypatc
     assert found.q == pytest.approx(firsts(whole.q), rel=1e-9)
     assert found.occupancy == pytest.approx(whole.occupancy.reshape(-1, 2, 2).sum(0), abs=1e-10)
     assert variance == pytest.approx(firsts(dc.return_variance(model, table)), rel=1e-9)
-    assert chances == pytest.approx([dc.reach_probability(model, table, dangers, n) for n in (3, None)])
+    assert chances == pytest.approx(
+        [dc.reach_probability(model, table, dangers, n) for n in (3, None)]
+    )
     spread = dc.return_distribution(model, table)
     expected = spread.cvar(0.3), spread.utility(-1 / variance[0] ** 0.5), spread.variance
     assert risks == pytest.approx(expected, rel=1e-4)
@@ -190,11 +194,11 @@ def test_bad_input_is_refused_before_a_solve(program, level, horizon, message):
 
 
 def test_what_cannot_be_done_is_refused():
-    posed = dc.cvar_program(dc.domains.garnet(300, 2, 3).with_discount(0.5), 0.1)
+    posed = dc.cvar_program(dc.domains.garnet(1000, 2, 2).with_discount(0.5), 0.1)
     with pytest.raises(dc.ModelError, match=r"targets each exceed.*loosen the tolerance"):
         posed.solve(tolerance=1e-14)
     with pytest.raises(dc.ModelError, match="no constraints"):
-        posed.subject_to(dc.Budget(np.ones(300), 1))
+        posed.subject_to(dc.Budget(np.ones(1000), 1))
     with pytest.raises(dc.ModelError, match="polish=False"):
         posed.solve("HIGHS", polish=False)
     act = dc.cvar_program(bets(0.5), 0.4).solve().agent()

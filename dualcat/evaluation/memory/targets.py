@@ -48,14 +48,18 @@ class Targets(Memory):
     def first(self, states: Array) -> Branches:
         return [(1.0, self._nearest(1.0, np.full(len(states), self.target), states))]
 
-    def after(self, memory: int | Array, pairs: Array, rewards: Array, successors: Array) -> Branches:
+    def after(
+        self, memory: int | Array, pairs: Array, rewards: Array, successors: Array
+    ) -> Branches:
         if not np.isfinite(rewards).all():
             raise ModelError(
                 "this policy remembers the reward so far, so after the first step call it as "
                 "act(state, reward), with the finite reward of the move to that state"
             )
         origins, spacings = self.grids[pairs // self.n_actions].T
-        return [(1.0, self._nearest(self.discount, origins + memory * spacings - rewards, successors))]
+        return [
+            (1.0, self._nearest(self.discount, origins + memory * spacings - rewards, successors))
+        ]
 
     def describe(self) -> list[str]:
         return [f"a target for the return, from {self.target:.6g}, on {self.points:,} points"]
@@ -116,7 +120,7 @@ class Pursuit:
         if self.then is not None:
             step, visits, reached = self.step(self.then), np.zeros(len(mass)), -1
             # KL tells a zero from any other number, so every node that can be reached must be.
-            while mass.sum() > EXACT or reached < (reached := np.count_nonzero(visits)):
+            while mass.sum() > EXACT or reached < (reached := int(np.count_nonzero(visits))):
                 push(step, mdp.discount, NO_LOSS, mass, mass, visits)
                 tick("occupancy", mass.sum())
             shares += np.bincount(firsts + step.actions, visits, len(shares))
@@ -158,8 +162,13 @@ class Pursuit:
         counts = taken.ravel() * np.tile(own.counts, self.memory.size)
         memories, pairs = np.divmod(np.flatnonzero(taken), mdp.allowed.size)
         each = own.counts[pairs]
-        outcomes = np.repeat(own.offsets[pairs] - each.cumsum() + each, each) + np.arange(each.sum())
-        rows = self._after(np.repeat(memories, each), outcomes) * mdp.n_states + own.successors[outcomes]
+        outcomes = np.repeat(own.offsets[pairs] - each.cumsum() + each, each) + np.arange(
+            each.sum()
+        )
+        rows = (
+            self._after(np.repeat(memories, each), outcomes) * mdp.n_states
+            + own.successors[outcomes]
+        )
         offsets = np.append(0, counts.cumsum())
         return mdp._sibling(
             dynamics=Dynamics.build(taken.shape, offsets, rows, own.probabilities[outcomes]),

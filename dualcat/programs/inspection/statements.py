@@ -260,12 +260,17 @@ def _(program: EntropicProgram) -> Statement:
 
 @statement_of.register
 def _(program: TailProgram) -> Statement:
-    title, objective = "EVaR", r"\max_{\beta<0,\pi} \frac{1}{\beta} \log \frac{\mathrm{E}_\pi e^{\beta X}}{\alpha}"
+    title, objective = (
+        "EVaR",
+        r"\max_{\beta<0,\pi} \frac{1}{\beta} \log \frac{\mathrm{E}_\pi e^{\beta X}}{\alpha}",
+    )
     if isinstance(program, CVaRProgram):
         title, objective = "CVaR", r"\max_{z,\pi} z - \frac{1}{\alpha}\, \mathrm{E}_\pi (z - X)^+"
     steps, end = ({"T": program.horizon}, "t<T") if program.horizon else ({}, "t")
     numbers = {**steps, r"\alpha": program.level, r"\gamma": program.mdp.discount}
-    return Statement(title, objective, [Line(rf"X = \sum_{{{end}}} \gamma^t r_t", "return")], [], numbers)
+    return Statement(
+        title, objective, [Line(rf"X = \sum_{{{end}}} \gamma^t r_t", "return")], [], numbers
+    )
 
 
 def _over_visits(

@@ -114,7 +114,7 @@ class ProblemReport(Report):
         )
 
         means = self.means
-        columns = [name for name in ("gap", "failure", "goal") if means[name].notna().any()]
+        columns = list(means.filter(("gap", "cvar", "failure", "goal")).dropna(axis=1, how="all"))
         width = 0.5 + 0.09 * max(map(len, means.index)) + 3 * len(columns)
         figure = Figure((width, 1 + 0.28 * len(means)), layout="constrained")
         for place, column in enumerate(columns, 1):

@@ -27,6 +27,8 @@ AXIS_LABELS = {
     "expected_return": "expected return",
     "caution": "caution (units of return)",
     "gap": "gap to the oracle (units of return)",
+    "cvar": "CVaR of the return",
+    "cvar_gap": "gap to the best CVaR (units of return)",
     "time_in_danger": "time in danger (discounted share)",
     "failure": "chance of failure",
     "goal": "chance of reaching the goal",

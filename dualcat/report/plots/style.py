@@ -12,6 +12,7 @@ GRAY, INDIGO, WINE = "#999999", "#332288", "#882255"
 METHOD_COLOURS = {
     "oracle": BLACK,
     "nominal": "#555555",
+    "cvar_oracle": "#44AA99",
     "gpi": ORANGE,
     "cat": BLUE,
     "cat_state": WINE,

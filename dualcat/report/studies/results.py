@@ -23,14 +23,21 @@ from dualcat.report.pipeline import EVALUATION_ERROR
 from dualcat.report.publishing import save_figures
 from dualcat.report.studies.statistics import holm, paired
 from dualcat.report.studies.table import study_cells
-from dualcat.report.tables import AT_MOST, IN_REWARD_UNITS, latex_table, paragraphs, text_table
+from dualcat.report.tables import (
+    AT_MOST,
+    CVAR_COLUMNS,
+    IN_REWARD_UNITS,
+    latex_table,
+    paragraphs,
+    text_table,
+)
 from dualcat.writing import write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Names = Iterable[str] | None
-MAIN_COLUMNS = ("gap", "expected_return", "failure", "goal")
+MAIN_COLUMNS = ("gap", "expected_return", "cvar", "cvar_gap", "failure", "goal")
 TIE = 1e-6
 """The oracle's own tolerance: figures that are nearer than this share of its figures are equal."""
 
@@ -95,7 +102,7 @@ class Study:
         """Return a booktabs `tabular` of means ± half their 95% intervals, with the best in bold.
 
         Neither the oracle nor a method that breaches more often than another is ever in bold. By
-        default the columns are the gap, the return, and any chances of failure and of the goal.
+        default the columns are the gap and the return, with any CVaR and any chances.
         """
         cells = self._cells(columns, methods)
         return latex_table(cells, _breaks(cells), title)
@@ -135,7 +142,7 @@ class Study:
 
     def _columns(self, columns: Names) -> list[str]:
         if columns is None:
-            return [name for name in MAIN_COLUMNS if self.results[name].notna().any()]
+            return self.results.filter(MAIN_COLUMNS).dropna(axis=1, how="all").columns.tolist()
         return listed([columns] if isinstance(columns, str) else columns, "columns")
 
     def _methods(self, methods: Names) -> list[str]:
@@ -157,7 +164,7 @@ class Study:
             return self.results[column].abs().replace(np.inf, 0.0).groupby("seed").max()
         oracle = self.results.xs("oracle", level="method")
         sizes = oracle["expected_return"].abs() + oracle["caution"].abs()
-        return sizes if column in IN_REWARD_UNITS else pd.Series(1.0, sizes.index)
+        return sizes if column in (*IN_REWARD_UNITS, *CVAR_COLUMNS) else pd.Series(1.0, sizes.index)
 
     @cached_property
     def _scores(self) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from dualcat.evaluation.intervals import interval
 
 def better(column: str) -> int:
     """Return 1 if more of a column is better, and -1 if less is, as of any cost or limit."""
-    return 1 if column in ("objective", "expected_return", "goal") else -1
+    return 1 if column in ("objective", "expected_return", "cvar", "goal") else -1
 
 
 def paired(ours: pd.DataFrame, theirs: pd.DataFrame, column: str, ties: pd.Series) -> dict:

@@ -8,9 +8,12 @@ import pandas as pd
 
 from dualcat.latex import BEST
 from dualcat.report.studies.statistics import better
+from dualcat.report.tables import CVAR_ORACLE
 
 HEADINGS = {
     "expected_return": ("return", 1),
+    "cvar": ("CVaR", 1),
+    "cvar_gap": ("CVaR gap", 1),
     "time_in_danger": ("in danger (%)", 100),
     "failure": ("failure (%)", 100),
     "goal": ("goal (%)", 100),
@@ -23,9 +26,9 @@ def study_cells(summaries: Mapping[str, pd.DataFrame], breaches: pd.DataFrame) -
     """Return the cells of these columns' summaries; `breaches` is the summary of the gap.
 
     Only the methods that breach least can be best, since a breach can buy any other figure. The
-    oracle is the yardstick, and does not compete.
+    oracles are the yardsticks, and do not compete.
     """
-    rates = (breaches["breaches"] / breaches["n"]).drop("oracle", errors="ignore")
+    rates = (breaches["breaches"] / breaches["n"]).drop(["oracle", CVAR_ORACLE], errors="ignore")
     contenders, cells = rates.index[rates == rates.min()], breaches[[]].copy()
     for column, summary in summaries.items():
         heading, unit = HEADINGS.get(column, (column, 1))

@@ -108,7 +108,12 @@ def tilted(mdp: MDP, beta: float, horizon: int) -> list[sparse.csr_array]:
 
 
 def induct(
-    mdp: MDP, beta: float, horizon: int, followed: Array | None, optimising: bool, terminal: Array | float = 0.0
+    mdp: MDP,
+    beta: float,
+    horizon: int,
+    followed: Array | None,
+    optimising: bool,
+    terminal: Array | float = 0.0,
 ) -> EntropicSolution:
     """Evaluate `followed`, `(horizon, S)` or `(horizon, S, A)`, or else the greedy policy.
 

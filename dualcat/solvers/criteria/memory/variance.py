@@ -40,7 +40,7 @@ def solve_with_memory(
         solution = replace(
             found,
             **{name: getattr(inner, name) for name in kept},
-            gap=max(-search.intervals[0][0] - found.objective, 0.0) + doubt,
+            gap=max(search.upper - found.objective, 0.0) + doubt,
             _duals=inner.duals,
             _gap_scale=Scale(size, 4 * (inner._gap_scale.floor + found._gap_scale.floor)),
         )

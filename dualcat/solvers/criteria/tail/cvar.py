@@ -72,7 +72,7 @@ def check_grid(mdp: MDP, horizon: int | None, points: int = FIRST_POINTS) -> Non
 
 def best_cvar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> CVaRSolution:
     """Return a controller whose CVaR is within the tolerance of the best."""
-    plan = (_Timed(mdp, level, horizon) if horizon else _Endless(mdp, level, tolerance))
+    plan = _Timed(mdp, level, horizon) if horizon else _Endless(mdp, level, tolerance)
     scale, points, before = plan.scale(), FIRST_POINTS, None
     allowed = scale.allowance(tolerance)
     while True:
@@ -80,7 +80,12 @@ def best_cvar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> 
         run = Run(mdp, controller)
         found = Tail(run, horizon).refined(level, partial(_room, upper, allowed), may_stall=True)
         if upper - found.low <= allowed:
-            own = {"level": level, "horizon": horizon, "target": target, "_grids": frozen(plan.latest)}
+            own = {
+                "level": level,
+                "horizon": horizon,
+                "target": target,
+                "_grids": frozen(plan.latest),
+            }
             return CVaRSolution.of(run, found.low, upper, scale, **own)
         tick("CVaR", upper - found.low)
         # The excess falls with the square of the spacing, but only in proportion beside an atom.
@@ -128,7 +133,7 @@ class _Plan:
     """Lower bounds on the least shortfall, and their greedy controllers.
 
     Attributes:
-        windows: For each state, the targets between which it matters what is still wanted, `(S, 2)`.
+        windows: For each state, the targets between which the best action may change, `(S, 2)`.
         best_mean: An upper bound on the best expected return from the start.
         steps: How many steps a rounding error counts for.
         latest: The grids of the latest solve, `(K, S, 2)`.
@@ -165,7 +170,7 @@ class _Plan:
         return needed if is_whole and needed > points else MAX_NODES * MAX_ACTIONS
 
     def grids(self, windows: Array, means: Array, points: int) -> Array:
-        """Return `(S, 2)` first targets and spacings that cover the windows with a cell to spare."""
+        """Return `(S, 2)` first targets and spacings that cover the windows, and a cell more."""
         low, high = np.minimum(windows[:, 0], means), np.maximum(windows[:, 1], means)
         is_sure = high - low <= 4 * points * EPSILON * np.maximum(-low, high) + 1e-290
         spacings = np.where(is_sure, 1.0, (high - low) / (points - 4))
@@ -173,9 +178,13 @@ class _Plan:
             # On multiples of a power of two, whole rewards lead from target to target exactly.
             spacings = 2 ** np.ceil(np.log2(spacings))
             low = spacings * np.floor(low / spacings)
-        return frozen(np.column_stack([np.where(is_sure, high, low - spacings), spacings * ~is_sure]))
+        return frozen(
+            np.column_stack([np.where(is_sure, high, low - spacings), spacings * ~is_sure])
+        )
 
-    def back_up(self, means: Array, later: tuple[Array, Array], grids: Array, table: Array) -> Array:
+    def back_up(
+        self, means: Array, later: tuple[Array, Array], grids: Array, table: Array
+    ) -> Array:
         """Fill `table` `(S, M)` from the `later` grids and table, and return the greedy actions."""
         mdp, actions = self.mdp, np.empty(table.shape, np.int32)
         model = mdp.dynamics.rows, self.paid, means, mdp.discount
@@ -235,7 +244,11 @@ class _Endless(_Plan):
                 break
         target, upper = self.best_target(grids, table)
         then = actions.T.astype(np.min_scalar_type(mdp.n_actions)).ravel()
-        return Controller.stationary(mdp.shape, self.memory(grids, points, target), then), target, upper
+        return (
+            Controller.stationary(mdp.shape, self.memory(grids, points, target), then),
+            target,
+            upper,
+        )
 
 
 class _Timed(_Plan):

@@ -31,7 +31,7 @@ from dualcat.solvers.scalar_search import Interval, branch_and_bound
 from dualcat.solvers.solution import Scale
 
 SHARE = 0.01
-"""The share of the tolerance that ending the clock may cost, and that stopping short of τ = 0 may."""
+"""The share of the tolerance that ending the clock may cost, as may stopping short of τ = 0."""
 NOISE = 1e-12
 """The share of the largest return below which a gap counts as rounding."""
 
@@ -176,10 +176,12 @@ class _Search:
         if low == share == 0:
             # The worst case may be the answer, and this τ is as good as 0.
             return Interval(float(tops.max()), low, min(self._slack / self.price, high / 8), high)
-        return Interval(float(tops.max()), low, low + min(max(share, 0.1), 0.9) * (high - low), high)
+        return Interval(
+            float(tops.max()), low, low + min(max(share, 0.1), 0.9) * (high - low), high
+        )
 
     def _solve(self, tau: float, low: float, high: float) -> Array:
-        """Solve at τ, and return bounds on f at `low`, τ and `high`, which are convex in between."""
+        """Solve at τ; return bounds on f at `low`, τ and `high`, whose chords bound it too."""
         mdp, own, beta, ratios = self.mdp, self.mdp.dynamics, -1 / tau, (low / tau, high / tau)
         actions = np.empty((self._clock(beta), mdp.n_states), np.int32)
         bounds = frozen(np.column_stack([self.terminal] * 3))
@@ -199,4 +201,6 @@ class _Search:
         lower = float(found[0]) - self.cut_off(beta, len(actions))
         if lower > self.best.lower:
             self.best = _Trial(lower, beta, actions)
-        return (found + self.error + (noise + len(starts) * EPSILON * self.top) * (1 + taus / tau))[[1, 0, 2]]
+        return (found + self.error + (noise + len(starts) * EPSILON * self.top) * (1 + taus / tau))[
+            [1, 0, 2]
+        ]
