@@ -159,13 +159,8 @@ class Tail:
         mean = self.whole.mean
         return self.refined(level, lambda found: tolerance * (mean - found.high))
 
-    def refined(
-        self, level: float, allowed: Callable[[Bounded], float], may_stall: bool = False
-    ) -> Bounded:
-        """Return the CVaR once its bounds are as close as is `allowed` beside them.
-
-        With `may_stall`, it stops early where only a finer grid of targets would be a cheap help.
-        """
+    def refined(self, level: float, allowed: Callable[[Bounded], float]) -> Bounded:
+        """Return the CVaR once its bounds are as close as is `allowed` beside them."""
         mean, deviation = self.whole.mean, math.sqrt(self.whole.variance)
         noise = EXACT * (abs(mean) + deviation + largest(self._lasting[:, 0]))
         found, scale, usual, blur = self.whole.cvar(level), deviation, 0.0, self._blur()
@@ -177,15 +172,14 @@ class Tail:
                 break
             if not is_cheap and self._peak * math.sqrt(width / goal) > MAX_PARTICLES:
                 raise _too_fine()
-            if width > expected and blur > scale / usual:
-                if may_stall and not is_cheap:
-                    break
-                blur /= 4
             # Narrower bins also take more steps, so the bounds close a little slower than squared.
             growth = min(max(1.1 * (width / goal) ** (2 / 3), 3.0 if is_cheap else 1.6), MAX_GROWTH)
+            if width > expected and blur > scale / usual:
+                # What keeps the bounds apart is the drift of the targets, so only its bins narrow.
+                blur, growth = blur / max(growth, 3.0), 1.0
             if usual:
                 # A rare crash or prize inflates the variance far more than the depth of the tail.
-                expected, scale = width / growth, min(scale, mean - found.low)
+                expected, scale = width / growth**0.75, min(scale, mean - found.low)
             usual, self._moves = usual * growth or FIRST_BINS, 0
             found = self.particles(self._bins(scale, usual, blur)).cvar(level)
             tick("CVaR", found.high - found.low)

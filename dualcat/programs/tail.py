@@ -24,6 +24,7 @@ from dualcat.model.mdp import MDP, check_discounted, paid_on_outcomes
 from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.programs.program import Program, Scaling
 from dualcat.programs.total_reward import TotalRewardProgram
+from dualcat.progress import seconds_left
 from dualcat.solvers.criteria.entropic import MAX_VALUES
 from dualcat.solvers.criteria.horizon import checked_horizon
 from dualcat.solvers.criteria.tail.cvar import CVaRSolution, best_cvar, best_target, check_grid
@@ -122,7 +123,8 @@ class TailProgram(Program[Answer]):
         vars(self).pop("linear", None)
         if not attempts:
             return answer
-        checked = (linear := self._posed(answer)).solve(solver, **options)
+        linear, left = self._posed(answer), max(seconds_left(), 1e-9)
+        checked = linear.solve(solver, time_limit=left if left < math.inf else None, **options)
         allowed = answer.error + checked.error + answer._gap_scale.allowance(tolerance)
         if not abs(checked.objective - answer.objective) <= allowed + self._blur(answer):
             raise SolverError(
@@ -307,7 +309,7 @@ def cvar_program(mdp: MDP, level: float, horizon: int | None = None) -> CVaRProg
         >>> bets = dc.MDP.from_outcomes(  # Take 1, or toss a coin for 0 or 4.
         ...     [0, 1, 1], [0, 0, 0], [1, 0.5, 0.5], [1, 0, 4], shape=(1, 2), discount=1)
         >>> round(dc.cvar_program(bets, level=0.5, horizon=3).solve().objective, 2)
-        3.25
+        3.5
     """
     return CVaRProgram(mdp, level, horizon)
 

@@ -173,6 +173,12 @@ def test_memory_grows_with_states_times_targets_and_not_with_outcomes():
     assert peak < found.policy.memory.size * mdp.dynamics.n_outcomes * 12 / 8
 
 
+def test_a_start_worth_nothing_is_certified_beside_states_that_pay():
+    mdp = dc.MDP(np.eye(3)[[[0, 2], [1, 0], [0, 2]]], [[0, -1], [1, 0], [0, -1]], 0.5, [1, 0, 0])
+    found = dc.cvar_program(mdp, 0.9).solve()
+    assert (found.objective, found.upper) == pytest.approx((0, 0), abs=1e-10)
+
+
 def test_evar_takes_few_solves():
     mdp = dc.domains.garnet(20, 3, 3).with_discount(0.9)
     assert all(1 < dc.evar_program(mdp, level).solve().solves <= 40 for level in (1e-4, 0.1, 0.99))

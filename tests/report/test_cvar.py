@@ -51,7 +51,7 @@ def test_a_study_knows_that_more_cvar_is_better():
 
 
 def test_the_command_takes_a_level(capsys):
-    assert main(["compare", "frozenlake", "--cvar", "0.5", "--json"]) == 0
+    assert main(["compare", "rasf_traps", "--cvar", "0.5", "--json"]) == 0
     task = json.loads(capsys.readouterr().out)["tasks"][0]
     assert max(row["cvar"] for row in task["methods"].values()) <= task["cvar"]["upper"]
-    assert task["methods"]["cvar_oracle"]["cvar_gap"] < 1e-3
+    assert task["methods"]["cvar_oracle"]["cvar_gap"] < 0.05

@@ -24,7 +24,7 @@ class Run:
     def __init__(self, mdp: MDP, controller: Controller, model: MDP | None = None) -> None:
         self.mdp, self.controller, self.clock = mdp, controller, len(controller.steps)
         self.pursuit, self._model = None, model
-        if isinstance(memory := controller.memory, Targets):
+        if model is None and isinstance(memory := controller.memory, Targets):
             self.pursuit = Pursuit(mdp, memory, controller.steps, controller.then)
 
     @cached_property

@@ -18,6 +18,7 @@ import numpy as np
 from dualcat.arrays import EPSILON, Array, frozen, largest
 from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import digits
+from dualcat.evaluation.chain.discounted import EXACT
 from dualcat.evaluation.evaluate import action_values
 from dualcat.evaluation.memory.controller import Controller
 from dualcat.evaluation.memory.run import Run
@@ -78,7 +79,7 @@ def best_cvar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> 
     while True:
         controller, target, upper = plan.solve(points, SHARE * allowed)
         run = Run(mdp, controller)
-        found = Tail(run, horizon).refined(level, partial(_room, upper, allowed), may_stall=True)
+        found = Tail(run, horizon).refined(level, partial(_room, upper, allowed))
         if upper - found.low <= allowed:
             own = {
                 "level": level,
@@ -89,7 +90,7 @@ def best_cvar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> 
             return CVaRSolution.of(run, found.low, upper, scale, **own)
         tick("CVaR", upper - found.low)
         # The excess falls with the square of the spacing, but only in proportion beside an atom.
-        excess = max(upper - found.value, SHARE * allowed) / allowed
+        excess = max(_excess(upper, found), SHARE * allowed) / allowed
         order = math.log(before[1] / excess) / math.log(points / before[0]) if before else 2.0
         needed = points * max((1.5 * excess) ** (1 / min(max(order, 1.0), 2.0)), 1.5)
         most = plan.exact_points(points)
@@ -119,10 +120,14 @@ def best_target(start: Array, level: float, grids: Array, table: Array) -> tuple
     return float(targets[best]), float(values[best])
 
 
+def _excess(upper: float, found: Bounded) -> float:
+    """Return a cautious estimate of the gap that would remain if the measurement were exact."""
+    return upper - (found.value + found.high) / 2
+
+
 def _room(upper: float, allowed: float, found: Bounded) -> float:
     """Return how far apart a measurement's bounds may be, to prove the gap or to give up on it."""
-    excess = upper - found.value
-    return allowed - excess if excess < 0.7 * allowed else 8 * excess
+    return allowed - (upper - found.high) if _excess(upper, found) < 0.6 * allowed else math.inf
 
 
 def _most_points(mdp: MDP, horizon: int | None) -> int:
@@ -155,8 +160,8 @@ class _Plan:
     def scale(self) -> Scale:
         """Return the range of the start's returns, or their size if that is less."""
         ends = self.windows[self.starts]
-        size = largest(ends) or largest(self.windows)
-        return Scale(min(largest(ends), float(np.ptp(ends))), NOISE * size + 16 * self.rounding)
+        floor = NOISE * largest(ends) + 20 * EXACT * largest(self.windows) + 16 * self.rounding
+        return Scale(min(largest(ends), float(np.ptp(ends))), floor)
 
     @property
     def rounding(self) -> float:

@@ -19,7 +19,7 @@ from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.memory.controller import Controller
 from dualcat.evaluation.memory.memory import Memory
 from dualcat.evaluation.memory.run import Run
-from dualcat.evaluation.utility import fading_betas, mixed_utility
+from dualcat.evaluation.utility import fading_betas
 from dualcat.kernels.risk import bound_utility
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.progress import tick
@@ -69,8 +69,6 @@ def best_evar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> 
     if len(actions):
         found = induct(mdp, beta, len(actions), frozen(actions), False, search.terminal)
         utilities, lower = np.vstack([found.values, utilities]), found.objective - found.error
-    elif beta:
-        lower = float(mixed_utility(mdp.start[None], utilities, beta)[0])
     lower -= search.cut_off(beta, len(actions)) + (math.log(level) / beta if beta else 0.0)
     own = {"level": level, "horizon": horizon, "beta": beta, "solves": search.solves + 1}
     return EVaRSolution.of(
