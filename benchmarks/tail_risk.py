@@ -35,7 +35,6 @@ def calls(n_states):
     return {
         "evar_program": lambda: dc.evar_program(mdp, LEVEL).solve(),
         "cvar_program": lambda: dc.cvar_program(mdp, LEVEL).solve(),
-        "mean and variance": lambda: spread().variance,
         "cvar": lambda: spread().cvar_bounds(LEVEL),
         "probabilities": lambda: spread().probabilities.sum(),
     }
