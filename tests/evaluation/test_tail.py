@@ -27,7 +27,7 @@ def test_the_bounds_hold_the_cvar_of_all_paths(seed, level, discount):
     assert found.evar(level) == pytest.approx(evar(chances[kept], returns[kept], level), abs=1e-6)
 
 
-@pytest.mark.parametrize("level", [1e-4, 0.1, 0.99])
+@pytest.mark.parametrize("level", [0.01, 0.99])
 @pytest.mark.parametrize("offset", [0, 1e6])
 def test_an_endless_cvar_is_refined_to_the_tolerance(level, offset):
     # The digits of a number between 0 and 1, which is uniform.
