@@ -159,6 +159,20 @@ def contexts(episodes, count=300):
     return draw
 
 
+def retries(episodes, count=300):
+    """Each start is tried until it pays, which biases every pair's frequency of paying upward."""
+
+    def draw(rng):
+        here, moves = np.arange(count), np.zeros((count + 1, 1, count + 1))
+        moves[here, 0, here], moves[:, 0, -1], moves[-1, 0, -1] = 0.5, 0.5, 1
+        paid = moves * 0
+        paid[:count, :, -1] = 1
+        mdp = dc.MDP(moves, paid, 0.0, np.append(np.full(count, 1 / count), 0))
+        return case(mdp, uniform(mdp), episodes, 100, rng, start=mdp.start)
+
+    return draw
+
+
 def luck(episodes):
     """Each episode adds its own constant to every reward, so its steps are not independent."""
 
@@ -190,6 +204,7 @@ POPULATIONS = {
     "corridor, 10 episodes": corridor(10),
     "corridor, 40 episodes": corridor(40),
     "300 starts, 1,000 episodes": contexts(1000),
+    "retries from 300 starts, 3,000 episodes": retries(3000),
     "luck by episode, 30 episodes": luck(30),
     "one episode of 5,000 steps": one_episode(5000, False),
     "one episode of 5,000 steps, `start` given": one_episode(5000, True),

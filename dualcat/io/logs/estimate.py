@@ -26,6 +26,8 @@ from dualcat.model.mdp import MDP
 
 MOST_CONFIDENCE = 0.9999
 """The number of reweighted models grows as 1/(1 − confidence), and is 50,000 here."""
+MOST_OUTCOMES = 20_000_000
+"""The most in the product of a log's model and a policy's memory, which then takes about 2 GB."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,6 +95,13 @@ def estimate(
         raise ModelError(
             "no log can bound an undiscounted return without a horizon; use a discount below 1, "
             "or a policy (T, S, A) over T steps"
+        )
+    size, outcomes = controller.memory.size, mdp.dynamics.n_outcomes
+    if size > 1 and size * outcomes > MOST_OUTCOMES:
+        raise ModelError(
+            f"the policy's {size:,} memories and the log's {outcomes:,} distinct outcomes make "
+            f"more than {MOST_OUTCOMES:,} together, the limit; round the rewards, or use a policy "
+            "with less memory, as a looser tolerance gives"
         )
     found, excursion = evaluate(mdp, controller), Excursion(mdp, controller, evidence.is_unknown)
     outside = excursion.visits(mdp.dynamics.probabilities, mdp.start)[1]

@@ -27,6 +27,7 @@ COLUMNS = ["state", "action", "reward", "next_state", "terminated"]
         "rare trap, 30 episodes",
         "corridor, 40 episodes",
         "300 starts, 1,000 episodes",
+        "retries from 300 starts, 3,000 episodes",
         "luck by episode, 30 episodes",
     ],
 )
@@ -134,6 +135,13 @@ def test_a_policy_is_flattered_by_its_own_log_and_not_by_the_rest():
     assert own > 2.5
     assert abs(other) < 0.6
     assert covered >= 0.9
+
+
+def test_a_memory_too_large_to_follow_is_refused_at_once():
+    rows = pd.DataFrame([(0, 0, k, 0, False) for k in range(5000)], columns=COLUMNS)
+    memory = Memory(np.full(5000, 1 / 5000))
+    with pytest.raises(dc.ModelError, match="5,000 memories"):
+        dc.from_log(rows, 0.5).estimate(dc.Controller.stationary((1, 1), memory, np.ones((5000, 1))))
 
 
 def test_an_exploration_gives_estimates_too():
