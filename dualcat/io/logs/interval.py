@@ -30,6 +30,8 @@ DRAWS_IN_TAIL = 2.5
 """How many reweighted models should lie beyond each end, at any confidence."""
 EXTRAS_PER_DRAW = 20
 """The added sample's weight costs nothing to draw, so each model is tried with this many."""
+BIASES = 3
+"""Few samples a pair show only about half of the bias, so we allow for this many times as much."""
 MANY = 100
 """Beyond this many samples, plain weights lose under 1% of the spread, and are faster to draw."""
 
@@ -63,7 +65,7 @@ def interval(
         for earnings in reweighted:
             returns = earnings @ [sign, worst]
             bias = returns.mean() - empirical @ [sign, worst]
-            ends.append(np.quantile(returns - losses, tail) - 2 * max(bias, 0))
+            ends.append(np.quantile(returns - losses, tail) - (1 + BIASES) * max(bias, 0))
         return float(max(min(ends), worst * excursion.duration))
 
     # An episode may end where none was seen to, and then pays 0.
