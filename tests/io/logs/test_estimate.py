@@ -141,7 +141,9 @@ def test_a_memory_too_large_to_follow_is_refused_at_once():
     rows = pd.DataFrame([(0, 0, k, 0, False) for k in range(5000)], columns=COLUMNS)
     memory = Memory(np.full(5000, 1 / 5000))
     with pytest.raises(dc.ModelError, match="5,000 memories"):
-        dc.from_log(rows, 0.5).estimate(dc.Controller.stationary((1, 1), memory, np.ones((5000, 1))))
+        dc.from_log(rows, 0.5).estimate(
+            dc.Controller.stationary((1, 1), memory, np.ones((5000, 1)))
+        )
 
 
 def test_an_exploration_gives_estimates_too():
