@@ -10,7 +10,7 @@ was not logged, and it doubles the estimate's bias. So this interval adds up fou
    Episodes also show what persists in one of them.
 3. Bias. The reweighted models are off from the empirical one about as that is from the truth.
 4. Outcomes too rare to have been logged. One more sample, as bad or as good as can be, joins the
-   pair where it matters most. For a single coin this gives Clopper and Pearson's exact interval.
+   pair where it matters most. For one coin this gives about Clopper and Pearson's interval.
 """
 
 import math

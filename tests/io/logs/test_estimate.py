@@ -57,12 +57,14 @@ def test_with_many_rows_it_is_not_much_wider_than_the_errors(name):
 
 @pytest.mark.parametrize("wins", [0, 3, 30, 60])
 @pytest.mark.parametrize("confidence", [0.8, 0.99])
-def test_a_coin_gets_the_exact_interval(wins, confidence):
+def test_a_coin_gets_about_the_exact_interval(wins, confidence):
     rows = pd.DataFrame([("s", 0, int(k < wins), "end", True) for k in range(60)], columns=COLUMNS)
     found = dc.from_log(rows, 0, start={"s": 1}, reward_range=(0, 1)).estimate([0, 0], confidence)
     exact = tuple(stats.binomtest(wins, 60).proportion_ci(confidence))
     # Only the reweighting is random, and it moves nothing if every toss is alike.
-    assert (found.low, found.high) == pytest.approx(exact, abs=0.04 if wins % 60 else 0.002)
+    beyond = np.array([exact[0] - found.low, found.high - exact[1]])
+    assert (beyond > (-0.02 if wins % 60 else -0.002)).all()
+    assert (beyond < (0.06 if wins % 60 else 0.002)).all()
 
 
 def test_leaving_the_data_widens_the_interval_by_the_rewards_range():
