@@ -1,7 +1,7 @@
 """Seeded families of models, at any size, each with a danger set for the barrier."""
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 import dualcat as dc
 
@@ -95,7 +95,65 @@ def reacher(n_states, discount, rng):
     return task.with_discount(discount).with_start(None)
 
 
+def _moves(shape, steps):
+    """Return `(S, ...)` where `(..., D)` steps lead in a box, stopping at its sides."""
+    places = np.indices(shape).reshape(len(shape), -1, *[1] * (steps.ndim - 1))
+    return np.ravel_multi_index(places + np.moveaxis(steps, -1, 0)[:, None], shape, mode="clip")
+
+
+def queues(n_states, discount, rng):
+    """Three queues side by side: choose which one an arrival joins, and which one gets help."""
+    shape, unit = (round(n_states ** (1 / 3)),) * 3, np.eye(3, dtype=int)
+    joined, helped = np.divmod(np.arange(9), 3)
+    steps = np.concatenate([unit[joined, None], np.tile(-unit, (9, 1, 1))], axis=1)
+    rates = np.column_stack([np.full(9, 3.2), rng.uniform(0.7, 1.3, 3) + unit[helped]])
+    holding = rng.uniform(1, 2, 3) @ np.indices(shape).reshape(3, -1) / shape[0]
+    return _from_table(_moves(shape, steps), rates / rates.sum(1)[:, None], -holding, discount)
+
+
+def machines(n_states, discount, rng):
+    """Four machines that wear out independently, and a crew that can renew one at a time."""
+    shape = (round(n_states**0.25),) * 4
+    wear, steps = np.indices(shape).reshape(4, -1), np.indices((2,) * 4).reshape(4, -1).T
+    rates = rng.uniform(0.1, 0.4, 4)
+    kept = 1 - np.eye(5, 4, -1, dtype=int)
+    renewed = np.ravel_multi_index(wear[:, :, None] * kept.T[:, None], shape)
+    losses = rng.uniform(1, 2, 4) @ (wear / shape[0]) ** 2
+    rewards = -losses[renewed] - np.append(0, rng.uniform(2, 4, 4))
+    chances = np.where(steps, rates, 1 - rates).prod(axis=1)
+    return _from_table(_moves(shape, steps)[renewed], chances, rewards, discount)
+
+
+def inventory(n_states, discount, rng):
+    """A stock with 50 sizes of order, a fixed cost for ordering, and a demand of 0 to 19."""
+    orders, demands = np.arange(50), np.arange(20)
+    chances = stats.binom.pmf(demands, 19, rng.uniform(0.4, 0.6))
+    stocked = np.minimum(np.arange(n_states)[:, None] + orders, n_states - 1)
+    sold = np.minimum(np.arange(n_states)[:, None], demands) @ chances
+    rewards = (sold[stocked] - 0.5 * orders - 4 * (orders > 0) - 0.02 * stocked) / 10
+    return _from_table((stocked[:, :, None] - demands).clip(0), chances, rewards, discount)
+
+
+def wide(n_states, discount, rng):
+    """A random graph with 4 actions, each with 200 successors."""
+    return dc.domains.garnet(n_states, 4, min(200, n_states), discount=discount, seed=rng)
+
+
+def hub(n_states, discount, rng):
+    """The rugged grid with a fifth action, which leads to a state that leads anywhere."""
+    land = rugged(n_states, discount, rng)
+    n, moves = land.n_states, land.transitions.tocoo()
+    pairs = [moves.row // 4 * 5 + moves.row % 4, np.arange(n) * 5 + 4, np.full(n, 5 * n)]
+    successors = [moves.col, np.full(n, n), np.arange(n)]
+    chances = [moves.data, np.ones(n), rng.dirichlet(np.ones(n))]
+    rewards = [land.rewards.flat[moves.row], np.full(n, -1.0), np.zeros(n)]
+    columns = map(np.concatenate, (pairs, successors, chances, rewards))
+    return dc.MDP.from_outcomes(*columns, shape=(n + 1, 5), discount=discount)
+
+
 FAMILIES = {
     family.__name__: family
     for family in (grid, walls, shuffled_grid, shuffled_walls, rugged, garnet, queue, reacher)
 }
+MORE_FAMILIES = {family.__name__: family for family in (queues, machines, hub, inventory, wide)}
+"""Those that only the plain solve is timed on."""

@@ -73,7 +73,8 @@ def size_of(values: Array, paid: Array, start: Array, steps: float) -> float:
     # Outliers may have hidden an offset that all the other rewards share.
     usual = paid[np.abs(values) <= OUTLYING * felt]
     spread = float(np.ptp(usual)) * steps + LEAST_SHARE * felt
-    return spread if 0 < OUTLYING * spread < felt else felt + FAINT * float(least)
+    is_offset = usual.any() and 0 < OUTLYING * spread < felt
+    return spread if is_offset else felt + FAINT * float(least)
 
 
 def refine(

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array
-from dualcat.kernels.compile import kernel
+from dualcat.kernels.compile import inlined, kernel
 from dualcat.kernels.threads import in_parts
 
 Rows = tuple[Array, Array, Array]
@@ -16,6 +16,26 @@ def back_up(rows: Rows, rewards: Array, discount: float, values: Array) -> tuple
     q, best = np.empty(rewards.shape), np.empty(len(rewards))
     in_parts(partial(_back_up, rows, rewards, discount, values, q, best), len(q), len(rows[1]))
     return q, best
+
+
+@inlined
+def dot(weights: Array, columns: Array, x: Array, start: int, end: int) -> float:
+    """Return the product of `x` with the sparse row in entries `start:end`.
+
+    Four terms at a time are quicker than the compiler's own loop, on short rows and on long ones.
+    """
+    total, one, at, stop = 0.0, np.uint64(1), np.uint64(start), np.uint64(end)
+    while at + np.uint64(3) < stop:
+        second, third, fourth = at + one, at + np.uint64(2), at + np.uint64(3)
+        front = weights[at] * x[columns[at]] + weights[second] * x[columns[second]]
+        total += front + (weights[third] * x[columns[third]] + weights[fourth] * x[columns[fourth]])
+        at = fourth + one
+    for _ in range(3):
+        if at == stop:
+            break
+        total += weights[at] * x[columns[at]]
+        at += one
+    return total
 
 
 @kernel
@@ -34,11 +54,10 @@ def _back_up(
     for state in range(np.uint32(first), np.uint32(last)):
         top = -np.inf
         for action in range(n_actions):
-            pair = np.uint32(state * n_actions + action)
-            future = 0.0
-            for outcome in range(offsets[pair], offsets[pair + 1]):
-                future += probabilities[outcome] * values[successors[outcome]]
-            value = rewards[state, action] + discount * future
+            pair, value = np.uint32(state * n_actions + action), rewards[state, action]
+            if value != -np.inf:
+                start, end = offsets[pair], offsets[pair + 1]
+                value += discount * dot(probabilities, successors, values, start, end)
             q[state, action] = value
             top = value if value > top else top
         best[state] = top

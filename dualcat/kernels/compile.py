@@ -35,8 +35,14 @@ def reduction(function: Function) -> Function:
     return _compiled(function, fastmath={"contract", "reassoc"})
 
 
-def _compiled(function: Function, fastmath: set[str]) -> Function:
-    dispatcher = numba.njit(fastmath=fastmath, **_OPTIONS)(function)
+def inlined(function: Function) -> Function:
+    """Like `kernel`, for a few lines in an inner loop, which cost less than a call would."""
+    # Without Numba's runtime it can make no array, but counts no references to those it is given.
+    return _compiled(function, fastmath={"contract"}, forceinline=True, _nrt=False)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(**options, **_OPTIONS)(function)
     # This is all that `cache=True` does; Numba has no option for one function's folder.
     dispatcher._cache = _Cache(function)
     return dispatcher

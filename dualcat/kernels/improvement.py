@@ -3,7 +3,7 @@
 import numpy as np
 
 from dualcat.arrays import EPSILON, Array
-from dualcat.kernels.bellman import Rows
+from dualcat.kernels.bellman import Rows, dot
 from dualcat.kernels.chain.banded import factorise, solve_banded
 from dualcat.kernels.chain.matrix import ONE, Matrix
 from dualcat.kernels.compile import kernel
@@ -19,7 +19,7 @@ def empty_matrix(offsets: Array, n_actions: int, width: int) -> Matrix:
     starts, end = np.empty(n_states, np.uint32), np.uint32(0)
     for state in range(n_states):
         starts[state], room = end, np.uint32(width)
-        for pair in range(state * n_actions, (state + (width == 0)) * n_actions):
+        for pair in range(state * n_actions, (state + 1) * n_actions):
             room = max(room, offsets[pair + 1] - offsets[pair])
         end += room
     ends, likeliest = np.empty(n_states, np.uint32), np.empty(n_states, np.uint32)
@@ -29,6 +29,7 @@ def empty_matrix(offsets: Array, n_actions: int, width: int) -> Matrix:
 @kernel
 def improve(
     rows: Rows,
+    known: tuple[Array, Array, Array],
     rewards: Array,
     discount: float,
     values: Array,
@@ -45,28 +46,33 @@ def improve(
 
     `policy` holds each state's action, its reward, its lead over the next best, and a flag that is
     set when it changes. A state whose lead outlasts the `drift` of the values keeps its action
-    unexamined. Rows are padded to `width`.
+    unexamined. Rows are padded to `width`. If pairs share rows, `known` holds their
+    `kinds_of_rows` and each kind's expected next value; otherwise its kinds are empty.
     Returns, over states `first` to `last`, the least and the largest change in a value, and the
     number of actions changed.
     """
     offsets, successors, probabilities = rows
     starts, ends, columns, weights, likeliest = matrix
-    actions, earned, leads, stale = policy
+    (actions, earned, leads, stale), (kinds, examples, futures) = policy, known
     n_actions = rewards.shape[1]
     low, high, changed = np.inf, -np.inf, 0
     for k in range(last - first):
         state = np.uint32(last - 1 - k if backward else first + k)
         leads[state] -= drift
         if leads[state] > 0:
-            top = earned[state]
-            for entry in range(starts[state], ends[state]):
-                top += weights[entry] * values[columns[entry]]
+            top = earned[state] + dot(weights, columns, values, starts[state], ends[state])
         else:
             top, runner_up, choice = -np.inf, -np.inf, 0
             for action in range(n_actions):
-                pair, future = np.uint32(state * n_actions + action), 0.0
-                for outcome in range(offsets[pair], offsets[pair + ONE]):
-                    future += probabilities[outcome] * values[successors[outcome]]
+                if rewards[state, action] == -np.inf:
+                    continue
+                pair = np.uint32(state * n_actions + action)
+                # The last pair of a kind is the likeliest to gain from the values just updated.
+                if len(kinds) and examples[kinds[pair]] != pair:
+                    future = futures[kinds[pair]]
+                else:
+                    start, end = offsets[pair], offsets[pair + ONE]
+                    future = dot(probabilities, successors, values, start, end)
                 value = rewards[state, action] + discount * future
                 choice += (action - choice) * (value > top + TIE * abs(value))
                 lesser = value if value < top else top
@@ -102,6 +108,7 @@ def iterate_exactly(
 ) -> tuple[Array, Array, float, bool]:
     """Run policy iteration on a banded model from `values`, which are overwritten.
 
+    Its backups go forward and backward in turn, to carry a prize at either end to the other.
     Returns the actions, the values, the span of their last change, and whether they are final.
     """
     # Plain constants would each make the compiler specialise the kernels anew.
@@ -113,11 +120,12 @@ def iterate_exactly(
     while True:
         low, high, changed = improve(
             rows,
+            (matrix[0][:0], matrix[0], earned),
             rewards,
             discount,
             values,
             values,
-            no,
+            rounds % 2 == 1,
             np.inf,
             policy,
             matrix,

@@ -12,12 +12,22 @@ from scipy import sparse
 from dualcat.arguments import as_floats, as_sparse
 from dualcat.arrays import Array, Immutable, freeze, frozen
 from dualcat.errors import ModelError
+from dualcat.kernels.components import strong_components
 from dualcat.kernels.graph import longest_jump, renumbered
+from dualcat.kernels.sharing import kinds_of_rows
 
 MAX_SIZE = 2**31 - 1
 """The most pairs, and the most outcomes, that 32-bit indices can number."""
 SMALL = 100
 NARROW = 24
+LARGE = 2_000
+"""With fewer states, finding the components saves too little to be worth compiling."""
+HEAVY = 100_000
+"""The same for outcomes, and finding the rows that repeat."""
+SHORT = 2.5
+"""The most outcomes that rows have on average, if they count as short."""
+MANY = 16
+"""With fewer actions, backups are too small a part of a solve for repeated rows to matter."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,11 +133,48 @@ class Dynamics(Immutable):
         return jump if jump < NARROW else None
 
     @cached_property
-    def typical_jump(self) -> int:
-        """How far in number three steps in four lead at most, judged from a sample."""
+    def usual_width(self) -> float:
+        """The mean number of outcomes of the pairs that have any."""
+        return self.n_outcomes / int(np.count_nonzero(self.counts))
+
+    @cached_property
+    def _jumps(self) -> Array:
+        """How far in number each of a sample of the steps leads."""
         sample = np.linspace(0, self.n_outcomes - 1, 200).astype(np.int32)
         states = (self.offsets.searchsorted(sample, side="right") - 1) // self.n_actions
-        return int(np.sort(np.abs(self.successors[sample] - states))[150])
+        return frozen(self.successors[sample] - states)
+
+    @cached_property
+    def typical_jump(self) -> int:
+        """How far in number three steps in four lead at most, judged from a sample."""
+        return int(np.sort(np.abs(self._jumps))[150])
+
+    @cached_property
+    def components(self) -> tuple[Array, Array] | None:
+        """The `strong_components` of a large model, unless one of them is nearly all of it.
+
+        They are sought only where they are likely: if rows are short, or steps all lead one way.
+        """
+        if self.n_states < LARGE:
+            return None
+        if self.usual_width > SHORT and self._jumps.min() < 0 < self._jumps.max():
+            return None
+        offsets, successors, _ = self.rows
+        bounds = offsets[:: self.n_actions].copy()
+        order, groups = strong_components(bounds[:-1], bounds[1:], successors)
+        return None if np.diff(groups).max() > 0.9 * self.n_states else (order, groups)
+
+    @cached_property
+    def kinds(self) -> tuple[Array, Array] | None:
+        """The `kinds_of_rows`, if there are many long rows and most of them repeat."""
+        if self.n_actions < MANY or self.usual_width <= SHORT or self.n_outcomes < HEAVY:
+            return None
+        # A first part shows cheaply whether to go on.
+        for n_pairs in (len(self.counts) // 16, len(self.counts)):
+            kinds, examples = kinds_of_rows(self.rows, n_pairs)
+            if 4 * self.counts[examples].sum() > self.offsets[n_pairs]:
+                return None
+        return kinds, examples
 
     @cached_property
     def gathered(self) -> tuple[Array, Dynamics] | None:

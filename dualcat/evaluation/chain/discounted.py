@@ -154,10 +154,12 @@ def mix(matrix: Matrix, discount: float, right: Array, x: Array, span: float) ->
     while True:
         low, high = step(matrix, right, x, spare)
         x, spare = spare, x
-        if high - low <= span or not high - low < FAST_MIXING**3 * spans[-3]:
+        # The step measured the residual before it, and has probably cut that as the last one did.
+        is_done = (high - low) * min((high - low) / spans[-1] or 1.0, 1.0) <= span
+        if is_done or not high - low < FAST_MIXING**3 * spans[-3]:
             break
         spans.append(high - low)
-    if high - low <= span or len(spans) > 8:
+    if is_done or len(spans) > 8:
         # What is left is nearly constant, and would otherwise shrink only by γ a step.
         x += discount / (1 - discount) * (low + high) / 2
-    return x, high - low <= span
+    return x, is_done

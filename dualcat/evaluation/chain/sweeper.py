@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array
-from dualcat.kernels.chain.matrix import Matrix, arrange, downstream_first
+from dualcat.kernels.chain.matrix import Matrix, arrange, downstream_first, find_relaxations
 from dualcat.kernels.chain.sweeps import correct
 
 REORDER_SHARE = 0.05
@@ -31,22 +31,21 @@ class Sweeper:
         if self.arranged is None:
             # Twice the room lets changed rows be appended; unwritten pages cost nothing.
             room = len(columns)
-            bounds = np.empty((2, n), np.uint32)
+            bounds = np.empty((3, n), np.uint32)
             entries = np.empty(2 * room, np.uint32), np.empty(2 * room)
-            self.arranged = bounds[0], bounds[1], *entries, likeliest
+            self.arranged = bounds[0], bounds[1], *entries, bounds[2]
             self.relaxations, self.work = np.empty(n), np.empty((6, n))
         if not (count := int(np.count_nonzero(stale))):
             return
         self.patched += count
         if self.patched > REORDER_SHARE * n or 2 * self.end > len(self.arranged[2]):
-            self.order, self.place = downstream_first(likeliest)
+            self.order, self.place = downstream_first(self.matrix)
             stale[:], self.patched, self.end = True, 0, 0
         else:
             # A pivot depends on the row of the likeliest successor too.
             stale |= stale.take(likeliest.view(np.int32))
-        self.end = arrange(
-            self.matrix, self.order, self.place, stale, self.arranged, self.relaxations, self.end
-        )
+        self.end = arrange(self.matrix, self.order, self.place, stale, self.arranged, self.end)
+        find_relaxations(self.arranged, self.order, stale, self.relaxations)
         stale[:], self.factors = False, None
 
     def improve(self, right: Array, x: Array, factor: float, transposed: bool = False) -> None:

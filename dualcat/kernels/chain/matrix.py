@@ -10,8 +10,12 @@ Matrix = tuple[Array, Array, Array, Array, Array]
 other than its own. Rows may leave room between them, and may be padded with zeros."""
 
 ONE = np.uint32(1)
+LIKELY = 0.3
+"""A step with less weight than this is not worth searching for a step back."""
 HUB = 64
 """A state with more successors than this is not searched for a step back to each of them."""
+SAMPLE = 100
+"""How many rows, and entries of each, show which way a chain's steps lead."""
 
 
 @kernel
@@ -46,17 +50,25 @@ def blend(rows: tuple[Array, Array, Array], policy: Array, discount: float) -> M
 
 
 @kernel
-def downstream_first(likeliest: Array) -> tuple[Array, Array]:
+def downstream_first(matrix: Matrix) -> tuple[Array, Array]:
     """Order the states so that each follows its likeliest successor, wherever cycles allow.
 
     One sweep in this order carries a value along a whole path, however the states are numbered.
+    The paths are taken up by number, in the direction that suits most of the other steps.
     Returns the order, and each state's place in it.
     """
-    n_states = len(likeliest)
+    starts, ends, columns, weights, likeliest = matrix
+    n_states, rising = len(likeliest), 0.0
+    for origin in range(0, n_states, n_states // SAMPLE + 1):
+        # A few steps on, the states are those in which the chain spends its time.
+        state = likeliest[likeliest[likeliest[origin]]]
+        for entry in range(starts[state], min(ends[state], starts[state] + SAMPLE)):
+            if columns[entry] != likeliest[state]:
+                rising += weights[entry] * ((columns[entry] > state) - (columns[entry] < state))
     order, place = np.empty(n_states, np.uint32), np.empty(n_states, np.uint32)
     seen, path, end = np.zeros(n_states, np.bool_), np.empty(n_states, np.uint32), np.uint32(0)
     for origin in range(n_states):
-        length, state = 0, np.uint32(origin)
+        length, state = 0, np.uint32(n_states - 1 - origin if rising > 0 else origin)
         while not seen[state]:
             seen[state], path[length] = True, state
             state = likeliest[state]
@@ -70,45 +82,44 @@ def downstream_first(likeliest: Array) -> tuple[Array, Array]:
 
 @kernel
 def arrange(
-    matrix: Matrix,
-    order: Array,
-    place: Array,
-    stale: Array,
-    into: Matrix,
-    relaxations: Array,
-    end: int,
+    matrix: Matrix, order: Array, place: Array, stale: Array, into: Matrix, end: int
 ) -> int:
     """Append the `stale` states' rows to `into`, renumbered by `order`, from entry `end` on.
 
-    Their `relaxations` become the reciprocal pivots of an incomplete LU, which account for
-    returning to the state in one step or two: what sweeps are slowest at. Returns the new end.
+    Returns the new end.
     """
     starts, ends, columns, weights, likeliest = matrix
-    new_starts, new_ends, new_columns, new_weights, _ = into
-    cursor = np.uint32(end)
+    new_starts, new_ends, new_columns, new_weights, new_likeliest = into
     for k in range(len(order)):
-        state = order[k]
-        if not stale[state]:
-            continue
-        new_starts[k], ahead, stay, there = cursor, place[likeliest[state]], 0.0, 0.0
-        critical = cursor
-        for entry in range(starts[state], ends[state]):
-            column, weight = place[columns[entry]], weights[entry]
-            new_columns[cursor], new_weights[cursor] = column, weight
-            critical = cursor if column == ahead else critical
-            cursor += ONE
-            stay += weight * (column == k)
-            there += weight * (column == ahead)
-        new_ends[k] = cursor
-        if cursor > critical:
-            # A sweep has only just updated the likeliest successor, so let it wait for that last.
-            last = cursor - ONE
-            new_columns[critical], new_columns[last] = new_columns[last], new_columns[critical]
-            new_weights[critical], new_weights[last] = new_weights[last], new_weights[critical]
-        if ahead < k and new_ends[ahead] - new_starts[ahead] <= HUB:
-            back = 0.0
-            for entry in range(new_starts[ahead], new_ends[ahead]):
-                back += new_weights[entry] * (new_columns[entry] == k)
-            stay += there * back * relaxations[ahead]
-        relaxations[k] = 1 / (1 - stay)
-    return int(cursor)
+        if stale[order[k]]:
+            new_starts[k] = end
+            end += ends[order[k]] - starts[order[k]]
+            new_ends[k] = end
+    # The processor waits for a scattered read, but not for a scattered write.
+    for state in range(len(order)):
+        if stale[state]:
+            cursor, new_likeliest[place[state]] = new_starts[place[state]], place[likeliest[state]]
+            for entry in range(starts[state], ends[state]):
+                new_columns[cursor], new_weights[cursor] = place[columns[entry]], weights[entry]
+                cursor += ONE
+    return end
+
+
+@kernel
+def find_relaxations(matrix: Matrix, order: Array, stale: Array, relaxations: Array) -> None:
+    """Find the reciprocal pivots of an incomplete LU, in the rows of the `stale` states.
+
+    They account for returning to a state in one step or two, which is what sweeps are slowest at.
+    """
+    starts, ends, columns, weights, likeliest = matrix
+    for k in range(len(order)):
+        if stale[order[k]]:
+            ahead, stay, there, back = likeliest[k], 0.0, 0.0, 0.0
+            for entry in range(starts[k], ends[k]):
+                stay += weights[entry] * (columns[entry] == k)
+                there += weights[entry] * (columns[entry] == ahead)
+            if there > LIKELY and ahead < k and ends[ahead] - starts[ahead] <= HUB:
+                for entry in range(starts[ahead], ends[ahead]):
+                    back += weights[entry] * (columns[entry] == k)
+                stay += there * back * relaxations[ahead]
+            relaxations[k] = 1 / (1 - stay)

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from dualcat.arrays import Array
+from dualcat.kernels.bellman import dot
 from dualcat.kernels.chain.matrix import Matrix
 from dualcat.kernels.compile import kernel, reduction
 from dualcat.kernels.threads import in_parts
@@ -25,10 +26,7 @@ def _step(
     starts, ends, columns, weights, _ = matrix
     low, high = np.inf, -np.inf
     for state in range(np.uint32(first), np.uint32(last)):
-        total = right[state]
-        for entry in range(starts[state], ends[state]):
-            total += weights[entry] * x[columns[entry]]
-        out[state] = total
+        out[state] = total = right[state] + dot(weights, columns, x, starts[state], ends[state])
         change = total - x[state]
         low, high = change if change < low else low, change if change > high else high
     return low, high
@@ -51,10 +49,9 @@ def _sweep(matrix: Matrix, relaxations: Array, right: Array, x: Array, change: A
     starts, ends, columns, weights, _ = matrix
     for state in range(len(x)):
         total = (right[state] if len(right) else 0.0) - x[state]
-        for entry in range(starts[state], ends[state]):
-            total += weights[entry] * x[columns[entry]]
+        total += dot(weights, columns, x, starts[state], ends[state])
+        x[state] += total * relaxations[state]
         change[state] = total * relaxations[state]
-        x[state] += change[state]
 
 
 @kernel

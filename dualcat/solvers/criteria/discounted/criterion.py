@@ -47,7 +47,8 @@ class Discounted(Criterion):
         )
         residual = gap = bound.above + bound.below(policy)
         if size < bound.top:
-            gap = bound.above_at_start(size) + bound.below_at_start(policy, size)
+            slack = relative * size
+            gap = bound.above_at_start(size, slack) + bound.below_at_start(policy, size, slack)
         return Solution(
             self.mdp,
             policy,

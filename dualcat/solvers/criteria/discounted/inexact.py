@@ -1,19 +1,25 @@
 """One round of inexact policy iteration, for models too wide to factorise."""
 
+import math
 from functools import partial
 
 import numpy as np
 
-from dualcat.arrays import Array, extremes, largest
+from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.evaluation.chain.discounted import mix
 from dualcat.evaluation.chain.sweeper import Sweeper
 from dualcat.kernels.bellman import row_maxima
 from dualcat.kernels.improvement import empty_matrix, improve
+from dualcat.kernels.sharing import expectations
 from dualcat.kernels.threads import in_parts
 from dualcat.model.dynamics import Dynamics
 
 PADDED_WIDTH = 6
-"""Rows are padded to one length if none is longer than this."""
+"""Rows are padded to one length if they have no more entries than this on average."""
+BACKWARD_WIDTH = 24
+"""Reading states backward defeats the processor's prefetching, if they have more outcomes."""
+ROUGHEST = 0.03
+"""Each evaluation cuts the residual at least by this factor."""
 
 
 class Iteration:
@@ -39,7 +45,7 @@ class Iteration:
         self.actions, self.earned = np.full(n_states, -1, np.int32), best
         self.leads, self.drift = np.zeros(n_states), np.inf
         self.stale, self.changed = np.zeros(n_states, dtype=bool), 0
-        self.width = dynamics.widest if dynamics.widest <= PADDED_WIDTH else 0
+        self.width = math.ceil(dynamics.usual_width) if dynamics.usual_width <= PADDED_WIDTH else 0
         self.matrix = empty_matrix(dynamics.rows[0], dynamics.n_actions, self.width)
         self.sweeper = Sweeper(self.matrix)
         self.mixes_fast = mixes_fast
@@ -49,11 +55,17 @@ class Iteration:
     def improve(self) -> float:
         """Update the policy and the values; return a bound on the error in both."""
         self.examined, self.values = self.values, self.values.copy()
-        # Reading long rows backward defeats the processor's prefetching.
-        self.backward = not self.backward and self.width > 0
+        self.backward = not self.backward and self.dynamics.n_outcomes <= BACKWARD_WIDTH * len(
+            self.values
+        )
+        known = self.matrix[0][:0], self.matrix[0], self.earned
+        if self.dynamics.kinds:
+            kinds, examples = self.dynamics.kinds
+            known = kinds, examples, expectations(self.dynamics.rows, examples, frozen(self.values))
         sweep = partial(
             improve,
             self.dynamics.rows,
+            known,
             self.rewards,
             self.discount,
             self.examined if self.mixes_fast else self.values,
@@ -86,7 +98,9 @@ class Iteration:
         self.total, self.least_error = total, min(self.least_error, error)
         # The fewer actions have changed, the nearer this policy is to the last one.
         share = self.changed / len(self.values)
-        factor = max(min(0.03, share**0.7), 1e-5, 0.2 * allowed / error)
+        # Plain steps measure the residual as `error` does; sweeps do not, and need more margin.
+        needed = (0.7 if self.mixes_fast else 0.2) * allowed / error
+        factor = max(min(ROUGHEST, share**0.7), 1e-5, needed)
         factor *= 0.3 ** min(max(self.setbacks - 1, 0), 20)
         exactly |= self.setbacks > 30
         if self.mixes_fast and not exactly:

@@ -1,5 +1,6 @@
 """Optimal values and a policy for a reward, by policy iteration."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +11,8 @@ from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import MAX_REFINEMENTS, digits, rounding, size_of
 from dualcat.kernels.bellman import back_up, row_maxima
 from dualcat.kernels.improvement import iterate_exactly
+from dualcat.kernels.sharing import expectations
+from dualcat.kernels.topological import sweep_components
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.progress import tick
@@ -24,6 +27,8 @@ ROUGH = 1e-3
 CORRECTION = 1e-9
 """The relative accuracy of each correction to them."""
 ROUNDS_BETWEEN_TICKS = 10
+CACHED = 5_000
+"""Up to this many states, the processor's cache holds their values in any order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +61,7 @@ class Greedy:
     @cached_property
     def shortfalls(self) -> Array:
         """How far each action's value lies below its state's best, `(S, A)`."""
-        q, best = back_up(self.mdp.dynamics.rows, self.rewards, self.mdp.discount, self.values)
+        q, best = action_values(self.mdp, self.rewards, self.values)
         return best[:, None] - q
 
     def regret(self, policy: Array) -> Array:
@@ -96,31 +101,47 @@ def optimise(
         ) / mdp.leak
         if error <= absolute + (relative + noise) * found.size:
             break
-        lacking = _iterate(mdp, frozen(gains), CORRECTION, absolute / 4, None)
+        enough = (absolute + relative * found.size) / 4
+        lacking = _iterate(mdp, frozen(gains), CORRECTION, enough, None)
         found = Greedy(mdp, rewards, lacking.policy, frozen(found.values + lacking.values), error)
     return replace(found, error=error)
 
 
+def action_values(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
+    """Return r + γ·P·V, `(S, A)`, and each state's largest, taking a repeated row only once."""
+    if not mdp.dynamics.kinds:
+        return back_up(mdp.dynamics.rows, rewards, mdp.discount, values)
+    kinds, examples = mdp.dynamics.kinds
+    futures = mdp.discount * expectations(mdp.dynamics.rows, examples, values)
+    q = futures.take(kinds.view(np.int32)).reshape(mdp.shape)
+    q += rewards
+    return q, q.max(axis=1)
+
+
 def advantages(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
     """Return r + γ·P·V − V, `(S, A)`, and a bound on the rounding error in each entry."""
-    rows, magnitudes = mdp.dynamics.rows, np.abs(np.where(rewards > -np.inf, rewards, 0.0))
-    q, _ = back_up(rows, frozen(rewards), mdp.discount, frozen(values))
-    terms, _ = back_up(rows, frozen(magnitudes), mdp.discount, frozen(np.abs(values)))
+    magnitudes = np.abs(np.where(rewards > -np.inf, rewards, 0.0))
+    q, _ = action_values(mdp, frozen(rewards), frozen(values))
+    terms, _ = action_values(mdp, frozen(magnitudes), frozen(np.abs(values)))
     return q - values[:, None], digits(mdp) * np.maximum(terms, np.abs(values)[:, None])
 
 
 def _iterate(
     mdp: MDP, rewards: Array, relative: float, absolute: float, guess: Array | None
 ) -> Greedy:
+    if guess is None and (components := mdp.dynamics.components):
+        least, enough = row_maxima(rewards).min() / mdp.leak, absolute * mdp.leak / 2
+        rows = mdp.dynamics.rows
+        guess = sweep_components(rows, rewards, mdp.discount, components, least, enough)
     if mdp.dynamics.bandwidth is None:
         actions, values, error = _approximately(mdp, rewards, relative, absolute, guess)
     else:
-        actions, values, error = _exactly(mdp, rewards, mdp.dynamics.bandwidth, guess)
+        actions, values, error = _exactly(mdp, rewards, mdp.dynamics.bandwidth, absolute, guess)
     return Greedy(mdp, rewards, frozen(actions), frozen(values), error)
 
 
 def _exactly(
-    mdp: MDP, rewards: Array, bandwidth: int, guess: Array | None
+    mdp: MDP, rewards: Array, bandwidth: int, absolute: float, guess: Array | None
 ) -> tuple[Array, Array, float]:
     values = np.zeros(mdp.n_states) if guess is None else np.array(guess, dtype=float)
     rounds, total = min(ROUNDS_BETWEEN_TICKS, MAX_ITERATIONS), -np.inf
@@ -131,7 +152,7 @@ def _exactly(
         error = mdp.discount * spread / mdp.leak
         tick("values", error)
         # Rounding can flip tied actions for ever, but then the values stop rising.
-        if is_stable or not total < (total := values.sum()):
+        if is_stable or error <= absolute or not total < (total := values.sum()):
             return actions, values, error
     raise _capped(error)
 
@@ -141,18 +162,22 @@ def _approximately(
 ) -> tuple[Array, Array, float]:
     iteration = Iteration(mdp.dynamics, rewards, mdp.discount, guess)
     order, stalls, previous, noise = None, 0, np.inf, rounding(mdp, 1.0)
+    # The roundings in a long row mostly cancel, so it is worth aiming below their worst case.
+    likely = noise * min(1.0, 4 / math.sqrt(mdp.dynamics.widest))
     for _ in range(MAX_ITERATIONS):
         error = iteration.improve()
-        allowed = absolute + (relative + noise) * iteration.size
+        allowed = absolute + (relative + likely) * iteration.size
         is_settled = not iteration.changed or error < 1e3 * noise * iteration.size
         stalls = stalls + 1 if is_settled and error > previous / 2 else 0
         is_cycling = iteration.setbacks > MAX_SETBACKS and error < ROUGH * iteration.size
-        if error <= allowed or stalls > MAX_STALLS or is_cycling:
+        is_rounding = stalls and error <= allowed + noise * iteration.size
+        if error <= allowed or is_rounding or stalls > MAX_STALLS or is_cycling:
             break
         tick("values", error)
         # The last resort is to factorise.
         iteration.evaluate(error, allowed, exactly=stalls == MAX_STALLS)
-        if order is None and not iteration.mixes_fast and mdp.dynamics.gathered:
+        is_slow = not iteration.mixes_fast and mdp.n_states > CACHED
+        if order is None and is_slow and mdp.dynamics.gathered:
             order, dynamics = mdp.dynamics.gathered
             reordered, values = frozen(rewards.take(order, axis=0)), iteration.values[order]
             iteration = Iteration(dynamics, reordered, mdp.discount, values, mixes_fast=False)
