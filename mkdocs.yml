@@ -19,6 +19,7 @@ nav:
       - guides/criteria.md
       - guides/tail-risk.md
       - guides/transfer.md
+      - guides/wrong-models.md
       - guides/benchmark-your-method.md
       - guides/logged-data.md
   - Reference:
@@ -39,6 +40,7 @@ nav:
       - reference/comparisons.md
       - reference/studies.md
       - reference/claims.md
+      - reference/carried-rewards.md
       - reference/problem-files.md
       - reference/domains.md
       - reference/api.md
@@ -46,6 +48,7 @@ nav:
       - findings/papers.md
       - findings/theorem.md
       - findings/transfer.md
+      - findings/wrong-models.md
       - findings/gridworlds.md
       - findings/rasf.md
       - findings/tail-risk.md
@@ -58,6 +61,7 @@ nav:
       - benchmarks/oracles.md
       - benchmarks/criteria.md
       - benchmarks/tail-risk.md
+      - benchmarks/robust.md
       - benchmarks/transfer.md
       - benchmarks/logged-data.md
       - benchmarks/features.md

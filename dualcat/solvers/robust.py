@@ -48,7 +48,7 @@ class RobustSolution(Solution):
 
     @property
     def worst_case(self) -> MDP:
-        """The model that nature picks. No policy does better there than the robust optimum."""
+        """The model that nature picks. Unless the policy was given, it is also optimal there."""
         return self.mdp
 
     @property
@@ -161,7 +161,7 @@ def _iterate(nature: Nature, policy: Array | None, values: Array, tolerance: flo
 
 def _least_error(nature: Nature) -> float:
     """Return an error too small to matter, since nature can bring every value down to 0."""
-    sizes = np.abs(nature.paid)
+    sizes = np.abs(nature.mdp.rewards if nature.outcome_rewards is None else nature.paid)
     return rounding(nature.mdp, FAINT * sizes.min(where=sizes > 0, initial=largest(sizes)))
 
 

@@ -70,19 +70,20 @@ def drawn(kind, seed):
     centre = dense(mdp if rng.random() < 0.5 else listed_mdp(seed + 1, mdp))
     low, high = centre + rng.choice([0, 0.1, 1], (2, *centre.shape)) * [[[[-1]]], [[[1]]]]
     others = rng.normal(size=centre.shape)
+    given = None if mdp.outcome_rewards is None and rng.random() < 0.5 else others
 
     def least(pair, values):
         (entered, chances, paid), size = rows[pair], mdp.n_states
         masses = np.bincount(entered, chances, size)
         means = others[pair].copy()
-        if mdp.outcome_rewards is None:
+        if given is None:
             means[:] = paid[0]
         np.divide(np.bincount(entered, chances * paid, size), masses, out=means, where=masses > 0)
         bounds = np.transpose([low[pair].clip(0), high[pair]])
         return linprog(means + discount * values, None, None, [np.ones(size)], [1], bounds).fun
 
     tables = [sparse.csr_array(x.reshape(-1, mdp.n_states)) for x in (low, high)]
-    return mdp, dc.Intervals(*(tables if seed % 2 else (low, high)), others), least
+    return mdp, dc.Intervals(*(tables if seed % 2 else (low, high)), given), least
 
 
 def backed_up(mdp, least, values):

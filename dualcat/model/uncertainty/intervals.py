@@ -12,13 +12,13 @@ from dualcat.arrays import EPSILON, Array, densely, largest
 from dualcat.errors import ModelError
 from dualcat.model.alignment import aligned_transitions, axes_of, with_axes
 from dualcat.model.dynamics import Dynamics
-from dualcat.model.mdp import MDP
+from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.signal import as_rewards, plain_rewards
 from dualcat.model.uncertainty.nature import Nature, Uncertainty
 from dualcat.model.validation import MAX_REWARD, SUM_TOLERANCE
 
 ROUNDING = 4 * EPSILON
-"""How far one bound may cross the other by rounding alone."""
+"""How far one bound may cross the other, or its sum cross 1, by rounding alone."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,9 +33,9 @@ class Intervals(Uncertainty):
         low: Shaped like the model's transitions: dense `(S, A, S)`, or sparse `(S·A, S)`. A bound
             below 0 counts as 0.
         high: The same. A sparse table is 0 wherever it has no entry.
-        rewards: What the moves pay that `high` allows but the model lacks. That is needed only if
-            the model's rewards depend on the outcome. It is dense `(S, A, S)`, or
-            `Signal(values, "entry")` for a reward `(S,)` of the state entered.
+        rewards: What the moves pay that `high` allows but the model lacks. It is dense
+            `(S, A, S)`, or `Signal(values, "entry")` for a reward `(S,)` of the state entered.
+            Without it they pay their pair's reward, if the model's rewards go by pair.
 
     Example:
         >>> grid = dc.domains.gridworld("S.G", slip=0.3)
@@ -60,18 +60,21 @@ class Intervals(Uncertainty):
 
     def bind(self, mdp: MDP) -> Nature:
         """Return nature's options, which are the states that each pair may enter."""
-        low, high = _on_model(mdp, self.low, "low").maximum(0), _on_model(mdp, self.high, "high")
-        if (crossed := low - high).max() > ROUNDING:
+        low, high = _on_model(mdp, self.low, "low"), _on_model(mdp, self.high, "high")
+        low.data.clip(0, out=low.data)
+        if (excess := (crossed := low - high).max()) > ROUNDING:
             pair, state = divmod(int(crossed.argmax()), mdp.n_states)
             raise ModelError(
                 f"{mdp.name_pair(pair)}: no chance of entering state {mdp.states[state]!r} is at "
                 f"least {low[pair, state]:g} and at most {high[pair, state]:g}"
             )
-        high = high.maximum(low)
+        high = high.maximum(low) if excess > 0 else high
+        high.eliminate_zeros()
+        spare = (1 - _fitted(mdp, low, "low")).clip(0)
+        _fitted(mdp, high, "high")
         moves = Dynamics.build(mdp.shape, high.indptr, high.indices, high.data)
-        base, top = _fitted(mdp, moves, _at(low, moves), high.data)
-        spare = (1 - moves.total(base).ravel()) * mdp.allowed.ravel()
-        return Nature(mdp, moves.offsets, *self._lotteries(mdp, moves), base, top - base, spare)
+        room = high.data - (base := _at(low, moves))
+        return Nature(mdp, moves.offsets, *self._lotteries(mdp, moves), base, room, spare)
 
     def __repr__(self) -> str:
         return f"Intervals(tables of shape {self.low.shape})"
@@ -79,7 +82,7 @@ class Intervals(Uncertainty):
     def _lotteries(self, mdp: MDP, moves: Dynamics) -> tuple[tuple[Array, Array, Array], Any]:
         """Return the outcomes of each move, and what they pay."""
         count, own = moves.n_outcomes, mdp.dynamics
-        if mdp.outcome_rewards is None:
+        if mdp.outcome_rewards is None and self.rewards is None:
             return (np.arange(count + 1, dtype=np.int32), moves.successors, np.ones(count)), None
         numbers = (np.arange(1, count + 1), moves.successors, moves.offsets)
         owners = _at(sparse.csr_array(numbers, (mdp.allowed.size, mdp.n_states)), own) - 1
@@ -88,7 +91,7 @@ class Intervals(Uncertainty):
         totals = np.bincount(owners, chances, count)
         new = np.flatnonzero(totals == 0)
         shares = np.append(chances / totals[owners], np.ones(len(new)))
-        paid = np.append(mdp.outcome_rewards[kept], self._new_rewards(mdp, moves, new))
+        paid = np.append(paid_on_outcomes(mdp)[kept], self._new_rewards(mdp, moves, new))
         order = np.argsort(owners := np.append(owners, new), kind="stable")
         firsts = np.append(0, np.bincount(owners).cumsum()).astype(np.int32)
         return (firsts, moves.successors[owners[order]], shares[order]), paid[order]
@@ -143,14 +146,16 @@ def _at(matrix: sparse.csr_array, moves: Dynamics) -> Array:
     return densely(matrix[moves.pairs, moves.successors]).ravel()
 
 
-def _fitted(mdp: MDP, moves: Dynamics, low: Array, high: Array) -> tuple[Array, Array]:
-    """Check that each pair's bounds hold a distribution, and remove what rounding left over."""
-    least, most = (np.where(mdp.allowed, moves.total(each), 1.0).ravel() for each in (low, high))
-    for name, sums, excess in (("low", least, least - 1), ("high", most, 1 - most)):
-        if (is_faulty := excess > SUM_TOLERANCE).any():
-            pair = int(is_faulty.argmax())
-            raise ModelError(
-                f"{mdp.name_pair(pair)}: {name} sums to {sums[pair]:.9g}, so the intervals hold no "
-                "distribution; low must sum to at most 1, and high to at least 1"
-            )
-    return low / np.maximum(least, 1)[moves.pairs], high / np.minimum(most, 1)[moves.pairs]
+def _fitted(mdp: MDP, bound: sparse.csr_array, name: str) -> Array:
+    """Check a bound's sums against 1, remove in place what rounding left over, and return them."""
+    sums = np.where(mdp.allowed.ravel(), bound @ np.ones(mdp.n_states), 1.0)
+    excess = sums - 1 if name == "low" else 1 - sums
+    if (is_faulty := excess > SUM_TOLERANCE).any():
+        pair = int(is_faulty.argmax())
+        raise ModelError(
+            f"{mdp.name_pair(pair)}: {name} sums to {sums[pair]:.9g}, so the intervals hold no "
+            "distribution; low must sum to at most 1, and high to at least 1"
+        )
+    if excess.max() > ROUNDING:
+        bound.data /= np.repeat(np.where(excess > 0, sums, 1.0), np.diff(bound.indptr))
+    return sums
