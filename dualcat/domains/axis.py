@@ -9,6 +9,9 @@ from dualcat.arguments import as_count, as_number
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 
+OVERHANG = 1e-3
+"""A value that passes an end by this share of the spacing is only rounded, as float32 would be."""
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -18,7 +21,7 @@ class Axis:
         low: The first node.
         high: The last node or, on a periodic axis, the value that is the same as `low`.
         size: The number of nodes.
-        periodic: Whether a value beyond the ends wraps round; otherwise it is clipped.
+        periodic: Whether a value beyond the ends wraps round; otherwise it counts as the end.
 
     Examples:
         >>> dc.domains.Axis(0, 1, 5).nodes
@@ -49,6 +52,11 @@ class Axis:
     def nodes(self) -> Array:
         """The nodes' coordinates, `(size,)`."""
         return np.linspace(self.low, self.high, self.size, endpoint=not self.periodic)
+
+    def is_beyond(self, values: Array) -> Array:
+        """Return which values lie beyond the ends; none does on a periodic axis."""
+        excess = np.maximum(self.low - values, values - self.high)
+        return (excess > OVERHANG * self.spacing) & (not self.periodic)
 
     def locate(self, values: Array) -> tuple[Array, Array, Array]:
         """Return the nodes below and above each value, and how far between them it lies."""

@@ -33,7 +33,9 @@ class Discretiser(Immutable):
 
     Examples:
         >>> grid = dc.domains.Discretiser([dc.domains.Axis(0, 1, 5)])
-        >>> mdp = grid.mdp(lambda x, push: (x + push, x[:, 0]), actions=[-0.1, 0.1], discount=0.9)
+        >>> def step(x, push):  # there is a wall at each end
+        ...     return (x + push).clip(0, 1), x[:, 0]
+        >>> mdp = grid.mdp(step, actions=[-0.1, 0.1], discount=0.9)
         >>> print(grid.controller(dc.solve(mdp).q)([0.4]))  # the index of the push to the right
         1
     """
@@ -68,6 +70,8 @@ class Discretiser(Immutable):
         actions: Sequence[Hashable],
         discount: float,
         start: Any = None,
+        *,
+        clip: bool = False,
     ) -> MDP:
         """Step every node under every action, and spread the results over the nodes around them.
 
@@ -79,12 +83,14 @@ class Discretiser(Immutable):
             actions: What `step` is given; they are also the actions' labels.
             discount: γ.
             start: A point `(D,)`, or equally likely points `(M, D)`; by default, any node.
+            clip: Whether a next state beyond an axis is moved back to its end. That gives the model
+                a wall, which a planner will exploit, so by default such a step is refused.
         """
         if not isinstance(actions, Sized):
             raise ModelError(f"actions must be a list, such as [0, 1, 2], not {actions!r}")
         shape = self.n_states, as_count(len(actions), "the number of actions")
         check_size(shape, math.prod(shape) * (len(self.axes) + 1))
-        by_action = [self._outcomes(step, actions, index) for index in range(len(actions))]
+        by_action = [self._outcomes(step, actions, index, clip) for index in range(len(actions))]
         *columns, terminated = map(np.concatenate, zip(*by_action, strict=True))
         return MDP.from_outcomes(
             *columns,
@@ -152,7 +158,7 @@ class Discretiser(Immutable):
         blended = self.interpolate(scores, states)
         return lowest_best(np.where(allowed[self.nearest(states)], blended, -np.inf).max(-2))
 
-    def _outcomes(self, step: Step, actions: Sequence[Hashable], index: int) -> list[Array]:
+    def _outcomes(self, step: Step, actions: Sequence[Hashable], index: int, clip: bool) -> list[Array]:
         name, n = f"step's result for action {actions[index]!r}", self.n_states
         result = step(self.nodes.copy(), actions[index])
         if not isinstance(result, tuple) or len(result) not in (2, 3):
@@ -160,7 +166,8 @@ class Discretiser(Immutable):
         reached = self._checked(result[0], name)
         if reached.ndim not in (2, 3) or len(reached) != n:
             raise ModelError(f"{name} has shape {reached.shape}, not (S, D) or (S, M, D), S = {n}")
-        nodes, weights = self._simplex(reached.reshape(n, -1, len(self.axes)))
+        reached = reached.reshape(n, -1, len(self.axes))
+        nodes, weights = self._simplex(reached)
 
         def per_outcome(values: Any, what: str) -> Array:
             table = as_floats(values, what)
@@ -168,14 +175,27 @@ class Discretiser(Immutable):
                 raise ModelError(f"{name}: {what} has shape {table.shape}, not (S,) or (S, M)")
             return np.broadcast_to(table[(..., *[None] * (3 - table.ndim))], nodes.shape)
 
-        columns = (
-            np.repeat(np.arange(n) * len(actions) + index, nodes[0].size),
-            nodes,
-            weights / nodes.shape[1],
-            per_outcome(result[1], "rewards"),
-            per_outcome(result[2] if len(result) == 3 else False, "terminated"),
-        )
+        rewards = per_outcome(result[1], "rewards")
+        terminated = per_outcome(result[2] if len(result) == 3 else False, "terminated")
+        if not clip:
+            is_allowed = (rewards[..., 0] != -np.inf).all(axis=1, keepdims=True)
+            self._check_inside(reached, is_allowed & (terminated[..., 0] == 0), actions[index])
+        pairs = np.repeat(np.arange(n) * len(actions) + index, nodes[0].size)
+        columns = pairs, nodes, weights / nodes.shape[1], rewards, terminated
         return [column.ravel() for column in columns]
+
+    def _check_inside(self, reached: Array, goes_on: Array, action: Hashable) -> None:
+        """Refuse next states `(S, M, D)` that lie beyond an axis, unless nothing follows them."""
+        for k, axis in enumerate(self.axes):
+            if (beyond := axis.is_beyond(reached[..., k]) & goes_on).any():
+                node, outcome = np.argwhere(beyond)[0]
+                raise ModelError(
+                    f"action {action!r} takes the state {self.nodes[node].tolist()} to "
+                    f"{reached[node, outcome, k]:g} on axis {k}, which runs from {axis.low:g} to "
+                    f"{axis.high:g}; forbid such actions with a reward of -inf, or end the episode "
+                    "there. Or pass clip=True to stop the state at the end, as a wall would, "
+                    "which a planner may exploit"
+                )
 
     def _checked(self, points: Any, name: str) -> Array:
         array = as_floats(points, name)

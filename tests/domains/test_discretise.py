@@ -62,7 +62,7 @@ def test_half_steps_to_a_goal_have_the_geometric_value():
     def step(states, move):
         return states + move, -1.0, states[:, 0] == 4
 
-    mdp = LINE.mdp(step, [-0.5, 0.5], 0.9, start=[0.5])
+    mdp = LINE.mdp(step, [-0.5, 0.5], 0.9, start=[0.5], clip=True)
     solution = dc.solve(mdp)
     expected = [-1.0]
     for _ in range(4):
@@ -76,10 +76,33 @@ def test_random_outcomes_keep_their_own_rewards():
     def step(states, _):
         return states[:, None] + [[-1], [1]], np.tile([0.0, 2.0], (5, 1))
 
-    mdp = LINE.mdp(step, ["toss"], 0.5)
+    mdp = LINE.mdp(step, ["toss"], 0.5, clip=True)
     np.testing.assert_allclose(mdp.transitions.toarray()[2], [0, 0.5, 0, 0.5, 0])
     np.testing.assert_allclose(mdp.rewards, 1)
     np.testing.assert_allclose(mdp.reward_variances, 1)
+
+
+def test_a_step_off_the_grid_is_refused_since_a_planner_would_lean_on_the_wall():
+    def step(states, move):
+        # Each move to the right pays, but the real system is lost beyond 4.
+        return states + move, move
+
+    with pytest.raises(dc.ModelError, match=r"1 takes the state \[4.0\] to 5 on axis 0.*clip=True"):
+        LINE.mdp(step, [0, 1], 0.5)
+    assert dc.solve(LINE.mdp(step, [0, 1], 0.5, clip=True)).values[4] == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("grid", "step", "value"),
+    [
+        (LINE, lambda x, a: (x + a, np.where(x[:, 0] + a > 4, -np.inf, a)), 0),
+        (LINE, lambda x, a: (x + a, a, x[:, 0] + a > 4), 1),
+        (LINE, lambda x, a: ((x + a).clip(0, 4 + 1e-6), a), 2),
+        (Discretiser([Axis(0, 5, 5, periodic=True)]), lambda x, a: (x + 2 * a, a), 2),
+    ],
+)
+def test_a_step_may_pass_the_end_if_it_is_forbidden_final_rounded_or_wraps(grid, step, value):
+    assert dc.solve(grid.mdp(step, [0, 1], 0.5)).values[4] == pytest.approx(value, abs=1e-5)
 
 
 def test_a_controller_obeys_what_the_nearest_node_forbids():
