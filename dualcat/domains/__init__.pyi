@@ -7,7 +7,7 @@ from .grid import gridworld as gridworld
 from .layout import Layout as Layout
 from .random import garnet as garnet
 from .reacher.arm import Reacher as Reacher
-from .reacher.control import Controller as Controller
+from .reacher.control import ReacherController as ReacherController
 from .reacher.episodes import Episodes as Episodes
 from .reacher.zones import DangerZones as DangerZones
 from .rooms import FourRoom as FourRoom

@@ -158,7 +158,9 @@ class Discretiser(Immutable):
         blended = self.interpolate(scores, states)
         return lowest_best(np.where(allowed[self.nearest(states)], blended, -np.inf).max(-2))
 
-    def _outcomes(self, step: Step, actions: Sequence[Hashable], index: int, clip: bool) -> list[Array]:
+    def _outcomes(
+        self, step: Step, actions: Sequence[Hashable], index: int, clip: bool
+    ) -> list[Array]:
         name, n = f"step's result for action {actions[index]!r}", self.n_states
         result = step(self.nodes.copy(), actions[index])
         if not isinstance(result, tuple) or len(result) not in (2, 3):

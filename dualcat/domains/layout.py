@@ -14,6 +14,8 @@ from dualcat.errors import ModelError
 from dualcat.model.endings import has_terminal
 from dualcat.model.mdp import MDP
 
+MOST_CELLS_PER_STATE = 100
+
 
 @dataclass(frozen=True, eq=False)
 class Layout(Immutable):
@@ -58,7 +60,7 @@ class Layout(Immutable):
             return None
         shape = places.max(axis=0) + 1
         # Labels that lie far apart are no drawing, and would take far more memory than the model.
-        if shape.prod(dtype=float) > 100 * len(cells):
+        if shape.prod(dtype=float) > MOST_CELLS_PER_STATE * len(cells):
             return None
         states = np.full(shape, -1)
         states[*places.T] = np.arange(len(cells))

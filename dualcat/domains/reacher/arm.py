@@ -14,7 +14,11 @@ from dualcat.cautions.barrier import Barrier
 from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable
 from dualcat.domains.discretise import Discretiser
-from dualcat.domains.reacher.control import Controller, policy_controller, transfer_controller
+from dualcat.domains.reacher.control import (
+    ReacherController,
+    policy_controller,
+    transfer_controller,
+)
 from dualcat.domains.reacher.episodes import (
     Episodes,
     checked_episodes,
@@ -127,7 +131,7 @@ class Reacher(Displayable):
         delta: float = DELTA,
         rounds: int = ROUNDS,
         beta: float = BETA,
-    ) -> Controller:
+    ) -> ReacherController:
         """Return a function from an observation of Reacher-v5 to the two torques.
 
         Args:
@@ -166,7 +170,7 @@ class Reacher(Displayable):
         """
         point, seeds = as_target(target), checked_episodes(episodes, seed)
         box = None if danger is None else as_rectangle(danger, point)
-        if isinstance(controller, Controller):
+        if isinstance(controller, ReacherController):
             choose = controller.choose
         elif np.shape(controller)[-2:] == self.mdp.shape:
             table = aligned(controller, self.mdp.labels, "controller")
@@ -181,7 +185,7 @@ class Reacher(Displayable):
 
     def predict(self, policy: Any, target: Any, danger: Any = None) -> dict[str, float]:
         """Return what the model expects of `simulate(...).means` for a controller or a policy."""
-        if isinstance(policy, Controller):
+        if isinstance(policy, ReacherController):
             policy = policy.plan.policy
         hits = None if danger is None else self.danger(danger)
         distances = distance(self.tips, as_target(target))

@@ -23,7 +23,7 @@ Choose = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Controller:
+class ReacherController:
     """Call it with an observation of Reacher-v5, or a batch of them, to get the two torques.
 
     Attributes:
@@ -48,9 +48,9 @@ class Controller:
 
 def policy_controller(
     grid: Discretiser, task: MDP, method: str, plan: Transfer | Evaluation
-) -> Controller:
+) -> ReacherController:
     """Return the controller that takes the likeliest action of a plan's interpolated policy."""
-    return Controller(method, plan, grid.controller(task.restrict(plan.policy)))
+    return ReacherController(method, plan, grid.controller(task.restrict(plan.policy)))
 
 
 def transfer_controller(
@@ -61,7 +61,7 @@ def transfer_controller(
     method: str,
     settings: Mapping[str, Any],
     plan: Transfer | None = None,
-) -> Controller:
+) -> ReacherController:
     """Return a method's controller, for the `settings` of `transfer_methods`.
 
     `plan` is the method's result on the model, if that is known already.
@@ -69,13 +69,15 @@ def transfer_controller(
     run = transfer_methods(**settings)[method]
     if method in CAT_SCOPES and caution is not None and caution.parts:
         choose = _CautiousChoice(grid, Appraisal(library, task, caution), CAT_SCOPES[method])
-        return Controller(method, plan or run(library, task, caution), choose)
+        return ReacherController(method, plan or run(library, task, caution), choose)
     # These methods are greedy for a mean-variance score, so the scores are what is interpolated.
     betas = dict.fromkeys(("gpi", *CAT_SCOPES), 0.0)
     betas.update(rasf=settings["beta"], baseline=-2 * settings["baseline"])
     if method in betas:
         (scores,) = risk_scores(library, task, [betas[method]])
-        return Controller(method, plan or greedy_over(library, scores), grid.controller(scores))
+        return ReacherController(
+            method, plan or greedy_over(library, scores), grid.controller(scores)
+        )
     return policy_controller(grid, task, method, plan or run(library, task, caution))
 
 
