@@ -53,13 +53,11 @@ def discount_of(args: argparse.Namespace) -> float | None:
                 "for the total reward up to a goal, use --until alone"
             )
         return 1.0
-    if args.until:
-        if args.horizon is not None or args.criterion not in (None, "total"):
-            raise ModelError("--until asks for the total reward; leave out the other criterion")
-        args.criterion = "total"
-    if args.criterion in ("total", "average"):
+    if args.until and (args.horizon is not None or args.criterion not in (None, "total")):
+        raise ModelError("--until asks for the total reward; leave out the other criterion")
+    if (criterion := "total" if args.until else args.criterion) in ("total", "average"):
         if args.discount not in (None, 1):
-            raise ModelError(f"--criterion {args.criterion} is undiscounted; leave out --discount")
+            raise ModelError(f"--criterion {criterion} is undiscounted; leave out --discount")
         return 1.0
     if args.discount is not None or format_of(args.model).has_discount:
         return args.discount

@@ -45,7 +45,7 @@ def read(args: argparse.Namespace, discount: Any) -> Model:
         raise ModelError(f"--option is for Gymnasium ids, but {path} is a file")
     for options, applies, kind in (
         (("log", "autoreset", "encoding", "decimal"), is_table, "tables and logs"),
-        (("renormalise",), is_table or has_names, "tables and logs"),
+        (("renormalise",), is_table or has_names, "tables and logs, or model checkers' files"),
         (("constants", "reward"), has_names, "model checkers' files"),
     ):
         if not applies and (given := [name for name in options if getattr(args, name)]):
