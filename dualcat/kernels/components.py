@@ -13,6 +13,8 @@ from dualcat.kernels.compile import kernel, signed
 Entries = tuple[Array, Array, Array]
 """For each node, the offsets of a list of the choices that may enter it, and of their owners."""
 FINISHED = 2**32 - 1
+POCKET, PATIENCE = 100, 8
+"""The most outcomes in a pocket, and the rounds of a search between two hunts for pockets."""
 
 
 @kernel
@@ -138,6 +140,41 @@ def prune_dead_ends(
 
 
 @kernel
+def prune_pockets(
+    first: Array, rows: Rows, entries: Entries, kept: Array, nodes: Array, is_open: Array
+) -> None:
+    """Clear each kept choice that may enter a pocket, starting from some `nodes`.
+
+    A pocket is a small set that no kept choice leaves, and in which no node `is_open`. Sealing one
+    may make another, and a search of the whole graph for each would take quadratic time.
+    """
+    (offsets, successors, _), (starts, choices, owners) = rows, entries
+    waiting, pocket = [signed(node) for node in nodes], np.empty(POCKET + 1, np.int64)
+    marks, search = np.zeros(len(is_open), np.int64), 0
+    while waiting:
+        pocket[0], search = waiting.pop(), search + 1
+        marks[pocket[0]], size, done, seen = search, 1, 0, 0
+        while done < size and seen <= POCKET and not is_open[pocket[done]]:
+            for choice in range(first[pocket[done]], first[pocket[done] + 1]):
+                if kept[choice]:
+                    seen += signed(offsets[choice + 1]) - offsets[choice]
+                    if seen > POCKET:
+                        break
+                    for target in successors[offsets[choice] : offsets[choice + 1]]:
+                        if marks[target] != search:
+                            marks[target], pocket[size] = search, target
+                            size += 1
+            done += 1
+        if done < size or seen > POCKET:
+            continue
+        for node in pocket[:size]:
+            for entry in range(starts[node], starts[node + 1]):
+                if kept[choices[entry]] and marks[owners[entry]] != search:
+                    kept[choices[entry]] = False
+                    waiting.append(signed(owners[entry]))
+
+
+@kernel
 def spread_distances(entries: Entries, kept: Array, steps: Array) -> None:
     """Given 1 in some nodes and 0 elsewhere, add to the rest's `steps` their distance from them.
 
@@ -192,7 +229,7 @@ def end_components(first: Array, rows: Rows, kept: Array, labels: Array) -> Arra
     is_inside, is_broken = np.zeros(n, np.bool_), np.ones(n, np.bool_)
     for k in range(n):
         nodes[k] = k
-    entries, is_first = (nodes, nodes, nodes), True
+    entries, rounds = (nodes, nodes, nodes), 0
     while len(nodes):
         for node in nodes:
             for choice in range(first[node], first[node + 1]):
@@ -206,8 +243,13 @@ def end_components(first: Array, rows: Rows, kept: Array, labels: Array) -> Arra
                     elif not moves:
                         # Staying put is always in. Without it, dead ends are pruned in one pass.
                         kept[choice], is_staying[choice], is_inside[node] = False, True, True
-        if is_first:
-            entries, is_first = entries_of(first, rows, kept, signed(0), n), False
+        if not rounds:
+            entries = entries_of(first, rows, kept, signed(0), n)
+        rounds += 1
+        if not rounds % PATIENCE:
+            # A component that has lost no choice is whole, and has no pocket but itself.
+            broken = nodes[is_broken[labels[nodes]]]
+            prune_pockets(first, rows, entries, kept, broken, np.zeros(n, np.bool_))
         prune_dead_ends(first, entries, kept, nodes, signed(0), left)
         count = 0
         for node in nodes:

@@ -11,7 +11,8 @@ from reference import seeds
 from scipy import sparse
 
 import dualcat as dc
-from dualcat.solvers.criteria.undiscounted import stiff
+from dualcat.solvers.criteria.undiscounted import havens, stiff
+from dualcat.solvers.criteria.undiscounted.components import Components
 
 
 def two_ladders(rungs, leans):
@@ -164,3 +165,91 @@ def test_a_row_of_end_components_is_passed_through():
     solution = dc.chance_program(mdp, reach=mdp.mask([2 * n])).solve()
     assert solution.values[0] == pytest.approx(0.999**n, rel=1e-11)
     assert solution.actions[: 2 * n].tolist() == [0, 1] * n
+
+
+def listed(rows, start=0):
+    """A model from each state's list of actions, each a reward and its `{successor: chance}`."""
+    n, width = len(rows), max(map(len, rows))
+    outcomes = [
+        (state * width + action, successor, chance, reward)
+        for state, actions in enumerate(rows)
+        for action, (reward, moves) in enumerate(actions)
+        for successor, chance in moves.items()
+    ]
+    columns = zip(*outcomes, strict=True)
+    return dc.MDP.from_outcomes(*columns, shape=(n, width), discount=1, start=np.arange(n) == start)
+
+
+def test_a_long_row_of_stiff_parts_does_not_multiply_their_errors():
+    rows = [[(0, {0: 1})], [(0, {1: 1})]]
+    for state in range(2, 82, 2):
+        rows += [[(0, {state + 1: 1, state - 2: 1e-20, 1: risk}) for risk in (2e-22, 1e-22)]]
+        rows += [[(0, {state: 1})]]
+    solution = dc.chance_program(listed(rows, 80), reach=np.arange(82) == 0).solve()
+    assert abs(solution.objective - 1.01**-40) <= solution.gap <= 1e-10
+
+
+@pytest.mark.parametrize("rare", [2.0**-30, 2.0**-44])
+@pytest.mark.parametrize("few", [0, 100])
+def test_a_huge_bias_does_not_hide_what_a_cycle_earns_or_loses(monkeypatch, rare, few):
+    def two_spells(loss):
+        good = [(1, {1: 1 - rare, 2: rare})]
+        bad = [(-loss, {2: 1 - rare, 3: rare})]
+        return listed([[(0, {0: 1})], good, bad, [(0, {1: 1}), (-1 / rare, {0: 1})]], 1)
+
+    monkeypatch.setattr(havens, "FEW_STATES", few)
+    with pytest.raises(dc.ModelError, match="unbounded"):
+        dc.total_reward_program(two_spells(1 - 2**-12))
+    # Each lap loses, so it is best to pay for the way out at once.
+    solution = dc.total_reward_program(two_spells(1 + 2**-12)).solve()
+    assert solution.objective == pytest.approx(-(1 + 2**-12) / rare, rel=1e-9)
+
+
+def test_a_cycle_that_earns_once_in_an_age_is_unbounded():
+    mdp = listed([[(0, {0: 1, 1: 1e-14})], [(2, {2: 1})], [(-1, {0: 1})]])
+    with pytest.raises(dc.ModelError, match="unbounded"):
+        dc.total_reward_program(mdp)
+
+
+def test_the_least_chance_of_earning_for_ever_is_worth_infinity():
+    rows = [[(0, {0: 1})], [(1, {1: 1})], [(0, {2: 1}), (0, {0: 1, 1: 1e-20})]]
+    assert dc.total_reward_program(listed(rows)).solve().values.tolist() == [0, np.inf, np.inf]
+
+
+def test_a_cheap_cycle_beside_a_huge_total():
+    leaking = [(0, {0: 1e-160, 2: 1})] * 2
+    rows = [[(0, {0: 1})], leaking, [(0, {2: 1}), (-1, {1: 1}), (-2, {0: 1e-160, 2: 1})]]
+    solution = dc.total_reward_program(listed(rows, 2), until=np.arange(3) == 0).solve()
+    assert solution.objective == pytest.approx(-1e160, rel=1e-9)
+
+
+def test_a_total_that_no_double_holds_is_refused_with_the_reason():
+    mdp = two_ladders(1100, [0.5]).with_rewards(-np.ones(2201))
+    with pytest.raises(dc.SolverError, match="the largest double"):
+        dc.total_reward_program(mdp, until=mdp.mask([0, 2200])).solve()
+
+
+def test_chances_within_rounding_of_one_need_no_more_digits(monkeypatch):
+    monkeypatch.setattr(stiff, "MAX_DECIMAL_WORK", 0)
+    n = 3001
+    moves = [[(0, {k + 1: up, k - 1: 1 - up}) for up in (0.5, 0.49, 0.51)] for k in range(1, n - 1)]
+    mdp = listed([[(0, {0: 1})], *moves, [(0, {n - 1: 1})]], 1)
+    solution = dc.chance_program(mdp, reach=np.arange(n) == n - 1).solve()
+    assert solution.values == pytest.approx(1 - (49 / 51) ** np.arange(n), rel=1e-6)
+
+
+def test_end_components_that_come_to_light_one_after_another():
+    """On a fair walk each state can idle with a twin, so every such pair is an end component."""
+    n = 40
+    steps = [[(0, {k + n: 1}), (0, {k - 1: 0.5, k + 1: 0.5})] for k in range(1, n - 1)]
+    twins = [[(0, {k: 1})] for k in range(n)]
+    mdp = listed([[(0, {n: 1})], *steps, [(0, {2 * n - 1: 1})], *twins], n - 1)
+    found = Components(mdp.dynamics, mdp.allowed)
+    assert found.pairs[:, 0].all()
+    assert not found.pairs[:, 1].any()
+    assert len(set(found.labels)) == n
+    assert (found.labels[:n] == found.labels[n:]).all()
+    # Only the top and its twin are sure to reach the top.
+    costly = mdp.with_rewards(-np.ones(2 * n))
+    values = dc.total_reward_program(costly, until=np.arange(2 * n) == n - 1).solve().values
+    assert np.flatnonzero(np.isfinite(values)).tolist() == [n - 1, 2 * n - 1]

@@ -40,6 +40,10 @@ def with_digits(digits: int) -> AbstractContextManager[Any]:
     )
 
 
+class EndlessError(SolverError):
+    """The chain may never end."""
+
+
 class Elimination:
     """A chain's factors, found without a subtraction, in floats or in decimals.
 
@@ -73,7 +77,7 @@ class Elimination:
             with with_digits(FEW_DIGITS):
                 self._factorise(pattern, as_decimals(chances), as_decimals(exits))
         if self.work < 0:
-            raise SolverError("the policy never settles")
+            raise EndlessError("the policy never settles")
         self.error = 4 * EPSILON * self.work
 
     def __call__(self, right: Array, transposed: bool = False) -> Array:

@@ -1,5 +1,7 @@
 """Running through the blocks, of which a model may have a million."""
 
+import numpy as np
+
 from dualcat.arrays import Array
 from dualcat.kernels.chain.elimination import ENDLESS
 from dualcat.kernels.compile import kernel, signed
@@ -66,7 +68,8 @@ def solve_blocks(
             paddings(model, nodes, chosen, values, pad, paid)
             evaluate(rows, nodes, chosen, paid, radii, places, signed(WORK))
         for sign in (-1.0, 1.0):
-            if not widen(model, nodes, chosen, sign, pad, signed(PROOF_SWEEPS), values, radii):
+            sweeps = signed(PROOF_SWEEPS)
+            if not widen(model, nodes, chosen, sign, np.inf, pad, sweeps, values, radii):
                 return block, nodes, True
         if not is_tight(nodes, values, radii, allowed):
             return block, nodes, True

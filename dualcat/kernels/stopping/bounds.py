@@ -64,11 +64,26 @@ def paddings(
 
 
 @kernel
+def best_exit(model: Model, low: int, high: int, values: Array, radii: Array) -> float:
+    """Return what no node in `low:high` can be worth more than, or infinity if a choice earns."""
+    first, (offsets, successors, _), rewards = model
+    for choice in range(first[low], first[high]):
+        if rewards[choice] > 0:
+            return np.inf
+    top = -np.inf
+    for outcome in range(offsets[first[low]], offsets[first[high]]):
+        if not low <= successors[outcome] < high:
+            top = max(top, values[successors[outcome]] + radii[successors[outcome]])
+    return top
+
+
+@kernel
 def widen(
     model: Model,
     nodes: Array,
     chosen: Array,
     sign: float,
+    cap: float,
     pad: float,
     sweeps: int,
     values: Array,
@@ -79,7 +94,8 @@ def widen(
     With a `sign` of 1, W = V + radius must have r + Σ p·(W′ − W) ≤ 0 for every choice, and then no
     policy beats it. With −1, V − radius must meet the opposite under the policy alone. The sum is
     exactly 0 where nothing is paid and W is flat. So the time that a policy could spend there,
-    which may be 10¹⁰⁰ steps, does not enter the bound.
+    which may be 10¹⁰⁰ steps, does not enter the bound. W is cut off at a `cap` that is known to
+    hold, which makes it flat where the values are within rounding of that.
     """
     first, (offsets, successors, probabilities), rewards = model
     last, is_forward = len(nodes) * QUICK + 1, True
@@ -88,6 +104,8 @@ def widen(
         for k in range(len(nodes)):
             node = nodes[k if is_forward else len(nodes) - 1 - k]
             own = needed = sign * values[node] + radii[node]
+            if cap <= own < np.inf:
+                continue
             is_short = False
             begin = first[node] if sign > 0 else chosen[node]
             for choice in range(begin, first[node + 1] if sign > 0 else np.uint32(begin + 1)):
@@ -95,6 +113,7 @@ def widen(
                 size, leaving, highest = abs(reward), 0.0, -np.inf
                 for outcome in range(offsets[choice], offsets[choice + 1]):
                     ahead = sign * values[successors[outcome]] + radii[successors[outcome]]
+                    ahead = cap if ahead > cap else ahead
                     term = probabilities[outcome] * (ahead - own)
                     excess, size = excess + term, size + abs(term)
                     leaving, highest = leaving + probabilities[outcome], max(highest, ahead)

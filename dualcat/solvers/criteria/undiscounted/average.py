@@ -97,6 +97,7 @@ class AverageReward(Undiscounted):
             within = sharpened(mdp.dynamics, rewards, components, within)
             within = with_more_digits(mdp.dynamics, rewards, components, within)
         gain, actions, widths = within.middle, within.actions, within.upper - within.lower
+        terms = 0.0
         if not np.array_equal(components.pairs, mdp.allowed):
             unpaid = mdp.restrict(np.zeros(mdp.shape))
             # An offset that all gains share would use up the digits in which they differ.
@@ -107,7 +108,8 @@ class AverageReward(Undiscounted):
             # A component's doubt matters only if it is rested in, or might be worth resting in.
             counts = (route.actions == REST) | (within.upper - offset > route.values)
             gain, widths = route.values + offset, route.widths + widths[counts].max()
-        proof = self.proof(actions, gain, widths, largest(under(actions, rewards)))
+            terms = largest(under(within.actions, rewards) * (counts & components.states))
+        proof = self.proof(actions, gain, widths, max(terms, largest(under(actions, rewards))))
         return AverageSolution(
             mdp, frozen(actions), frozen(gain), _potential=within.potential, **proof
         )

@@ -15,7 +15,7 @@ from dualcat.evaluation.chain.resolvent import LEAK, Resolvent
 from dualcat.kernels.bellman import Rows
 from dualcat.kernels.chain.elimination import ENDLESS
 from dualcat.kernels.stopping.blocks import PROOF_SWEEPS, SWEEPS, solve_blocks
-from dualcat.kernels.stopping.bounds import is_tight, paddings, widen
+from dualcat.kernels.stopping.bounds import DUST, best_exit, is_tight, paddings, widen
 from dualcat.kernels.stopping.iteration import (
     UNSETTLED,
     WORK,
@@ -75,7 +75,11 @@ class Blockwise:
             if block == len(blocks) - 1:
                 return answer
             self._fills_in = False
-            self._solve_block(nodes, is_evaluated)
+            low, high = blocks[block : block + 2].tolist()
+            self._cap = best_exit(self.model, low, high, self.values, self.radii)
+            # A policy on the way may be so slow that its values overflow, and then no proof holds.
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._solve_block(nodes, is_evaluated)
             block += 1
 
     def _solve_block(self, nodes: Array, is_evaluated: bool) -> None:
@@ -153,7 +157,8 @@ class Blockwise:
         values, radii, chosen = self.values, self.radii, self.chosen
 
         def holds(sign: float) -> bool:
-            return widen(self.model, nodes, chosen, sign, self._pad, PROOF_SWEEPS, values, radii)
+            settings = sign, self._cap if sign > 0 else np.inf, self._pad, PROOF_SWEEPS
+            return widen(self.model, nodes, chosen, *settings, values, radii)
 
         radii[nodes] = 0.0
         if is_evaluated:
@@ -176,7 +181,7 @@ class Blockwise:
         part, padded = StiffPart(first, rows, nodes), rewards.copy()
         ahead = part.total(part.chances * np.abs(self.values[part.targets]))
         share = self._pad + 4 * (4 + np.diff(part.offsets)) * EPSILON
-        padded[part.choices] += sign * share * (np.abs(rewards[part.choices]) + ahead)
+        padded[part.choices] += sign * (share * (np.abs(rewards[part.choices]) + ahead) + 4 * DUST)
         values = self.values + sign * self.radii
         values[nodes] = self.values[nodes]
         self._iterate(nodes, values, (first, rows, frozen(padded)), is_evaluated=True)

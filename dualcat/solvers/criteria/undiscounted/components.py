@@ -1,15 +1,19 @@
 """Where a policy can stay for ever, and from where it can get there."""
 
+from itertools import count
+
 import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array
 from dualcat.kernels.components import (
+    PATIENCE,
     approach,
     components_of,
     end_components,
     entries_of,
     prune_dead_ends,
+    prune_pockets,
     spread_distances,
 )
 from dualcat.model.dynamics import Dynamics
@@ -97,7 +101,7 @@ def sure_pairs(dynamics: Dynamics, permitted: Array, havens: Components) -> Arra
     """Return the permitted pairs after which a policy can still reach `havens` for certain."""
     first, kept, n = first_pairs(dynamics), _flags(permitted | havens.pairs), dynamics.n_states
     entries, pairs = entries_of(first, dynamics.rows, kept, 0, n), kept.reshape(dynamics.shape)
-    staying = None
+    staying, rounds = None, count(1)
     while True:
         spread_distances(entries, kept, steps := havens.states.astype(np.uint32))
         if not pairs[lost := steps == 0].any() and (staying is not None or not lost.any()):
@@ -108,6 +112,8 @@ def sure_pairs(dynamics: Dynamics, permitted: Array, havens: Components) -> Arra
             pairs &= ~staying
         pairs[lost] = False
         states = np.arange(n, dtype=np.uint32)
+        if not next(rounds) % PATIENCE:
+            prune_pockets(first, dynamics.rows, entries, kept, states, havens.states)
         prune_dead_ends(first, entries, kept, states, 0, np.zeros(n, np.uint32))
 
 

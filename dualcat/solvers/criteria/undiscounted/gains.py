@@ -134,7 +134,7 @@ def with_more_digits(
             states = np.flatnonzero(components.labels == label)
             part = StiffPart(first, dynamics.rows, states, kept)
             policy = np.searchsorted(part.choices, first[states] + actions[states])
-            policy, potential[states], lower[states], upper[states] = stiff_gain(
+            policy, potential[states], lower[states], upper[states], _ = stiff_gain(
                 part, rewards.ravel()[part.choices], policy, effort
             )
             actions[states] = part.choices[policy] - first[states]

@@ -5,6 +5,7 @@ iteration is run in decimals, with more digits until its bounds meet.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +16,7 @@ from dualcat.errors import SolverError
 from dualcat.evaluation.chain.elimination import (
     MAX_DECIMAL_WORK,
     Elimination,
+    EndlessError,
     as_decimals,
     with_digits,
 )
@@ -23,7 +25,7 @@ from dualcat.progress import tick
 
 LOOSEST = 2.5e-7
 """A part is stiff if even the closest solve in doubles leaves it a larger relative error."""
-DIGITS = (60, 240, 960, 3840)
+DIGITS = (60, 240, 600, 1500, 3840)
 SPARE = 15
 """The last digits, which rounding may have reached."""
 CLOSE: Any = Decimal("1e-18")
@@ -126,12 +128,12 @@ def stiff_totals(
     paid = rewards + part.total(exits * ends)
     sizes = np.abs(rewards) + part.total(exits * np.abs(ends))
 
-    def evaluated(policy: Array) -> tuple[Array, Array]:
+    def evaluated(policy: Array, doubts: Array) -> tuple[Array, Array, int]:
         chain = part.elimination(policy, part.chances)
         values, radii = chain(paid[policy]), chain((doubts + chain.error * sizes)[policy])
-        return values, radii * (1 + chain.error)
+        return values, radii * (1 + chain.error), chain.work
 
-    values, radii = evaluated(policy)
+    values, radii, work = evaluated(policy, doubts)
     # If every other choice is clearly worse, doubles are enough.
     radius = np.append(radii + 8 * EPSILON * np.abs(values), 0.0)
     unsure = part.total(part.chances * (radius[part.successors] + radius[part.origins]))
@@ -140,9 +142,12 @@ def stiff_totals(
     is_worse[policy] = True
     if is_worse.all():
         return policy, values, radii
+    if work > MAX_DECIMAL_WORK:
+        raise _tied()
 
     for digits in _more_digits():
-        with with_digits(digits):
+        # With too few digits, the bonus below can outweigh what a cycle costs.
+        with with_digits(digits), suppress(EndlessError):
             exact = as_decimals(rewards) + part.total(as_decimals(exits) * as_decimals(ends))
             policy, best, margin = part.optimum(exact, policy, digits, effort)
             # With a bonus for each step, the optimum is an upper bound whatever ties it overlooks.
@@ -151,16 +156,18 @@ def stiff_totals(
             if wider <= 2 * margin and (ceiling - best <= abs(best) * CLOSE + Decimal(TINY)).all():
                 if doubts.any():
                     padded = exact + bonus + as_decimals(doubts)
-                    ceiling = part.optimum(padded, policy, digits, effort)[1]
+                    _, ceiling, _ = part.optimum(padded, policy, digits, effort)
+                above = (ceiling - best).astype(float)
                 break
-    values, radii = evaluated(policy)
-    return policy, values, np.maximum(radii, (ceiling - best).astype(float) * 1.01 + radii)
+    # The ceiling holds the doubts already. Counted twice, they would double from part to part.
+    values, radii, _ = evaluated(policy, 0 * doubts)
+    return policy, values, (radii + above + TINY) * (1 + 4 * EPSILON)
 
 
 def stiff_gain(
     part: StiffPart, rewards: Array, policy: Array, effort: Effort
-) -> tuple[Array, Array, float, float]:
-    """Return an end component's best policy, its bias, and bounds on its gain.
+) -> tuple[Array, Array, float, float, Array]:
+    """Return an end component's best policy, its bias h, bounds on its gain, and r + P·h − h.
 
     The bias is the values under a discount very near 1, and the bounds are those of `Gains`.
     """
@@ -175,7 +182,7 @@ def stiff_gain(
                 break
     low, high = np.nextafter([float(lower), float(upper)], [-np.inf, np.inf])
     with with_digits(digits):
-        return policy, (values - values.max()).astype(float), low, high
+        return policy, (values - values.max()).astype(float), low, high, rises.astype(float)
 
 
 def _more_digits() -> Iterator[int]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualcat.arrays import Array, frozen
+from dualcat.arrays import Array, frozen, largest
+from dualcat.errors import SolverError
 from dualcat.kernels.stopping.quotient import NONE, collapse, number_nodes
 from dualcat.model.dynamics import Dynamics
 from dualcat.solvers.criteria.undiscounted.blockwise import Blockwise
@@ -65,6 +66,11 @@ def best_route(
     )
     solver = Blockwise(first, rows, paid, ends, doubt)
     values, radii, chosen = solver.solve(offsets, relative)
+    if not largest(values) < np.inf:
+        raise SolverError(
+            "an expected total is beyond 10³⁰⁸, the largest double, since the policy takes so long "
+            "to settle; use a discount or a horizon"
+        )
 
     # In a node of several states, the others walk to the one whose pair or rest was chosen.
     pair, values = pairs.take(chosen).take(nodes), values.take(nodes)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
-from dualcat.errors import ModelError, SolverError
+from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.chain.long_run import Absorption
 from dualcat.evaluation.chain.total import BALANCED, without_dust
@@ -29,6 +29,7 @@ from dualcat.solvers.criteria.undiscounted.components import (
 )
 from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
+from dualcat.solvers.criteria.undiscounted.havens import UnboundedError, find_havens
 from dualcat.solvers.criteria.undiscounted.stopping import REST, best_route
 from dualcat.solvers.solution import Solution
 
@@ -70,12 +71,6 @@ class TotalSolution(Solution):
 
     def _columns(self) -> dict[str, Array]:
         return {"value": self.values}
-
-
-class UnboundedError(ModelError):
-    """Some cycle earns reward. `states` is the mask of the end components that hold such."""
-
-    states: Array
 
 
 class Cycles(NamedTuple):
@@ -124,7 +119,10 @@ class TotalReward(Undiscounted):
         self._cycles = cycles = self._cycles_of(without_dust(mdp), restful, mdp.allowed)
         self.havens, self._rich = cycles.level, cycles.earning
         if free is None and cycles.earning.any():
-            self._rich = cycles.earning | (self._long_run.gain > 2 * self._long_run.residual)
+            # Where nothing can be lost for ever, the least chance of earning for ever is enough.
+            ends = Components(dynamics, self.havens.pairs | (mdp.allowed & self._rich[:, None]))
+            self._rich = may_lead_to(dynamics, sure_pairs(dynamics, mdp.allowed, ends), self._rich)
+            self._rich |= self._long_run.gain > 2 * self._long_run.residual
         self._worth: Array | float = 0.0
         self._staying, self._doubt = first_flags(frozen(self.havens.pairs)).clip(0), 0.0
         if cycles.potential.any():
@@ -201,12 +199,13 @@ class TotalReward(Undiscounted):
 
     @cached_property
     def _long_run(self) -> AverageSolution:
-        return AverageReward(self.mdp).respond(1e-6, None, None)
+        # Beside a cycle that earns, the sign of the gain decides between the two infinities.
+        return AverageReward(self.mdp).respond(0.0 if self._rich.any() else 1e-6, None, None)
 
     def _cycles_of(self, rewards: Array, permitted: Array, taken: Array) -> Cycles:
         """Sort out the cycles of `permitted` pairs; refuse one that earns and `taken` reaches."""
         mdp, earning = self.mdp, np.zeros(self.mdp.n_states, dtype=bool)
-        havens = partial(_havens, mdp, self._blocks, rewards)
+        havens = partial(find_havens, mdp, self._blocks, rewards)
         while True:
             try:
                 level, potential, shaped = havens(_within(permitted, ~earning))
@@ -220,49 +219,5 @@ class TotalReward(Undiscounted):
                 return Cycles(level, potential, np.where(level.pairs, 0.0, shaped), earning)
 
 
-def _havens(
-    mdp: MDP, blocks: Blocks, rewards: Array, permitted: Array
-) -> tuple[Components, Array, Array]:
-    """Return the end components that earn nothing, their potential h, and r + P·h − h."""
-    dynamics, flat = mdp.dynamics, np.zeros(mdp.n_states)
-    havens = Components(dynamics, permitted & (rewards >= 0), blocks)
-    if (earning := havens.pairs & (rewards > 0)).any():
-        raise _unbounded(
-            mdp, int(earning.argmax()), havens.touching(np.asarray(earning.any(axis=1)))
-        )
-    if not (rewards > 0).any() or not (rewards < 0).any():
-        return havens, flat, rewards
-    origins, candidates = dynamics.origins, Components(dynamics, permitted, blocks)
-    # Each pass drops the pairs that lose, and so judges the rest on their own, finer, scale.
-    while (mixed := candidates.touching((candidates.pairs * rewards).max(axis=1) > 0)).any():
-        gains = best_gains(dynamics, rewards * mixed[:, None], candidates)
-        slack, potential = BALANCED * gains.scale, gains.potential
-        if (earns := gains.lower > slack).any():
-            taken = (one_hot(gains.actions, mdp.n_actions) > 0) & earns[:, None]
-            pair = int((Components(dynamics, taken).pairs * rewards).argmax())
-            raise _unbounded(mdp, pair, earns)
-        if (unsure := gains.upper > 2 * slack).any():
-            state = mdp.states[int(unsure.argmax())]
-            raise SolverError(
-                f"could not tell whether a cycle through state {state!r} earns reward; "
-                "use a discount, or finite_horizon_program"
-            )
-        shaped = rewards + dynamics.mean(potential[dynamics.successors] - potential[origins])
-        level = candidates.pairs & (shaped >= -2 * slack[:, None])
-        if np.array_equal(level, candidates.pairs):
-            return candidates, potential, shaped
-        candidates = Components(dynamics, level)
-    return havens, flat, rewards
-
-
 def _within(pairs: Array, states: Array) -> Array:
     return pairs if states.all() else pairs & states[:, None]
-
-
-def _unbounded(mdp: MDP, pair: int, states: Array) -> UnboundedError:
-    error = UnboundedError(
-        f"the total reward is unbounded: a policy can earn for ever on a cycle through "
-        f"{mdp.name_pair(pair)}; use average_reward_program, finite_horizon_program or a discount"
-    )
-    error.states = states
-    return error
