@@ -12,16 +12,16 @@ nav:
       - guides/compare.md
       - guides/bounds.md
       - guides/your-own-model.md
+      - guides/logged-data.md
       - guides/model-checkers.md
       - guides/continuous-systems.md
       - guides/cautions.md
       - guides/constraints.md
       - guides/criteria.md
       - guides/tail-risk.md
-      - guides/transfer.md
       - guides/wrong-models.md
+      - guides/transfer.md
       - guides/benchmark-your-method.md
-      - guides/logged-data.md
   - Reference:
       - reference/glossary.md
       - reference/installing.md

@@ -5,6 +5,8 @@ An example may use `dc` for dualcat and `np` for NumPy without importing them.
 
 import doctest
 import importlib
+import inspect
+import re
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,7 @@ MODULES = sorted(
 
 @pytest.mark.parametrize("name", MODULES)
 def test_a_modules_examples_print_what_they_show(name, tmp_path, monkeypatch):
-    if name == "dualcat.io.files":
+    if name in ("dualcat.io.files", "dualcat.io.checkers.model"):
         pytest.importorskip("stormpy")
     monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(
@@ -33,3 +35,15 @@ def test_a_modules_examples_print_what_they_show(name, tmp_path, monkeypatch):
     )
     assert attempted
     assert not failed
+
+
+def test_every_public_function_and_class_has_an_example():
+    packages = [dc, *filter(inspect.ismodule, (getattr(dc, name) for name in dc.__all__))]
+    public = [getattr(package, name) for package in packages for name in package.__all__]
+    lacking = [
+        f"{each.__module__}.{each.__name__}"
+        for each in filter(callable, public)
+        # Without the heading, the API page would show the example as prose.
+        if not re.search(r"Examples:\n +>>> ", each.__doc__ or "")
+    ]
+    assert not lacking

@@ -212,7 +212,7 @@ def return_distribution(
             possible returns, and nothing is clipped.
         horizon: The number of steps to count, which allows a discount of 1; by default all.
 
-    Example:
+    Examples:
         >>> import dualcat as dc
         >>> bits = dc.MDP.from_outcomes(  # The return is uniform between 0 and 2.
         ...     [0, 0], [0, 0], [0.5, 0.5], [0, 1], shape=(1, 1), discount=0.5)

@@ -25,6 +25,11 @@ def reach_probability(mdp: MDP, policy: Any, target: Any, horizon: int | None = 
             `(S,)` count from the start to the one entered by the last step; pairs `(S, A)` count
             when they are taken.
         horizon: The number of steps, or None for all that the policy covers.
+
+    Examples:
+        >>> coin = dc.MDP([[[0.5, 0.5]], [[0, 1]]], rewards=[0, 0], discount=1, start=[1, 0])
+        >>> round(dc.reach_probability(coin, [0, 0], coin.mask([1]), horizon=2), 3)
+        0.75
     """
     weights = on_model(mdp, as_weights(target, "target"), "target")
     horizon = None if horizon is None else as_count(horizon, "horizon")

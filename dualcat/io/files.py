@@ -38,6 +38,11 @@ def load(
         discount: γ. Only an archive holds its own, which this replaces.
         start: A distribution `(S,)`, or probabilities by label, in place of the file's.
         **options: For a table, those of `load_table`; for a model checker's file, of `load_model`.
+
+    Examples:
+        >>> dc.save("model.csv", dc.domains.garnet(5, 2))
+        >>> dc.load("model.csv", discount=0.9).shape
+        (5, 2)
     """
     if (kind := format_of(source)).is_table:
         return load_table(source, discount, start=start, **options).mdp
@@ -110,6 +115,13 @@ def load_table(
         renormalise: Divide each pair's probabilities by their sum.
         encoding: The file's encoding.
         decimal: The decimal mark, for a table that leaves it in doubt.
+
+    Examples:
+        >>> import pandas as pd
+        >>> columns = ["state", "action", "next_state", "probability", "reward", "fuel"]
+        >>> rows = pd.DataFrame([("a", "go", "a", 1, 5, 2)], columns=columns)
+        >>> dc.io.load_table(rows, discount=0.9).cost("fuel").tolist()
+        [[2.0]]
     """
     if not format_of(source).is_table:
         raise ModelError(f"{source} is no table, and has no columns; open it with dualcat.load")
@@ -131,13 +143,6 @@ def from_log(
 ) -> Log:
     """Return the empirical model of logged transitions, with the logging policy's occupancy.
 
-    >>> lake = dc.from_gymnasium("FrozenLake-v1", discount=0.9)
-    >>> episode = {"observations": [0, 1, 5], "actions": [2, 1], "rewards": [0, 0],
-    ...            "terminations": [False, True]}
-    >>> log = dc.from_log([episode], discount=0.9, like=lake)
-    >>> log.mdp.shape, log.counts[1].tolist()
-    ((16, 4), [0, 1, 0, 0])
-
     Args:
         source: A file or a DataFrame with the columns `state`, `action`, `reward`, `next_state`
             and `terminated`, and optionally `truncated`, `episode` and `worker`. Each episode's
@@ -154,6 +159,14 @@ def from_log(
             Gymnasium's vector environments. By default the rows must leave no doubt.
         encoding: The file's encoding.
         decimal: The decimal mark, for a table that leaves it in doubt.
+
+    Examples:
+        >>> lake = dc.from_gymnasium("FrozenLake-v1", discount=0.9)
+        >>> episode = {"observations": [0, 1, 5], "actions": [2, 1], "rewards": [0, 0],
+        ...            "terminations": [False, True]}
+        >>> log = dc.from_log([episode], discount=0.9, like=lake)
+        >>> log.mdp.shape, log.counts[1].tolist()
+        ((16, 4), [0, 1, 0, 0])
     """
     if isinstance(source, str | os.PathLike | pd.DataFrame):
         sheet = read_sheet(source, encoding, decimal)
@@ -167,6 +180,11 @@ def save(path: str | os.PathLike[str], saved: MDP | Library) -> None:
 
     The file appears whole or not at all. An archive holds everything. A table holds all of a model
     but its discount, which `load` then asks for, and the outcomes of its forbidden actions.
+
+    Examples:
+        >>> dc.save("model.npz", dc.domains.garnet(5, 2, discount=0.8))
+        >>> dc.load("model.npz").discount
+        0.8
     """
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"save takes the path first, not {type(path).__name__}")

@@ -77,5 +77,10 @@ def average_reward_program(
         caution: c·ρ of the long-run shares of time.
         constraints: Anything that `Program.subject_to` takes. A `Budget` limits the long-run cost
             per step, averaged over episodes.
+
+    Examples:
+        >>> cycle = dc.MDP([[[0, 1]], [[1, 0]]], rewards=[5, 0], discount=1)
+        >>> dc.average_reward_program(cycle).solve().gain.round(3)
+        array([2.5, 2.5])
     """
     return AverageRewardProgram(mdp, caution, constraints)

@@ -73,6 +73,11 @@ def chance_program(
         avoid: Another, which shares no state with it.
         horizon: The number of steps allowed; without it there is no limit.
         minimise: Whether to find the least chance instead.
+
+    Examples:
+        >>> coin = dc.MDP([[[0.5, 0.5]], [[0, 1]]], rewards=[0, 0], discount=1, start=[1, 0])
+        >>> round(dc.chance_program(coin, reach=coin.mask([1]), horizon=2).solve().objective, 3)
+        0.75
     """
     check_model(mdp)
     if reach is None and avoid is None:

@@ -180,5 +180,10 @@ def entropic_program(mdp: MDP, beta: float, horizon: int, policy: Any = None) ->
         beta: Negative to avoid risk, 0 for the mean, positive to seek risk; in 1/reward.
         horizon: The number of steps.
         policy: `(S,)`, `(S, A)` or `(horizon, S, A)`, to evaluate it instead of optimising.
+
+    Examples:
+        >>> bet = dc.MDP([[[0.5, 0.5]], [[0, 1]]], [[[0, 2]], [[0, 0]]], discount=1, start=[1, 0])
+        >>> round(dc.entropic_program(bet, beta=-1, horizon=1).solve().objective, 3)
+        0.566
     """
     return EntropicProgram(mdp, beta, horizon, policy)

@@ -36,6 +36,13 @@ class Program(Formulation[Answer]):
     Attributes:
         mdp: The model.
         constraints: Those that the user gave, in their order.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> program = dc.occupancy_program(mdp)
+        >>> round(program.subject_to(program.variable[1].sum() <= 0.5).solve().objective, 3)
+        5.0
     """
 
     variable_in_reward_units = True

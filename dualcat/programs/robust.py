@@ -130,7 +130,7 @@ def robust_program(mdp: MDP, uncertainty: Uncertainty, policy: Any = None) -> Ro
         uncertainty: `L1Ball(radius)`, `Intervals(low, high)` or `Scenarios(mdps)`.
         policy: One without memory, to evaluate it instead of optimising.
 
-    Example:
+    Examples:
         >>> grid = dc.domains.gridworld("S.G", slip=0.3)
         >>> robust = dc.robust_program(grid, dc.L1Ball(0.2)).solve()
         >>> round(robust.objective, 3), round(dc.solve(robust.worst_case).objective, 3)

@@ -304,7 +304,7 @@ def cvar_program(mdp: MDP, level: float, horizon: int | None = None) -> CVaRProg
         level: The share of worst returns, in (0, 1]. At 1 the CVaR is the mean.
         horizon: The number of steps; by default all.
 
-    Example:
+    Examples:
         >>> import dualcat as dc
         >>> bets = dc.MDP.from_outcomes(  # Take 1, or toss a coin for 0 or 4.
         ...     [0, 1, 1], [0, 0, 0], [1, 0.5, 0.5], [1, 0, 4], shape=(1, 2), discount=1)
@@ -326,7 +326,7 @@ def evar_program(mdp: MDP, level: float, horizon: int | None = None) -> EVaRProg
         level: The share of worst returns, in (0, 1]. At 1 the EVaR is the mean.
         horizon: The number of steps; by default all.
 
-    Example:
+    Examples:
         >>> import dualcat as dc
         >>> bets = dc.MDP.from_outcomes(  # Take 1, or toss a coin for 0 or 4.
         ...     [0, 1, 1], [0, 0, 0], [1, 0.5, 0.5], [1, 0, 4], shape=(1, 2), discount=1)

@@ -214,5 +214,10 @@ def total_reward_program(
     Raises:
         ModelError: The start can reach a cycle that earns reward, so that the total is unbounded.
         InfeasibleError: No policy reaches `until` for certain.
+
+    Examples:
+        >>> ferry = dc.MDP([[[0.5, 0.5]], [[0, 1]]], rewards=[-3, 0], discount=1, start=[1, 0])
+        >>> round(dc.total_reward_program(ferry).solve().objective, 3)
+        -6.0
     """
     return TotalRewardProgram(mdp, None, constraints, until)

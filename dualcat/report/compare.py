@@ -79,6 +79,13 @@ def compare(
         MethodError: If one of `transfers` raises, or returns no valid policy.
         ModelError: If no episode enters the goal, or moves meant for the goal or the danger go
             elsewhere: to `"terminal"`, for instance, as Taxi's deliveries do.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> report = dc.compare(None, mdp, None, policies={"stay": [0, 0], "go": [1, 1]})
+        >>> report.table["gap"].round(3).to_dict()
+        {'oracle': 0.0, 'stay': 9.0, 'go': 0.0}
     """
     level = None if cvar is None else as_level(cvar)
     rows = Pipeline(

@@ -39,6 +39,12 @@ class Comparison(Displayable):
         cvar_level: The share of worst returns that the column `cvar` averages, if there is one.
         cvar_oracle: The certified best CVaR, if it has a row. `cvar_gap` is the best CVaR in the
             table less the row's.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> report = dc.compare(**problem.arguments())
+        >>> round(report.table.loc["cat", "failure"].item(), 2)
+        0.08
     """
 
     table: pd.DataFrame

@@ -100,7 +100,13 @@ def text_table(cells: pd.DataFrame, breaks: Collection[int] = ()) -> str:
 
 
 def latex_table(cells: pd.DataFrame, breaks: Collection[int] = (), title: str = "") -> str:
-    """Return a booktabs `tabular`, with a rule above each row in `breaks`; all text is escaped."""
+    """Return a booktabs `tabular`, with a rule above each row in `breaks`; all text is escaped.
+
+    Examples:
+        >>> import pandas as pd
+        >>> "50\\\\%" in dc.report.latex_table(pd.DataFrame({"failure": ["50%"]}, index=["mine"]))
+        True
+    """
     lines = [
         " & ".join([latex_text(name), *map(latex_cell, rest)]) + r" \\"
         for name, *rest in _rows(cells)

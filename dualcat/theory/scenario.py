@@ -44,6 +44,11 @@ class Scenario:
         source_transitions: The sources' own dynamics, `(n, S, A, S)`, if they are not the task's.
         reading: How to read the theorem.
         title: Where the scenario came from.
+
+    Examples:
+        >>> path = dc.theory.draw(seed=0, index=3).save("scenario.toml")
+        >>> len(dc.report.load_problem(path).tests)
+        1
     """
 
     transitions: Array

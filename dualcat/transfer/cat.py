@@ -37,6 +37,13 @@ class Transfer(Displayable):
         fallback_states: The `(S,)` mask of states in which the caution dropped every source, so
             that the action is the one of least danger.
         evaluations: The policy evaluations that this task cost.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> result = dc.gpi(dc.Library(mdp, [[0, 0], [1, 1]], names=["stay", "go"]), mdp)
+        >>> [result.names[source] for source in result.source]
+        ['go', 'go']
     """
 
     library: Library
@@ -87,6 +94,13 @@ def greedy_over(library: Library, scores: Any) -> Transfer:
         library: The sources.
         scores: `(n, S, A)`; `-inf` rules an action out for one source. Ties, within rounding, go
             to the lowest action and then to the lowest source.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> library = dc.Library(mdp, [[0, 0]])
+        >>> dc.transfer.greedy_over(library, [[[0, 3], [2, 1]]]).actions
+        array([1, 0])
     """
     allowed = check_library(library).allowed
     if isinstance(scores, list | tuple):
@@ -110,6 +124,13 @@ def gpi(library: Library, task: Any) -> Transfer:
     Args:
         library: The sources.
         task: An MDP that differs from the library's only in reward, or weights on its features.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> library = dc.Library(mdp, [[0, 0]])  # its only source stays in state 0
+        >>> dc.gpi(library, mdp).actions
+        array([1, 1])
     """
     return cat(library, task, None)
 
@@ -127,6 +148,13 @@ def cat(library: Library, task: Any, caution: Caution | None, scope: Scope = "po
         caution: c·ρ.
         scope: Where the occupancy dⱼ starts: from the model's start (`"policy"`, the paper's
             formula), in s (`"state"`), or with a in s (`"action"`).
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> policy = dc.cat(problem.library, test.mdp, test.caution).policy
+        >>> round(dc.evaluate(test.mdp, policy, test.caution).objective, 2)
+        -0.48
     """
     check_scope(scope)
     appraisal = appraise(library, task, caution)
@@ -135,7 +163,14 @@ def cat(library: Library, task: Any, caution: Caution | None, scope: Scope = "po
 
 
 def appraise(library: Library, task: Any, caution: Caution | None = None) -> Appraisal:
-    """Return the tables that CAT is made of: the sources' action values, statistics, penalties."""
+    """Return the tables that CAT is made of: the sources' action values, statistics, penalties.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> dc.transfer.appraise(problem.library, test.mdp, test.caution).q.shape
+        (3, 64, 4)
+    """
     if isinstance(library, LearnedLibrary):
         return LearnedAppraisal(library, task, caution)
     return Appraisal(library, task, caution)

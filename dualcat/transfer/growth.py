@@ -73,6 +73,12 @@ def grow_library(
             they are the K features alone: all weights that are not negative and sum to 1.
         tolerance: Stop early at a shortfall this small, relative to the largest return.
         time_limit: Seconds after which to give up.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> library = dc.Library.from_tasks([mdp], features=np.eye(5))
+        >>> len(dc.grow_library(library, sources=2).library.names)
+        3
     """
     mdp, sources = check_library(library).model, as_count(sources, "sources", least=0)
     if library.features is None:

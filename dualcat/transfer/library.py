@@ -59,6 +59,12 @@ class Library(Displayable):
     Attributes:
         mdp: The model, or None if the library was learned.
         features: The features, or None.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> library = dc.Library(mdp, [[0] * 5, [1] * 5], names=["first", "second"])
+        >>> library.policies.shape
+        (2, 5, 2)
     """
 
     mdp: MDP | None
@@ -109,7 +115,7 @@ class Library(Displayable):
                 then evaluated and used under these. All must have the same states, allowed actions
                 and discount. The bounds then read `carried_tasks`.
 
-        Example:
+        Examples:
             >>> dry, wet = (dc.domains.gridworld("S.G", slip=slip) for slip in (0, 0.3))
             >>> dc.Library.from_tasks([dry], on=wet).model is wet
             True

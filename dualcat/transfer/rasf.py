@@ -40,6 +40,13 @@ def rasf(
         scores: `"mean_variance"` is ψᵀw + (β/2)·wᵀΣw, the utility's expansion to second order.
             `"entropic"` is the exact utility, and `"categorical"` that of `return_distribution`.
         atoms: The size of the categorical support.
+
+    Examples:
+        >>> problem = dc.report.load_problem("rasf_traps")
+        >>> task = problem.tests[0].mdp
+        >>> policy = dc.rasf(problem.library, task, beta=-0.1).policy
+        >>> round(dc.evaluate(task, policy).expected_return, 1)
+        8.4
     """
     (table,), evaluations = _score(library, task, [beta], scores, atoms)
     return replace(greedy_over(library, table), evaluations=evaluations)
@@ -52,6 +59,13 @@ def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
         library: The sources.
         task: An MDP that differs from the library's only in reward, or weights on its features.
         weight: c ≥ 0.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> policy = dc.variance_baseline(problem.library, test.mdp, weight=1).policy
+        >>> round(dc.evaluate(test.mdp, policy).expected_return, 1)
+        3.0
     """
     # Q − c·σ² is RaSF's mean-variance score at β = −2c.
     return rasf(library, task, -2 * as_non_negative(weight, "weight"))
@@ -65,7 +79,15 @@ def risk_scores(
     *,
     atoms: int = 51,
 ) -> Iterator[Array]:
-    """Return the `(n, S, A)` scores of `rasf` for each β in turn, sharing the work between them."""
+    """Return the `(n, S, A)` scores of `rasf` for each β in turn, sharing the work between them.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> library = dc.Library.from_tasks([mdp])
+        >>> neutral, averse = dc.transfer.risk_scores(library, mdp, [0, -1])
+        >>> print(averse.shape, (averse <= neutral).all())
+        (1, 5, 2) True
+    """
     return _score(library, task, listed(betas, "betas"), scores, atoms)[0]
 
 
@@ -108,6 +130,12 @@ def risk_aware_library(
         beta: Negative to avoid risk.
         features: As for `Library`.
         names: A name for each source.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> library = dc.risk_aware_library([mdp], beta=-1, names=["averse"])
+        >>> library.policies[0].argmax(axis=1)
+        array([0, 0, 1, 1, 1])
     """
     given, beta = listed(tasks, "tasks"), as_number(beta, "beta")
     for place, task in enumerate(given):

@@ -29,6 +29,15 @@ class Controller(Immutable):
         memory: What it remembers.
         steps: A table for each of the first T steps, `(T, M·S)` or `(T, M·S, A)`; T may be 0.
         then: The table for all later steps, or None if it ends there.
+
+    Examples:
+        >>> moves = [[[1, 0], [0, 1]]] * 2  # action k leads to state k
+        >>> mdp = dc.MDP(moves, rewards=[0, 1], discount=0.9, start=[1, 0])
+        >>> policy = dc.solve(mdp, constraints=[dc.Chance([0, 1], 0.25, horizon=3)]).policy
+        >>> isinstance(policy, dc.Controller)
+        True
+        >>> round(dc.reach_probability(mdp, policy, [0, 1], horizon=3), 3)
+        0.25
     """
 
     shape: tuple[int, int]

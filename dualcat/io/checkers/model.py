@@ -33,6 +33,12 @@ class NamedModel:
         sets: A boolean `(S,)` mask for each label, `"init"` and `"deadlock"` among them.
         rewards: The expected reward of a step, `(S, A)`, for each reward model.
         in_file: The `(S,)` mask of the file's own states, which is all unless `split` added some.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("up.nm").write_text("mdp module up x: [0..2]; [] x<2 -> (x'=x+1); endmodule")
+        >>> dc.io.load_model("up.nm", discount=1).where("x>0").tolist()
+        [False, True, True]
     """
 
     def __init__(

@@ -40,6 +40,14 @@ class Estimate(Displayable):
         high: The upper end.
         uncovered: The share of the policy's discounted time from its first untried pair on.
         confidence: The interval's.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> log = dc.from_simulator(env, discount=0.9, samples=20)
+        >>> found = log.estimate(dc.solve(log.mdp))
+        >>> print(round(found.value, 3), found.low <= 0.9 <= found.high)
+        0.9 True
     """
 
     value: float

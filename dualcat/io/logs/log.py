@@ -31,23 +31,24 @@ class Log(Displayable):
 
     The examples use one log of 200 episodes, in which "safe" pays 1, and "bold" 0 or 4.
 
-    >>> rows = {"state": ["s"] * 200, "action": ["safe", "bold"] * 100, "reward": [1, 0, 1, 4] * 50,
-    ...         "next_state": "end", "terminated": True, "fuel": [0, 3] * 100}
-    >>> log = dc.from_log(rows, discount=0.9)
-    >>> log.counts[0].tolist(), log.cost("fuel")[0].tolist()
-    ([100, 100], [0.0, 3.0])
-    >>> found = log.estimate(lambda state: "bold")
-    >>> found.value, 1.4 < found.low < found.high < 3.5
-    (2.0, True)
-    >>> [part.episodes for part in (*log.split(0.75), log.resample(seed=1))]
-    [150, 50, 200]
-    >>> log.with_rewards("fuel").estimate(log.policy).value
-    1.5
-
     Attributes:
         mdp: The empirical model. An action that was never tried is forbidden or, under `like`,
             stays in its state and pays the least of `reward_range`.
         dropped: How many rows were left out, since they only record an automatic reset.
+
+    Examples:
+        >>> rows = {"state": ["s"] * 200, "action": ["safe", "bold"] * 100, "next_state": "end",
+        ...         "reward": [1, 0, 1, 4] * 50, "terminated": True, "fuel": [0, 3] * 100}
+        >>> log = dc.from_log(rows, discount=0.9)
+        >>> log.counts[0].tolist(), log.cost("fuel")[0].tolist()
+        ([100, 100], [0.0, 3.0])
+        >>> found = log.estimate(lambda state: "bold")
+        >>> found.value, 1.4 < found.low < found.high < 3.5
+        (2.0, True)
+        >>> [part.episodes for part in (*log.split(0.75), log.resample(seed=1))]
+        [150, 50, 200]
+        >>> log.with_rewards("fuel").estimate(log.policy).value
+        1.5
     """
 
     mdp: MDP

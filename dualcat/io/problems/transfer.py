@@ -104,7 +104,7 @@ class TransferProblem(Displayable):
     def arguments(self, test: int | str = 0) -> dict[str, Any]:
         """Return the arguments of `compare` for one test, given by its place or its name.
 
-        Example:
+        Examples:
             >>> problem = dc.report.load_problem("gridworld")
             >>> report = dc.compare(**problem.arguments(), methods=["cat"])
             >>> print(report.table.loc["cat", "gap"].round(3))
@@ -143,7 +143,12 @@ class TransferProblem(Displayable):
 
 
 def load_problem(problem: str | os.PathLike[str]) -> TransferProblem:
-    """Read a problem file, or the shipped problem with this name, and solve its sources."""
+    """Read a problem file, or the shipped problem with this name, and solve its sources.
+
+    Examples:
+        >>> dc.report.load_problem("gridworld").library.names
+        ('north', 'south', 'straight')
+    """
     path = find_problem(problem)
     return read_problem(read_document(path), path)
 

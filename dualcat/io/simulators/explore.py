@@ -33,6 +33,12 @@ class Exploration(Log):
         undersampled: The `(state, action)` labels of the pairs with fewer tries than `samples`.
         unseen: The observations of a `Discrete` space that never came. They are states of the
             model, so that its indices are the environment's, but nothing leads to them.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> dc.from_simulator(env, discount=0.9, samples=1).is_capped
+        False
     """
 
     steps: int
@@ -72,6 +78,12 @@ def from_simulator(
 
     Returns:
         A `Log`. If the reward is a vector, `features()` holds it, and `mdp` pays its sum.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> round(dc.solve(dc.from_simulator(env, discount=0.9, samples=1).mdp).objective, 3)
+        0.9
     """
     discount, samples = as_share(discount, "discount"), as_count(samples, "samples")
     caps = as_count(max_steps, "max_steps", 10), as_count(max_states, "max_states")

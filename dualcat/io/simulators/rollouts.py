@@ -40,6 +40,13 @@ class Simulation(Displayable):
         low: The lower end of Student's 95% interval for it; NaN for one episode.
         high: The upper end.
         log: If it was asked for, a row for each step, as `from_log` reads them.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> run = dc.simulate(env, dc.solve(dc.from_gymnasium(env, 0.9)), episodes=3, discount=0.9)
+        >>> print(run.lengths, run.truncated)
+        [2 2 2] 0
     """
 
     returns: Array
@@ -96,6 +103,13 @@ def simulate(
             default it is where γᵗ falls below 1e-9, and at most 100,000.
         log: Whether to keep every step in the result's `log`. A path to a `.csv` file also writes
             them there.
+
+    Examples:
+        >>> import gymnasium
+        >>> env = gymnasium.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> best = dc.solve(dc.from_gymnasium(env, discount=0.9))
+        >>> round(dc.simulate(env, best, episodes=5, discount=0.9).mean, 3)
+        0.9
     """
     path = log_path(log)
     count, discount = as_count(episodes, "episodes"), as_share(discount, "discount")

@@ -23,7 +23,7 @@ class L1Ball(Uncertainty):
     Args:
         radius: A number, `(S,)` or `(S, A)`. From 2 on, the worst outcome is certain.
 
-    Example:
+    Examples:
         >>> toss = [0, 0], [0, 0], [0.5, 0.5], [0, 1]
         >>> coin = dc.MDP.from_outcomes(*toss, shape=(1, 1), discount=0)
         >>> dc.robust_program(coin, dc.L1Ball(0.5)).solve().objective

@@ -37,7 +37,7 @@ class Intervals(Uncertainty):
             `(S, A, S)`, or `Signal(values, "entry")` for a reward `(S,)` of the state entered.
             Without it they pay their pair's reward, if the model's rewards go by pair.
 
-    Example:
+    Examples:
         >>> grid = dc.domains.gridworld("S.G", slip=0.3)
         >>> within_a_fifth = dc.Intervals(0.8 * grid.transitions, 1.2 * grid.transitions)
         >>> round(dc.robust_program(grid, within_a_fifth).solve().objective, 3)

@@ -24,7 +24,7 @@ class Scenarios(Uncertainty):
     Args:
         mdps: Models with the program's states, actions and discount.
 
-    Example:
+    Examples:
         >>> dry, wet = (dc.domains.gridworld("S.G", slip=slip) for slip in (0, 0.3))
         >>> robust = dc.robust_program(dry, dc.Scenarios([dry, wet])).solve()
         >>> round(robust.objective, 3), round(dc.solve(wet).objective, 3)

@@ -38,6 +38,11 @@ def random_layouts(
         count: How many copies.
         seed: It fixes the blocks.
         redraw_sources: Whether the sources get random blocks too, or keep their own.
+
+    Examples:
+        >>> problems = dc.report.random_layouts("gridworld", count=2)
+        >>> [int(problem.tests[0].danger.sum()) for problem in problems]
+        [1, 9]
     """
     path = find_problem(problem)
     for document in _documents(path, count, seed, redraw_sources):
@@ -73,6 +78,11 @@ def study_layouts(
     """Return the `study` of `random_layouts`, whose seeds number each layout's tests in turn.
 
     `options` are those of `study`, such as `jobs` and `transfers`, and override the file's.
+
+    Examples:
+        >>> study = dc.report.study_layouts("gridworld", count=2, methods=["gpi", "cat"])
+        >>> list(study.summary("gap").index)
+        ['oracle', 'gpi', 'cat']
     """
     path, n_tests = find_problem(problem), len(load_problem(problem).tests)
     documents = list(_documents(path, count, seed, redraw_sources))
@@ -93,7 +103,13 @@ def study_layouts(
 def compare_layouts(
     problem: str | os.PathLike[str], count: int, seed: int = 0, **options: Any
 ) -> pd.DataFrame:
-    """Return the results of `study_layouts`, with a row for each layout, test and method."""
+    """Return the results of `study_layouts`, with a row for each layout, test and method.
+
+    Examples:
+        >>> rows = dc.report.compare_layouts("gridworld", count=2, methods=["cat"])
+        >>> list(rows.index.names)
+        ['layout', 'test', 'method']
+    """
     rows = study_layouts(problem, count, seed, **options).results
     names = [test.name for test in load_problem(problem).tests]
     keys = [(k // len(names), names[k % len(names)], method) for k, method in rows.index]
@@ -109,6 +125,11 @@ def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
     `safer` and `riskier` count the tasks on which the method fails ten points less or more often
     than GPI, and are NaN without its rows; `stalls` counts those on which it mostly misses the
     goal.
+
+    Examples:
+        >>> rows = dc.report.compare_layouts("gridworld", count=2, methods=["gpi", "cat"])
+        >>> list(dc.report.summarise_layouts(rows).index)
+        ['oracle', 'gpi', 'cat']
     """
     # As floats, the flags survive the gaps that a method leaves in the tasks that it lacks.
     table = rows[["gap", "failure", "goal", "breach"]].astype(float).unstack("method")

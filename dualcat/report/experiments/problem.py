@@ -33,6 +33,11 @@ class ProblemReport(Report):
     Attributes:
         problem: The problem.
         comparisons: By the test's name.
+
+    Examples:
+        >>> report = dc.report.compare_problem("gridworld", methods=["cat"])
+        >>> list(report.comparisons)
+        ['central block']
     """
 
     problem: TransferProblem
@@ -138,6 +143,11 @@ def compare_problem(
     """Run `compare` on each test of a problem, a problem file or a shipped problem's name.
 
     `options` are those of `compare`, such as `transfers` and `claims`, and override the file's.
+
+    Examples:
+        >>> report = dc.report.compare_problem("gridworld", methods=["cat"])
+        >>> round(report.comparisons["central block"].table.loc["cat", "gap"].item(), 2)
+        0.01
     """
     if not isinstance(problem, TransferProblem):
         problem = load_problem(problem)

@@ -15,7 +15,11 @@ from dualcat.report.plots.style import literal
 
 
 def plot_sources(problem: TransferProblem, *, figure: FigureBase | None = None) -> list[Axes]:
-    """Draw each source's policy in its own task."""
+    """Draw each source's policy in its own task.
+
+    Examples:
+        >>> axes = dc.report.plot_sources(dc.report.load_problem("gridworld"))
+    """
     if not problem.sources:
         raise ModelError("the problem's library is a saved one, which holds no danger or goal")
     panels = policy_panels(len(problem.sources), problem.layout, figure)
@@ -30,7 +34,11 @@ def plot_sources(problem: TransferProblem, *, figure: FigureBase | None = None) 
 def plot_tests(
     report: ProblemReport, methods: Sequence[str], *, figure: FigureBase | None = None
 ) -> list[Axes]:
-    """Draw the policies of `methods` side by side in each test task, where they go."""
+    """Draw the policies of `methods` side by side in each test task, where they go.
+
+    Examples:
+        >>> axes = dc.report.plot_tests(dc.report.compare_problem("gridworld"), ["gpi", "cat"])
+    """
     shown = [(test, method) for test in report.comparisons for method in methods]
     layout, across = report.problem.layout, len(methods) * (2 if len(methods) < 3 else 1)
     panels = policy_panels(len(shown), layout, figure, across)

@@ -45,6 +45,13 @@ class ReacherComparison(Displayable):
         by_delta: For each δ tried, each method's share of failed episodes; empty if no policy keeps
             within that δ.
         claims: The verdict and the reason of each of the user's claims, on the model.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> target, danger = (0, 0.2), (0.1, 0.2, 0.08, 0.12)
+        >>> report = dc.report.compare_reacher(arm, target, danger, methods=["gpi"], episodes=2)
+        >>> report.episodes["gpi"].failed.shape
+        (2,)
     """
 
     episodes: Mapping[str, Episodes]
@@ -111,6 +118,13 @@ def compare_reacher(
         transfers: Your own methods, as for `compare`. The arm takes the likeliest action of each
             one's interpolated policy.
         claims: Your own claims, to check on the model.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> target, danger = (0, 0.2), (0.1, 0.2, 0.08, 0.12)
+        >>> report = dc.report.compare_reacher(arm, target, danger, methods=["gpi"], episodes=2)
+        >>> list(report.episodes)
+        ['oracle', 'gpi']
     """
     checked_episodes(episodes, seed)
     task, box = arm.task(target), as_rectangle(danger, target)
@@ -195,7 +209,13 @@ def _measured(arm: Reacher, run: Episodes, policy: Array) -> dict[str, float]:
 
 
 def source_table(arm: Reacher, episodes: int = 100, seed: int = 0) -> pd.DataFrame:
-    """Return each source's final distance and return in its own task, simulated and predicted."""
+    """Return each source's final distance and return in its own task, simulated and predicted.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> len(dc.report.source_table(arm, episodes=2))
+        4
+    """
     rows, library = {}, arm.library
     for name, target, policy in zip(library.names, arm.sources, library.policies, strict=True):
         q = evaluate(arm.task(target), policy).q

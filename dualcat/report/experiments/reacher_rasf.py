@@ -40,6 +40,13 @@ def sweep_beta(
         targets: The test tasks' (x, y).
         episodes: How many for each β and target; they start alike and have the same noise.
         seed: The first episode's seed.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> zones = dc.domains.DangerZones(arm)
+        >>> sweep = dc.report.sweep_beta(zones, [0, -2], targets=[(0, 0.2)], episodes=2)
+        >>> len(sweep)
+        4
     """
     if not isinstance(zones, DangerZones) or not isinstance(betas, Iterable):
         raise ModelError("sweep_beta takes DangerZones(arm) and a list of β, such as [0, -2]")
@@ -66,6 +73,13 @@ def beta_bands(sweep: pd.DataFrame, unit: str = "episode") -> pd.DataFrame:
         sweep: Rows from `sweep_beta`. If they include β = 0, `change` is the paired difference in
             failures from it.
         unit: The column whose values are independent of each other; the rest is averaged first.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> zones = dc.domains.DangerZones(arm)
+        >>> sweep = dc.report.sweep_beta(zones, [0, -2], targets=[(0, 0.2)], episodes=2)
+        >>> len(dc.report.beta_bands(sweep))
+        2
     """
     samples = sweep.groupby(["beta", unit])[FIGURES].mean()
     if 0 in sweep["beta"].array:

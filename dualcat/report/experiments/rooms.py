@@ -31,6 +31,12 @@ class RoomsStudy(Displayable):
         learners: The settings, by name.
         results: By name and then by measure, a `(seeds, tasks)` table.
         optimum: Each task's best expected discounted return, `(seeds, tasks)`.
+
+    Examples:
+        >>> rooms = dc.domains.FourRoom("S 1 x G")
+        >>> study = dc.report.study_rooms(rooms, seeds=2, tasks=2, steps=200)
+        >>> len(study.to_frame())  # a row for each learner
+        3
     """
 
     learners: Mapping[str, Learner]
@@ -67,6 +73,12 @@ def study_rooms(
         seeds: The number of independent runs, at least 2.
         tasks: The number of tasks in a run.
         steps: The number of steps in each task.
+
+    Examples:
+        >>> rooms = dc.domains.FourRoom("S 1 x G")
+        >>> study = dc.report.study_rooms(rooms, seeds=2, tasks=2, steps=200)
+        >>> list(study.learners)
+        ['Q-learning', 'SF', 'RaSF, β = -2']
     """
     count, rooms = as_count(seeds, "seeds", 2), rooms or FourRoom()
     learners = usual_learners() if learners is None else learners
@@ -91,7 +103,12 @@ def study_rooms(
 
 
 def usual_learners(betas: Iterable[float] = (-2.0,)) -> dict[str, Learner]:
-    """Return Q-learning, risk-neutral SF Q-learning, and RaSF at each β."""
+    """Return Q-learning, risk-neutral SF Q-learning, and RaSF at each β.
+
+    Examples:
+        >>> list(dc.report.usual_learners(betas=[-1]))
+        ['Q-learning', 'SF', 'RaSF, β = -1']
+    """
     cautious = {f"RaSF, β = {beta:g}": Learner(beta) for beta in betas}
     return {"Q-learning": Learner(transfer=False), "SF": Learner(), **cautious}
 

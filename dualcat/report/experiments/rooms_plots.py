@@ -25,6 +25,11 @@ def plot_learning(
     """Plot a measure's mean over the tasks so far, with 95% bands over the seeds.
 
     The return is drawn under the exact optimum. `names` picks some of the learners.
+
+    Examples:
+        >>> rooms = dc.domains.FourRoom("S 1 x G")
+        >>> study = dc.report.study_rooms(rooms, seeds=2, tasks=2, steps=200)
+        >>> ax = dc.report.plot_learning(study)
     """
     curves = {name: _table(study, name, measure) for name in names or study.learners}
     ax, counts = axes_or_new(ax), np.arange(1, study.optimum.shape[1] + 1)
@@ -43,7 +48,13 @@ def plot_learning(
 
 
 def plot_tradeoff(study: RoomsStudy, ax: Axes | None = None) -> Axes:
-    """Plot each learner's return against its failures, with 95% intervals: a sweep of β."""
+    """Plot each learner's return against its failures, with 95% intervals: a sweep of β.
+
+    Examples:
+        >>> rooms = dc.domains.FourRoom("S 1 x G")
+        >>> study = dc.report.study_rooms(rooms, seeds=2, tasks=2, steps=200)
+        >>> ax = dc.report.plot_tradeoff(study)
+    """
     ax, table = axes_or_new(ax), study.to_frame()
     for place, (name, learner) in enumerate(study.learners.items()):
         x, y, wide, high = table.loc[name, ["failures", "return", "failures ±", "return ±"]]

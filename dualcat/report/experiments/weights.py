@@ -19,6 +19,13 @@ def sweep_weight(
 
     The rows are indexed by weight and method. `options` are those of `compare`; each method in
     its `transfers` is fitted afresh for each weight.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> sweep = dc.report.sweep_weight(problem.library, test.mdp, test.caution, [0, 20])
+        >>> sweep.xs("oracle", level="method")["expected_return"].round(2).tolist()
+        [4.44, 4.43]
     """
     factors = sorted({as_number(weight, "a weight") for weight in weights})
     if not factors or not isinstance(caution, Caution):

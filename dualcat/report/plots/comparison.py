@@ -43,7 +43,12 @@ def plot_policies(
     layout: Layout | None = None,
     figure: FigureBase | None = None,
 ) -> list[Axes]:
-    """Draw each row's policy over its occupancy, or only those of `methods`, a panel for each."""
+    """Draw each row's policy over its occupancy, or only those of `methods`, a panel for each.
+
+    Examples:
+        >>> report = dc.compare(**dc.report.load_problem("gridworld").arguments())
+        >>> axes = dc.report.plot_policies(report, ["oracle", "cat"])
+    """
     names = list(methods or comparison.evaluations)
     layout = layout or Layout.of(comparison.oracle.mdp)
     panels = policy_panels(len(names), layout, figure)
@@ -87,7 +92,12 @@ def policy_panels(
 
 
 def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = None) -> Axes:
-    """Draw one column of a comparison's table as a bar for each row; a breach has no bar."""
+    """Draw one column of a comparison's table as a bar for each row; a breach has no bar.
+
+    Examples:
+        >>> report = dc.compare(**dc.report.load_problem("gridworld").arguments())
+        >>> ax = dc.report.plot_methods(report.table, "failure")
+    """
     label = AXIS_LABELS[as_choice(column, AXIS_LABELS, "column")]
     ax, values = axes_or_new(ax), table[column].to_numpy(float)
     colours = [colour_of(name) for name in table.index]
@@ -113,6 +123,12 @@ def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     Args:
         sweep: The result of `sweep_weight`.
         ax: Where to draw.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> sweep = dc.report.sweep_weight(problem.library, test.mdp, test.caution, [0, 20])
+        >>> ax = dc.report.plot_sweep(sweep)
     """
     ax = axes_or_new(ax)
     spare, lines = itertools.cycle(SPARE_MARKERS), []
@@ -128,7 +144,12 @@ def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
 
 def plot_bounds(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """Draw each claim's gap beside its bound."""
+    """Draw each claim's gap beside its bound.
+
+    Examples:
+        >>> report = dc.compare(**dc.report.load_problem("gridworld").arguments())
+        >>> ax = dc.report.plot_bounds(report)
+    """
     ax, bounds = axes_or_new(ax, bounds_size(comparison)), comparison.bounds
     applies = (bounds["verdict"] != NOT_APPLICABLE).to_numpy()
     sides = bounds[["gap", "bound"]].to_numpy(float)

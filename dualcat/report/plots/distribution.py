@@ -23,6 +23,10 @@ def plot_distribution(
         label: The legend's entry; a method's name also sets the colour.
         level: The share of the returns that the CVaR averages.
         ax: Pass the same axes again to compare policies.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> ax = dc.report.plot_distribution(dc.return_distribution(mdp, dc.solve(mdp)))
     """
     mean, cvar = distribution.mean, distribution.cvar(level)
     ax = axes_or_new(ax)

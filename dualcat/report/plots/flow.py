@@ -43,6 +43,9 @@ def plot_flow(evaluation: Evaluation, *, ax: Axes | None = None) -> Axes:
     Args:
         evaluation: A solution, or the result of `evaluate`.
         ax: Where to draw.
+
+    Examples:
+        >>> ax = dc.report.plot_flow(dc.solve(dc.domains.garnet(4, 2)))
     """
     check_stationary(evaluation)
     mdp = evaluation.mdp

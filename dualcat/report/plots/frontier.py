@@ -16,7 +16,12 @@ MAX_MARKED = 50
 
 
 def plot_frontier(frontier: Frontier, ax: Axes | None = None) -> Axes:
-    """Draw the frontier of two rewards as a line, or that of three as a surface on 3D axes."""
+    """Draw the frontier of two rewards as a line, or that of three as a surface on 3D axes.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> ax = dc.report.plot_frontier(dc.frontier(mdp, [mdp.rewards, [1, 0, 0, 0, 0]]))
+    """
     labels = [f"{literal(name)} (expected return)" for name in frontier.names]
     if len(labels) > 3:
         raise ModelError(f"a plot shows 2 or 3 rewards, not {len(labels)}; use frontier.to_frame()")

@@ -61,6 +61,10 @@ def plot_policy(
         layout: Where the states lie, unless the model is a gridworld.
         faint: Whether cells that the policy seldom visits get faint arrows, or none.
         ax: Where to draw; new axes get a key.
+
+    Examples:
+        >>> grid = dc.domains.Grid("S . x G")
+        >>> ax = dc.report.plot_policy(dc.solve(grid.mdp), grid.danger, grid.goal)
     """
     mdp, axes = evaluation.mdp, axes_or_new(ax, (5.0, 3.8))
     sets = {

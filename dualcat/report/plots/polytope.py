@@ -26,6 +26,9 @@ def plot_polytope(evaluation: Evaluation, *, figure: FigureBase | None = None) -
     Args:
         evaluation: A solution or the result of `evaluate`, which is marked with a star.
         figure: Where to draw.
+
+    Examples:
+        >>> axes = dc.report.plot_polytope(dc.solve(dc.domains.garnet(2, 2)))
     """
     check_stationary(evaluation)
     mdp = evaluation.mdp

@@ -24,7 +24,11 @@ PANEL_COLUMNS = 5
 
 
 def plot_ratios(sweep: Sweep, ax: Axes | None = None) -> Axes:
-    """Draw each claim's gap/bound: its range, middle half, median and largest value."""
+    """Draw each claim's gap/bound: its range, middle half, median and largest value.
+
+    Examples:
+        >>> ax = dc.report.plot_ratios(dc.theory.sweep(10, claims=["theorem1", "lemma1"]))
+    """
     ax = axes_or_new(ax, _overview_size(sweep))
     ratios = sweep.records["ratio"].clip(LEAST_RATIO, MOST_RATIO)
     for row, own in enumerate(ratios.T):
@@ -47,7 +51,11 @@ def plot_ratios(sweep: Sweep, ax: Axes | None = None) -> Axes:
 def plot_tightness(
     sweep: Sweep, claim: str = "theorem1", against: str = "c", ax: Axes | None = None
 ) -> Axes:
-    """Draw one claim's gap/bound on each instance, against `"c"` or the rewards' `"distance"`."""
+    """Draw one claim's gap/bound on each instance, against `"c"` or the rewards' `"distance"`.
+
+    Examples:
+        >>> ax = dc.report.plot_tightness(dc.theory.sweep(10, claims=["theorem1"]), against="c")
+    """
     as_choice(against, AGAINST, "axis")
     ratios = sweep.ratios(claim).clip(LEAST_RATIO, MOST_RATIO)
     x, ax = np.maximum(sweep.records[against], LEAST_X), axes_or_new(ax)
@@ -63,7 +71,13 @@ def plot_tightness(
 
 
 def save_ratio_plots(sweep: Sweep, directory: str | os.PathLike[str]) -> list[Path]:
-    """Write the distribution of gap/bound, and a panel for each claim against c and distance."""
+    """Write the distribution of gap/bound, and a panel for each claim against c and distance.
+
+    Examples:
+        >>> swept = dc.theory.sweep(10, claims=["theorem1"])
+        >>> [path.name for path in dc.report.save_ratio_plots(swept, ".")]
+        ['ratios.png', 'ratio-by-c.png', 'ratio-by-distance.png']
+    """
     overview = Figure(_overview_size(sweep), layout="constrained")
     plot_ratios(sweep, overview.subplots())
     figures = {"ratios": overview} | {f"ratio-by-{x}": _panels(sweep, x) for x in AGAINST}

@@ -33,7 +33,14 @@ Runs = Mapping[str, Episodes]
 
 
 def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | None = None) -> Axes:
-    """Draw the first few paths of each method's episodes, with the targets and the danger."""
+    """Draw the first few paths of each method's episodes, with the targets and the danger.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> target, danger = (0, 0.2), (0.1, 0.2, 0.08, 0.12)
+        >>> episodes = arm.simulate(arm.controller(target), target, danger, episodes=2)
+        >>> ax = dc.report.plot_fingertips({"gpi": episodes})
+    """
     ax, first = axes_or_new(ax, (5.5, 5.0)), next(iter(runs.values()))
     shade: dict[str, Any] = {"color": DANGER, "alpha": 0.25, "linewidth": 0}
     reach = UPPER_ARM + FOREARM
@@ -63,7 +70,14 @@ def plot_fingertips(runs: Runs, zones: DangerZones | None = None, ax: Axes | Non
 
 
 def plot_failure_rates(runs: Runs, ax: Axes | None = None) -> Axes:
-    """Draw each method's share of failed episodes, with its exact 95% interval."""
+    """Draw each method's share of failed episodes, with its exact 95% interval.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> target, danger = (0, 0.2), (0.1, 0.2, 0.08, 0.12)
+        >>> episodes = arm.simulate(arm.controller(target), target, danger, episodes=2)
+        >>> ax = dc.report.plot_failure_rates({"gpi": episodes})
+    """
     rates = np.array([100 * run.failed.mean() for run in runs.values()])
     ends = 100 * np.array([run.failure_interval for run in runs.values()])
     ax = _bars(runs, rates, np.abs(ends.T - rates), "{:.0f}", ax)
@@ -72,7 +86,14 @@ def plot_failure_rates(runs: Runs, ax: Axes | None = None) -> Axes:
 
 
 def plot_final_distances(runs: Runs, ax: Axes | None = None) -> Axes:
-    """Draw each method's mean distance from the target at the end, with its spread."""
+    """Draw each method's mean distance from the target at the end, with its spread.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> target, danger = (0, 0.2), (0.1, 0.2, 0.08, 0.12)
+        >>> episodes = arm.simulate(arm.controller(target), target, danger, episodes=2)
+        >>> ax = dc.report.plot_final_distances({"gpi": episodes})
+    """
     distances = [run.final_distances for run in runs.values()]
     means, spreads = np.array([(each.mean(), each.std()) for each in distances]).T
     ax = _bars(runs, means, spreads, "{:.3f}", ax)
@@ -84,7 +105,14 @@ def plot_final_distances(runs: Runs, ax: Axes | None = None) -> Axes:
 def plot_beta_bands(
     bands: Mapping[str, pd.DataFrame], figure: str = "failures", ax: Axes | None = None
 ) -> Axes:
-    """Draw one figure of several named `beta_bands` against β, each with its 95% band."""
+    """Draw one figure of several named `beta_bands` against β, each with its 95% band.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> zones = dc.domains.DangerZones(arm)
+        >>> sweep = dc.report.sweep_beta(zones, [0, -2], targets=[(0, 0.2)], episodes=2)
+        >>> ax = dc.report.plot_beta_bands({"RaSF": dc.report.beta_bands(sweep)})
+    """
     ax, styles = axes_or_new(ax), cycle(["o-", "s--", "^:"])
     for name, table in bands.items():
         mean, margin = table[figure], table[f"{figure}_margin"]
@@ -95,7 +123,14 @@ def plot_beta_bands(
 
 
 def comparison_figure(runs: Runs, title: str = "", figure: Figure | None = None) -> Figure:
-    """Return the paths beside the two bar charts, in `figure` or one that needs no display."""
+    """Return the paths beside the two bar charts, in `figure` or one that needs no display.
+
+    Examples:
+        >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
+        >>> target, danger = (0, 0.2), (0.1, 0.2, 0.08, 0.12)
+        >>> episodes = arm.simulate(arm.controller(target), target, danger, episodes=2)
+        >>> figure = dc.report.comparison_figure({"gpi": episodes})
+    """
     figure = figure or Figure(figsize=(10.5, 5.2), layout="constrained")
     axes = figure.subplot_mosaic("pf;pd", width_ratios=(1.15, 1))
     plot_fingertips(runs, ax=axes["p"])

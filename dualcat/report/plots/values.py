@@ -37,6 +37,9 @@ def plot_values(
         results: A solution or an evaluation, or several on the same states by name.
         layout: Where the states lie, unless the model is a gridworld.
         figure: Where to draw.
+
+    Examples:
+        >>> axes = dc.report.plot_values(dc.solve(dc.domains.gridworld("S . x G")))
     """
     named = dict(results) if isinstance(results, Mapping) else {"": results}
     tables: dict[str, Array] = {}

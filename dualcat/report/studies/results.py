@@ -51,6 +51,14 @@ class Study:
 
     Attributes:
         results: The table of `compare` for every seed, indexed by seed and method.
+
+    Examples:
+        >>> def draw(seed):
+        ...     task = dc.domains.garnet(5, 2, seed=seed)
+        ...     return {"library": None, "task": task, "caution": None}
+        >>> study = dc.study(draw, seeds=3, policies={"first": [0] * 5, "second": [1] * 5})
+        >>> print(study.paired("first", "gap").loc["oracle", "losses"])
+        3
     """
 
     results: pd.DataFrame

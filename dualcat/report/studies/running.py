@@ -50,6 +50,14 @@ def study(
         MethodError: If a method raises or returns no valid policy. As with any other error on a
             seed, the remaining seeds are run first, and the error's `study` holds all that
             finished, or is None.
+
+    Examples:
+        >>> def draw(seed):
+        ...     task = dc.domains.garnet(5, 2, seed=seed)
+        ...     return {"library": None, "task": task, "caution": None}
+        >>> study = dc.study(draw, seeds=3, policies={"first": [0] * 5})
+        >>> round(study.summary("gap").loc["first", "mean"].item(), 2)
+        3.65
     """
     _check_names(options)
     if options.get("claims"):

@@ -29,7 +29,15 @@ Claims = Claim | str | Iterable[Claim | str]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Checks(Displayable, Mapping[str, Check]):
-    """The checks of several claims on one instance, by the claims' names."""
+    """The checks of several claims on one instance, by the claims' names.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> checks = dc.theory.check_all(problem.library, test.mdp, test.caution)
+        >>> checks["bound_b"].verdict
+        'holds'
+    """
 
     checks: tuple[Check, ...]
 
@@ -77,6 +85,12 @@ def check_theorem1(
 
     Returns:
         The gap, the bound and the verdict, which is never "holds" against an infinite bound.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> dc.check_theorem1(problem.library, test.mdp, test.caution).verdict
+        'holds'
     """
     return paper.THEOREM1.check(Instance(library, task, caution, scope, oracle=oracle, **reading))
 
@@ -91,7 +105,15 @@ def check_all(
     claims: Claims | None = None,
     **reading: Any,
 ) -> Checks:
-    """Check every shipped claim, or these `claims`; the rest is as in `check_theorem1`."""
+    """Check every shipped claim, or these `claims`; the rest is as in `check_theorem1`.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> checks = dc.theory.check_all(problem.library, test.mdp, None, claims=["lemma1"])
+        >>> checks.to_frame()["verdict"].to_dict()
+        {'lemma1': 'holds'}
+    """
     instance = Instance(library, task, caution, scope, oracle=oracle, **reading)
     claims = shipped_claims(library.is_carried) if claims is None else claims
     return Checks(tuple(claim.check(instance) for claim in as_claims(claims)))

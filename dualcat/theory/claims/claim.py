@@ -51,6 +51,13 @@ class Claim:
             a fault.
         slack: How far numerical error alone may put the gap above the bound. The default suits
             sides that are sums of a few values, or those over 1 − γ; give one for other units.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> near = dc.Claim("near", lambda x: x.oracle.objective - x.cat.objective, lambda x: 0.1)
+        >>> near.check(dc.theory.Instance(problem.library, test.mdp, test.caution)).verdict
+        'holds'
     """
 
     name: str
@@ -200,6 +207,13 @@ class Check(Displayable):
         gap: The left side at the worst entry; NaN where an assumption fails.
         bound: The right side there.
         slack: What numerical error may have added to the gap. A violation must exceed it.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> check = dc.check_theorem1(problem.library, test.mdp, test.caution)
+        >>> print(check.verdict, round(check.gap, 2), round(check.bound, 1))
+        holds 0.69 67.7
     """
 
     claim: Claim

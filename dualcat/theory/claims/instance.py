@@ -42,6 +42,13 @@ class Instance(Policies):
         scope: `"policy"`, `"state"` or `"action"`.
         oracle: `solve(task, caution)`, if you have it already.
         **reading: The other fields of `Reading`.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> x = dc.theory.Instance(problem.library, test.mdp, test.caution)
+        >>> round(x.oracle.objective - x.cat.objective, 2)
+        0.01
     """
 
     def shared(self, function: Callable[[Instance], Shared]) -> Shared:

@@ -27,7 +27,14 @@ from dualcat.transfer.library import Library, check_library
 
 
 class NotApplicable(Exception):
-    """A quantity does not exist on this instance. A claim that needs it gives this reason."""
+    """A quantity does not exist on this instance. A claim that needs it gives this reason.
+
+    Examples:
+        >>> def bound(x):
+        ...     raise dc.theory.NotApplicable("my constant is unknown")
+        >>> dc.Claim("mine", lambda x: 0.0, bound).check(dc.theory.draw(0, 0).instance()).reason
+        'my constant is unknown'
+    """
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

@@ -30,6 +30,10 @@ class Reading:
         K: Your own bound on |ρ|; give it with `L`.
         beta: The risk parameter of the RaSF claims, which are not checked without it.
         horizon: Their number of steps.
+
+    Examples:
+        >>> dc.theory.Reading().is_conventional, dc.theory.Reading(fill="uniform").is_conventional
+        (True, False)
     """
 
     scope: Scope = "policy"

@@ -58,6 +58,12 @@ class Find(Displayable):
         scenario: Its numbers.
         check: The claim, checked again on the problem file that `save` writes.
         evaluations: The scenarios tried, apart from shrinking.
+
+    Examples:
+        >>> find = dc.theory.search("lemma1", evaluations=50)
+        >>> find.check.verdict
+        'holds'
+        >>> path = find.save("nearest.toml")
     """
 
     scenario: Scenario
@@ -111,6 +117,10 @@ def search(
         time_limit: Seconds after which to try no more.
         progress: Whether to show a bar in a terminal or a notebook.
         **reading: As for `check_theorem1`.
+
+    Examples:
+        >>> dc.theory.search("lemma1", evaluations=50).violated
+        False
     """
     seconds = as_time_limit(time_limit)
     (claim,), rng = as_claims([claim]), np.random.default_rng(as_count(seed, "seed", 0))

@@ -15,7 +15,14 @@ Step = Callable[[Scenario], Iterator[Scenario]]
 
 
 def shrink(scenario: Scenario, keeps: Callable[[Scenario], bool]) -> Scenario:
-    """Return the simplest scenario that single changes reach without `keeps` turning false."""
+    """Return the simplest scenario that single changes reach without `keeps` turning false.
+
+    Examples:
+        >>> scenario = dc.theory.draw(seed=0, index=0)
+        >>> small = dc.theory.shrink(scenario, keeps=lambda each: len(each.start) >= 2)
+        >>> len(scenario.start), len(small.start)
+        (7, 2)
+    """
     for _ in range(MAX_PASSES):
         before = scenario
         while smaller := next(filter(keeps, _smaller(scenario)), None):

@@ -104,6 +104,11 @@ def draw(
     """Return scenario number `index` of the sweep with this seed, cautions and reading.
 
     With `carried`, it is the same scenario, but its sources have dynamics of their own.
+
+    Examples:
+        >>> scenario = dc.theory.draw(seed=0, index=3, cautions=["variance"])
+        >>> dc.theory.CLAIMS[0].check(scenario.instance()).verdict
+        'holds'
     """
     rng = np.random.default_rng([as_count(seed, "seed", 0), as_count(index, "index", 0)])
     family = family_of(index)

@@ -40,6 +40,11 @@ class Sweep(Displayable):
     Attributes:
         plan: The seed, the claims and the reading.
         records: One row for each instance; `results` gives one claim's as a table.
+
+    Examples:
+        >>> swept = dc.theory.sweep(10, claims=["lemma1"])
+        >>> len(swept.results("lemma1")), len(swept.violations("lemma1"))
+        (10, 0)
     """
 
     plan: Plan
@@ -185,6 +190,10 @@ def sweep(
             with the same seed, claims and reading resumes from it; any other is refused.
         progress: Whether to show a bar in a terminal or a notebook.
         **reading: As for `check_theorem1`.
+
+    Examples:
+        >>> dc.theory.sweep(10, claims=["theorem1"]).to_frame()["violated"].to_dict()
+        {'theorem1': 0}
     """
     if as_count(instances, "instances") > MAX_INSTANCES:
         raise ModelError(f"a sweep holds at most {MAX_INSTANCES:,} instances; use several seeds")

@@ -56,6 +56,13 @@ class GuardedTransfer(Transfer):
         history: The objective before the first round and after each that was run.
         rescues: The plain solves that it took to find a feasible mixture, apart from
             `evaluations`; 0 if the candidates already had one.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> result = dc.guarded_transfer(problem.library, test.mdp, test.caution)
+        >>> print(result.objective >= result.candidates["cat"], result.gap < 0.1)
+        True True
     """
 
     expected_return: float
@@ -136,6 +143,13 @@ def guarded_transfer(
 
     Raises:
         InfeasibleError: No policy at all meets the caution's limits and the constraints.
+
+    Examples:
+        >>> problem = dc.report.load_problem("gridworld")
+        >>> test = problem.tests[0]
+        >>> result = dc.guarded_transfer(problem.library, test.mdp, test.caution)
+        >>> round(result.objective, 2)
+        -0.47
     """
     rounds = as_count(rounds, "rounds", least=0)
     lookahead = as_count(lookahead, "lookahead")

@@ -49,6 +49,12 @@ class Learner:
         weight_rate: The share of a reward's error that a step removes from the weights' fit.
         decay: A source's n-th update of a pair takes steps n^decay times smaller. At 0 the
             estimates keep fluctuating; above 0.5 they can converge.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> run = dc.Learner().on_model(mdp, np.eye(5), [[0, 0, 0, 0, 1]], steps=2000)
+        >>> run.weights.round(1) + 0
+        array([[0., 0., 0., 0., 1.]])
     """
 
     beta: float = 0.0
@@ -162,6 +168,12 @@ class Learning(Displayable):
         rewards: The undiscounted sum of all rewards, `(n,)`.
         episodes: The number of episodes that ended, by termination or truncation, `(n,)`.
         feature_totals: The sum of all steps' features, `(n, K)`: a count of failures, for one.
+
+    Examples:
+        >>> mdp = dc.domains.garnet(5, 2)
+        >>> run = dc.Learner().on_model(mdp, np.eye(5), np.eye(5)[:2], steps=500)
+        >>> dc.gpi(run.library, [1, 1, 0, 0, 0]).policy.shape
+        (5, 2)
     """
 
     learner: Learner
