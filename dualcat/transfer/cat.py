@@ -16,8 +16,9 @@ from dualcat.kernels.transfer.greedy import choose, pool
 from dualcat.model.alignment import aligned
 from dualcat.model.tables import one_hot
 from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
-from dualcat.transfer.learned import LearnedAppraisal
-from dualcat.transfer.library import LearnedLibrary, Library, check_library
+from dualcat.transfer.learning.appraisal import LearnedAppraisal
+from dualcat.transfer.learning.library import LearnedLibrary
+from dualcat.transfer.library import Library, check_library
 
 if TYPE_CHECKING:
     import pandas as pd

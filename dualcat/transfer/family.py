@@ -1,18 +1,14 @@
 """The checks on a library's input; above all, that its tasks differ only in their rewards."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from dualcat.arguments import as_finite, as_floats, listed
-from dualcat.arrays import Array, frozen
+from dualcat.arguments import listed
 from dualcat.errors import ModelError
-from dualcat.model.alignment import aligned_actions, axes_of
 from dualcat.model.dynamics import Dynamics
-from dualcat.model.labels import Axes, as_labels
+from dualcat.model.labels import as_labels
 from dualcat.model.mdp import MDP
-from dualcat.model.validation import SUM_TOLERANCE
 
 SAME = 1e-12
 """Probabilities this close are one number, added up in another order."""
@@ -27,31 +23,6 @@ def as_names(names: Iterable[str] | None, count: int, old: tuple[str, ...] = ())
         raise ModelError(f"there are {count} sources, but {len(new)} names")
     as_labels((*old, *new), len(old) + count, "names")
     return (*old, *new)
-
-
-def as_indices(values: Any, count: int, name: str) -> Array:
-    """Return an `(n, S)` table of indices below `count`."""
-    table = as_floats(values, name)
-    is_index = (table >= 0) & (table < count) & (table == np.floor(table))
-    if table.ndim != 2 or not table.size or not is_index.all():
-        raise ModelError(f"{name} must be an (n, S) array of indices from 0 to {count - 1}")
-    return frozen(table.astype(np.intp))
-
-
-def checked_policies(policies: Any, shape: tuple[int, ...], axes: Axes) -> Array:
-    """Return learned policies as `shape` = `(n, S, A)` probabilities, or as `(n, S)` actions."""
-    if isinstance(policies, list | tuple):
-        policies = [aligned_actions(policy, axes) for policy in policies]
-    elif axes_of(policies, "policies"):
-        raise ModelError("policies must be a list, with a Series or DataFrame for each source")
-    table = as_finite(policies, "policies")
-    if table.shape == shape[:2]:
-        return as_indices(table, shape[2], "policies")
-    if table.shape != shape or table.min() < 0 or np.abs(table.sum(2) - 1).max() > SUM_TOLERANCE:
-        raise ModelError(
-            f"policies must be (n, S, A) = {shape} probabilities or (n, S) action indices"
-        )
-    return table
 
 
 def check_same_family(model: MDP, task: MDP, name: str, otherwise: str = "") -> None:

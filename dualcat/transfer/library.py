@@ -9,26 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcat.arguments import as_finite, as_share, listed
+from dualcat.arguments import listed
 from dualcat.arrays import Array, densely, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
 from dualcat.evaluation.variance import action_variance, covariances
-from dualcat.model.labels import Labels, as_labels
+from dualcat.model.labels import Labels
 from dualcat.model.likeness import check_alike
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.signal import Signal, as_features
-from dualcat.model.tables import as_policy, choosing
-from dualcat.model.validation import check_every_state_acts, checked_allowed, checked_start
+from dualcat.model.tables import as_policy
 from dualcat.programs.successor import check_fits, pair_successors
 from dualcat.transfer.basis import Basis, Fit, as_task_weights, each_task
-from dualcat.transfer.family import (
-    as_indices,
-    as_names,
-    check_same_family,
-    checked_policies,
-    is_same_family,
-)
+from dualcat.transfer.family import as_names, check_same_family, is_same_family
 from dualcat.transfer.source import Source, backed_up
 
 if TYPE_CHECKING:
@@ -156,41 +149,10 @@ class Library(Displayable):
             states: Labels for the states.
             names: A name for each source.
         """
-        psi = as_finite(successor_features, "successor_features")
-        form, ndim = ("n, S, A, K", 4) if rows is None else ("B, A, K", 3)
-        if psi.ndim != ndim or 0 in psi.shape:
-            raise ModelError(f"successor_features has shape {psi.shape}, not ({form})")
-        n_actions, size = psi.shape[-2:]
-        sigma = None if covariances is None else as_finite(covariances, "covariances")
-        if sigma is not None and sigma.shape != (wanted := (*psi.shape, size)):
-            raise ModelError(f"covariances has shape {sigma.shape}, not ({form}, K) = {wanted}")
-        if rows is None:
-            rows = np.arange(psi.shape[0] * psi.shape[1]).reshape(psi.shape[:2])
-        else:
-            rows = as_indices(rows, len(psi), "rows")
-        shape = (*rows.shape, n_actions)
-        labels = as_labels(states, shape[1], "states")
-        axes = labels, range(n_actions)
-        mask = checked_allowed(allowed, axes)
-        check_every_state_acts(mask, labels)
-        library = object.__new__(LearnedLibrary)
-        library.__dict__.update(
-            mdp=None,
-            features=None,
-            names=as_names(names, len(rows)),
-            residuals=frozen(np.full(len(rows), np.inf)),
-            discount=None if discount is None else as_share(discount, "discount"),
-            start=None if start is None else checked_start(start, labels),
-            _basis=None,
-            _sources=(),
-            _psi=psi.reshape(-1, n_actions, size),
-            _sigma=None if sigma is None else sigma.reshape(-1, n_actions, size, size),
-            _rows=rows,
-            _allowed=frozen(mask),
-            _policies=None if policies is None else checked_policies(policies, shape, axes),
-            _states=labels,
-        )
-        return library
+        from dualcat.transfer.learning.library import LearnedLibrary
+
+        tables = successor_features, covariances, rows, policies
+        return LearnedLibrary(*tables, discount, start, allowed, states, names)
 
     def extended(
         self, tasks: Iterable[Any], *, names: Iterable[str] | None = None, carry: bool = False
@@ -391,88 +353,6 @@ class Library(Displayable):
         self.__dict__.update(_sources=tuple(sources), names=names)
         for source in sources:
             source.prepare()
-
-
-class LearnedLibrary(Library):
-    """What `Library.learned` returns. Its tasks are weight vectors.
-
-    Its tables are pools of blocks, and `_rows` gives the block of each source in each state.
-    """
-
-    discount: float | None
-    start: Array | None
-    _psi: Array
-    _sigma: Array | None
-    _rows: Array
-    _allowed: Array
-    _policies: Array | None
-    _states: Labels
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """What `Library.learned` needs to build this library again, with its tables pooled."""
-        return {
-            "successor_features": self._psi,
-            "covariances": self._sigma,
-            "rows": self._rows,
-            "policies": self._policies,
-            "discount": self.discount,
-            "start": self.start,
-            "allowed": self._allowed,
-            "states": self._states,
-            "names": self.names,
-        }
-
-    @property
-    def allowed(self) -> Array:
-        return self._allowed
-
-    @property
-    def labels(self) -> tuple[Labels, Labels]:
-        return self._states, range(self._psi.shape[1])
-
-    @cached_property
-    def policies(self) -> Array:
-        if (given := self._policies) is None:
-            raise ModelError("the library was learned without its policies; pass policies=")
-        return given if given.ndim == 3 else frozen(choosing(given, self._psi.shape[1]))
-
-    @cached_property
-    def successor_features(self) -> Array:
-        return self._expanded(self._psi, "the successor features")
-
-    @cached_property
-    def covariances(self) -> Array | None:
-        return None if self._sigma is None else self._expanded(self._sigma, "the covariances")
-
-    def action_values(self, task: Any) -> Array:
-        q = self.pair_sums(self._weights(task))
-        q[:, ~self.allowed] = -np.inf
-        return frozen(q)
-
-    def pair_sums(self, weights: Array) -> Array:
-        """Return ψ·w, `(n, S, A)`."""
-        return np.tensordot(self._psi, weights, 1)[self._rows]
-
-    def return_variances(self, task: Any, values: Array | None = None) -> Array:
-        if self._sigma is None:
-            raise ModelError("this needs the return's variance; pass covariances= to learned")
-        weights = self._weights(task)
-        variances = np.tensordot(self._sigma, np.outer(weights, weights), 2).clip(0)
-        return frozen(variances[self._rows] * self.allowed)
-
-    @property
-    def n_features(self) -> int:
-        return int(self._psi.shape[2])
-
-    def _weights(self, task: Any) -> Array:
-        if isinstance(task, MDP):
-            raise ModelError("a learned library has no model, so a task must be a weight vector")
-        return as_task_weights(task, range(self.n_features))
-
-    def _expanded(self, pool: Array, name: str) -> Array:
-        check_fits((*self._rows.shape, *pool.shape[1:]), name)
-        return frozen(pool[self._rows])
 
 
 def _source_policy(mdp: MDP, policy: Any, place: int) -> Array:

@@ -85,7 +85,8 @@ def _model(record: Record, arrays: Unpacker) -> MDP:
 
 
 def _library_record(library: Library, packer: Packer) -> Record:
-    from dualcat.transfer.library import LearnedLibrary, Library
+    from dualcat.transfer.learning.library import LearnedLibrary
+    from dualcat.transfer.library import Library
 
     if isinstance(library, LearnedLibrary):
         given = library.arguments

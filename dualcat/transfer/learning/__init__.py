@@ -1,1 +1,1 @@
-"""Learning a library from experience, without a model."""
+"""Libraries without a model: learning one from experience, and transferring from it."""

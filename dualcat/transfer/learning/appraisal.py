@@ -12,7 +12,7 @@ from dualcat.errors import ModelError
 from dualcat.kernels.transfer.greedy import choose, pool
 from dualcat.model.mdp import MDP
 from dualcat.transfer.appraisal import Appraisal, Scope, check_scope, no_penalties
-from dualcat.transfer.library import LearnedLibrary
+from dualcat.transfer.learning.library import LearnedLibrary
 
 _WEIGHTS = "without a model, a caution's tables must be weights on the features"
 
