@@ -20,6 +20,7 @@ from dualcat.transfer.source import backed_up
 Scope = Literal["policy", "state", "action"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 CACHED = 30_000
+"""About this many numbers, with what is computed from them, fit in the processor's cache."""
 
 
 class Appraisal:

@@ -61,7 +61,7 @@ class Transfer(Displayable):
     @property
     def actions(self) -> Array:
         """The likeliest action in each state, `(S,)`."""
-        return self.policy.argmax(axis=1)
+        return np.asarray(self.policy).argmax(axis=1)
 
     @property
     def fell_back(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -21,10 +22,20 @@ from dualcat.transfer.guarded.separable import mix_separably
 
 ACCURACY = 1e-10
 """Relative changes in the objective below this are not worth another step."""
-MAX_CENTRINGS = 8
+MAX_LINEARISATIONS = 8
+"""How often a mixture is improved under a new tangent of a concave term."""
 BRIEF = 400
 """Following the mass step by step pays only if the discount ends it within so many steps."""
+ROUGH_OCCUPANCY = 1e-8
+"""The ℓ₁ error allowed in a candidate's occupancy on a large model; the result is checked after."""
 RESCUE = "rescue"
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """Return a candidate's name, with as many primes as set it apart from those taken."""
+    while name in taken:
+        name += "′"
+    return name
 
 
 class Candidates(ColumnGeneration):
@@ -45,7 +56,7 @@ class Candidates(ColumnGeneration):
         self.names: list[str] = []
         self.objectives: list[float] = []
         self.evaluations = 0
-        self.tolerance = EXACT if mdp.n_states <= SMALL_MODEL else 1e-8
+        self.tolerance = EXACT if mdp.n_states <= SMALL_MODEL else ROUGH_OCCUPANCY
         self._may_be_local = (
             mdp.n_states > max(SMALL_MODEL, 10 * int(np.count_nonzero(mdp.start)))
             and mdp.discount**BRIEF < self.tolerance
@@ -81,7 +92,7 @@ class Candidates(ColumnGeneration):
         if (last := self._incumbent) and last.value > objective:
             shares, objective = np.pad(last.shares, (0, len(own) - len(last.shares))), last.value
         # A concave term lies below its tangent, so mixing under the tangent can only raise J.
-        for _ in range(MAX_CENTRINGS if self.problem.caution.envelope else 1):
+        for _ in range(MAX_LINEARISATIONS if self.problem.caution.envelope else 1):
             proposed, previous = self._mixed_near(columns, shares), objective
             if (reached := self.objective(proposed)) > objective or objective == -math.inf:
                 shares, objective = proposed.shares, reached

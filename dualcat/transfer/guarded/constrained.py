@@ -22,9 +22,11 @@ from dualcat.solvers.columns.master import STRICT
 from dualcat.solvers.columns.pool import Column, Mixture
 from dualcat.solvers.columns.responses import Responses
 from dualcat.solvers.criteria.memory.criterion import WithMemory
-from dualcat.transfer.guarded.candidates import RESCUE
+from dualcat.transfer.guarded.candidates import RESCUE, unused_name
+from dualcat.transfer.guarded.separable import least_values
 
 TOLERANCE = 1e-6
+"""The relative gap at which no further round is run: that of a solve by default."""
 
 
 class Constrained(Responses):
@@ -82,7 +84,7 @@ class Constrained(Responses):
         self.rescues, self.upper = self.rescues + 1, oracle.upper + self._least_scored()
         self.history.append(oracle.objective)
         column = Column(oracle._as_controller(), oracle.occupancy, oracle.objective, np.empty(0))
-        name = self.names[column] = self._unused(RESCUE)
+        name = self.names[column] = unused_name(RESCUE, self.objectives)
         self.objectives[name] = oracle.objective
         return oracle, self._only(column)
 
@@ -116,23 +118,17 @@ class Constrained(Responses):
         paid = sum(term.value(column.visits) for term in self.whole.caution.scored)
         if any(limit.caution.value(column.visits) > limit.limit for limit in self._alone):
             paid = math.inf
-        column, name = replace(column, gain=column.gain - paid), self._unused(name)
+        column, name = replace(column, gain=column.gain - paid), unused_name(name, self.objectives)
         self.objectives[name] = self.master.value(column.gain, column.statistics)
         if paid < math.inf:
             self.pool.columns.append(column)
             self.names[column] = name
 
-    def _unused(self, name: str) -> str:
-        while name in self.objectives:
-            name += "′"
-        return name
-
     def _only(self, column: Column) -> Mixture:
         return Mixture([column], np.ones(1), self.master.limits, np.empty(0), column.gain)
 
     def _least_scored(self) -> float:
-        zeros = np.zeros(self.whole.mdp.shape)
-        return -sum(term.conjugate(zeros) for term in self.whole.separable)
+        return sum(least_values(self.whole))
 
     def _within_limits(self, mixture: Mixture) -> Iterator[Evaluation]:
         """Yield the simplest policy of a mixture that is found, afresh, to meet every limit."""

@@ -21,7 +21,7 @@ from dualcat.solvers.problem import Problem
 from dualcat.solvers.scalar_search import peak_between
 from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.guarded.candidates import Candidates
-from dualcat.transfer.guarded.separable import tangent_near
+from dualcat.transfer.guarded.separable import least_values, tangent_near
 
 ROUGH = 1e-4
 """The accuracy of values that only propose a policy; the bound holds for any values."""
@@ -106,10 +106,10 @@ class Lookahead(Candidates):
         q = back_up(mdp.dynamics.rows, tangent, mdp.discount, own)[0] / mdp.leak
         weight = sum(term.weight for term in terms)
         proposals = [softmax(log_of(policy) + step * q / weight, axis=1) for step in SOFT_STEPS]
-        least = [term.conjugate(np.zeros(mdp.shape)) for term in terms]
-        upper = conjugate_bound(mdp, rewards, terms[0], own) + sum(least[1:])
+        least = least_values(self.problem)
+        upper = conjugate_bound(mdp, rewards, terms[0], own) - sum(least[1:])
         if values is not None:
-            upper = min(upper, self._look_ahead(rewards, values)[1] + sum(least))
+            upper = min(upper, self._look_ahead(rewards, values)[1] - sum(least))
         # Each term also lies above its tangent.
         is_open = self.problem.open_pairs
         offset = slopes[is_open] @ at[is_open] - sum(term.value(at) for term in terms)
@@ -136,7 +136,7 @@ class Lookahead(Candidates):
         """
         problem, mdp = self.problem, self.problem.mdp
         least = np.minimum(*(prices * end for end in problem.ranges)).sum() - offset
-        least -= sum(term.conjugate(np.zeros(mdp.shape)) for term in problem.separable)
+        least += sum(least_values(problem))
         neutral = self._look_ahead(mdp.restrict(mdp.rewards), self.appraisal.values.max(axis=0))[1]
         means = mdp.rewards[mdp.allowed]
         return np.clip(

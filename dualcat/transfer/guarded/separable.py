@@ -16,6 +16,11 @@ LIFTS = (0.0, 1e-6, 1e-4, 1e-2, 1.0)
 """Masses to spread over the pairs, in turn, where a slope is too steep for a solver to find."""
 
 
+def least_values(problem: Problem) -> list[float]:
+    """Return the least value that each separable term can take."""
+    return [-term.conjugate(np.zeros(problem.mdp.shape)) for term in problem.separable]
+
+
 def tangent_near(problem: Problem, occupancy: Array) -> tuple[Array, Array]:
     """Return a point at or near an occupancy, and the separable terms' slopes there."""
     is_open = problem.open_pairs

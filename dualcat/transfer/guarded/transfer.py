@@ -25,7 +25,7 @@ from dualcat.progress import watched
 from dualcat.solvers.columns.pool import Mixture
 from dualcat.transfer.appraisal import SCOPES, Appraisal
 from dualcat.transfer.cat import CAT_SCOPES, Transfer, cautious_choice
-from dualcat.transfer.guarded.candidates import ACCURACY, RESCUE
+from dualcat.transfer.guarded.candidates import ACCURACY, RESCUE, unused_name
 from dualcat.transfer.guarded.constrained import Constrained
 from dualcat.transfer.guarded.pricing import Lookahead
 from dualcat.transfer.library import Library
@@ -78,11 +78,6 @@ class GuardedTransfer(Transfer):
     def evaluation(self) -> Evaluation:
         """The policy's values and occupancy, worked out on first use."""
         return replace(evaluate(self._task, self.policy), caution=self.caution)
-
-    @property
-    def actions(self) -> Array:
-        """The likeliest action in each state, `(S,)`."""
-        return np.asarray(self.policy).argmax(axis=1)
 
     def agent(self, seed: Any = None) -> Agent:
         """Return a function that plays one episode, as `Evaluation.agent` does."""
@@ -178,7 +173,8 @@ def guarded_transfer(
             return _constrained(program, search, policy, rounds)
     earned = float(np.vdot(occupancy, appraisal.rewards)) / appraisal.task.leak
     paid = appraisal.caution.value(occupancy)
-    names, source = _distinct(search.names), frozen(_deciders(search, mixture))
+    names, owners = _distinct(search.names), np.array(search.owners)[mixture.shares > 0]
+    source = _deciders(mixture, owners, len(names))
     safe = [k for k, n in enumerate(search.names) if k >= len(library) and n in (SAFEST, RESCUE)]
     shares = zip(search.owners, mixture.shares.tolist(), strict=True)
     return GuardedTransfer(
@@ -207,9 +203,7 @@ def _constrained(
     search = Constrained(program, dict(zip(names, policies, strict=True)))
     (found, mixture), order = search.run(rounds), list(search.objectives)
     shares = {search.names[column]: share for column, share in mixture.used()}
-    masses = np.array([share * column.visits.sum(axis=1) for column, share in mixture.used()])
-    deciders = np.array([order.index(name) for name in shares])[masses.argmax(axis=0)]
-    source = frozen(np.where(masses.any(axis=0), deciders, len(order)))
+    source = _deciders(mixture, np.array([order.index(name) for name in shares]), len(order))
     safe = [k for k, name in enumerate(order) if k >= len(names) and name.startswith(RESCUE)]
     upper = min(search.bound, free.upper)
     return GuardedTransfer(
@@ -273,18 +267,16 @@ def _within_limits(search: Lookahead, best: Mixture) -> tuple[Mixture, Array, Ar
     raise SolverError("the caution's limits can be met only to within rounding; loosen them")
 
 
-def _deciders(search: Lookahead, mixture: Mixture) -> Array:
-    """Return the candidate with the most occupancy in each state, or one past the last."""
+def _deciders(mixture: Mixture, owners: Array, nobody: int) -> Array:
+    """Return the owner of the used column with the most occupancy in each state, or `nobody`."""
     masses = np.array([share * column.visits for column, share in mixture.used()])
-    deciders = np.array(search.owners)[mixture.shares > 0][masses.argmax(axis=0)]
-    return np.where(masses.any(axis=0), deciders, len(search.names))
+    masses = np.atleast_3d(masses).sum(axis=2)
+    return frozen(np.where(masses.any(axis=0), owners[masses.argmax(axis=0)], nobody))
 
 
 def _distinct(names: list[str]) -> list[str]:
     """Return the names, with a prime on each that an earlier one already has."""
     seen: dict[str, None] = {}
     for name in names:
-        while name in seen:
-            name += "′"
-        seen[name] = None
+        seen[unused_name(name, seen)] = None
     return list(seen)
