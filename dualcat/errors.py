@@ -1,6 +1,7 @@
 """The errors that dualcat raises."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 
 class DualcatError(Exception):
@@ -75,3 +76,13 @@ class InfeasibleError(DualcatError):
         super().__init__(message)
         self.conflict = conflict
         self.loosening = dict(loosening or {})
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Begin the message of any of dualcat's errors in the block with `place`."""
+    try:
+        yield
+    except DualcatError as error:
+        error.args = (f"{place}: {error}",)
+        raise

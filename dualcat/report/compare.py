@@ -5,11 +5,10 @@ from functools import partial
 from typing import Any
 
 from dualcat.cautions.caution import Caution
-from dualcat.errors import ModelError
+from dualcat.errors import ModelError, located
 from dualcat.evaluation.evaluate import evaluate_bound
 from dualcat.evaluation.memory.controller import as_controller
 from dualcat.evaluation.tail import as_level
-from dualcat.io.problems.document import located
 from dualcat.model.mdp import MDP
 from dualcat.report.comparison import Comparison
 from dualcat.report.pipeline import Pipeline

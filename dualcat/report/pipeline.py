@@ -18,13 +18,12 @@ from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.chance import BoundChance
 from dualcat.display import label_index
-from dualcat.errors import MethodError, ModelError
+from dualcat.errors import MethodError, ModelError, located
 from dualcat.evaluation.distribution import return_distribution
 from dualcat.evaluation.evaluate import Evaluation, evaluate_controller
 from dualcat.evaluation.limits import Usage, usage
 from dualcat.evaluation.memory.controller import Controller, as_controller
 from dualcat.evaluation.reach import reach_probability
-from dualcat.io.problems.document import located
 from dualcat.model.endings import check_danger, check_goal, ended_states
 from dualcat.model.likeness import check_alike
 from dualcat.model.mdp import MDP

@@ -10,9 +10,9 @@ from dualcat.cautions.caution import Caution
 from dualcat.cautions.divergences import NegativeEntropy
 from dualcat.cautions.variance import Variance
 from dualcat.domains.grid import Grid
-from dualcat.errors import ModelError
+from dualcat.errors import ModelError, located
 from dualcat.evaluation.evaluate import occupancy_of
-from dualcat.io.problems.document import as_list, located
+from dualcat.io.problems.document import as_list
 from dualcat.io.problems.model import FileModel
 from dualcat.io.problems.schema import (
     DIVERGENCES,

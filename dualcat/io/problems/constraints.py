@@ -7,9 +7,9 @@ from dualcat.arrays import Array
 from dualcat.cautions.budget import Budget, Constraint
 from dualcat.cautions.chance import Chance
 from dualcat.domains.grid import Grid
-from dualcat.errors import ModelError
+from dualcat.errors import ModelError, located
 from dualcat.io.problems.cautions import PolicyOf, read_caution
-from dualcat.io.problems.document import as_list, located
+from dualcat.io.problems.document import as_list
 from dualcat.io.problems.model import FileModel
 from dualcat.io.problems.schema import (
     BudgetKeys,

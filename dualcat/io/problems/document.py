@@ -3,14 +3,13 @@
 import difflib
 import os
 import tomllib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from dualcat.arguments import as_choice
-from dualcat.errors import DualcatError, ModelError
+from dualcat.errors import ModelError, located
 
 MAX_BYTES = 32 * 2**20
 """The largest problem file; a larger model belongs in a CSV or .npz file."""
@@ -63,16 +62,6 @@ def _holds_model(path: Path) -> bool:
     from dualcat.io.formats import FORMATS
 
     return path.suffix.lower() in FORMATS
-
-
-@contextmanager
-def located(place: str) -> Iterator[None]:
-    """Begin the message of any of dualcat's errors in the block with `place`."""
-    try:
-        yield
-    except DualcatError as error:
-        error.args = (f"{place}: {error}",)
-        raise
 
 
 def check_keys(table: object, valid: Collection[str], required: Collection[str] = ()) -> TomlTable:

@@ -14,9 +14,9 @@ from dualcat.arguments import as_floats, as_number
 from dualcat.arrays import Array
 from dualcat.domains.grid import Grid
 from dualcat.domains.layout import Layout
-from dualcat.errors import ModelError
+from dualcat.errors import ModelError, located
 from dualcat.io.problems import schema
-from dualcat.io.problems.document import as_list, check_keys, located
+from dualcat.io.problems.document import as_list, check_keys
 from dualcat.io.problems.labels import Labelled
 from dualcat.io.problems.limits import check_sizes
 from dualcat.io.problems.schema import at_most_one, given, parse

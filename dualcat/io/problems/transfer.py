@@ -19,13 +19,12 @@ from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable, label_index
 from dualcat.domains.grid import Grid
 from dualcat.domains.layout import Layout
-from dualcat.errors import ModelError
+from dualcat.errors import ModelError, located
 from dualcat.io.problems.cautions import read_caution
 from dualcat.io.problems.constraints import read_constraints
 from dualcat.io.problems.document import (
     TomlTable,
     find_problem,
-    located,
     named_tables,
     named_tests,
     read_document,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dualcat.io.problems.document import located
+from dualcat.errors import located
 from dualcat.io.problems.transfer import TransferProblem, load_problem
 from dualcat.progress import progress_bar
 from dualcat.report import routes

@@ -11,7 +11,8 @@ import pandas as pd
 from dualcat.arguments import as_choice
 from dualcat.domains.reacher.arm import Reacher
 from dualcat.domains.reacher.geometry import as_rectangle, as_target
-from dualcat.io.problems.document import TomlTable, as_list, check_keys, located, named_tests, typed
+from dualcat.errors import located
+from dualcat.io.problems.document import TomlTable, as_list, check_keys, named_tests, typed
 from dualcat.report.experiments import reacher_notes as notes
 from dualcat.report.experiments.reacher import ReacherComparison, compare_reacher, source_table
 from dualcat.report.publishing import Report

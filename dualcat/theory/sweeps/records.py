@@ -17,8 +17,7 @@ import cloudpickle
 import numpy as np
 
 from dualcat.arrays import Array, largest
-from dualcat.errors import InfeasibleError, ModelError, SolverError
-from dualcat.io.problems.document import located
+from dualcat.errors import InfeasibleError, ModelError, SolverError, located
 from dualcat.theory.claims.claim import NOT_APPLICABLE, VERDICTS, Check, Claim
 from dualcat.theory.scenario import check_in_order
 from dualcat.theory.sweeps.drawing import Draw, drawn_instance, seeded
