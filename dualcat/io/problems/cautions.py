@@ -15,13 +15,14 @@ from dualcat.evaluation.evaluate import occupancy_of
 from dualcat.io.problems.document import as_list
 from dualcat.io.problems.model import FileModel
 from dualcat.io.problems.schema import (
+    CAUTIONS,
     DIVERGENCES,
     BarrierKeys,
     DivergenceKeys,
     EntropyKeys,
     at_most_one,
     given,
-    parse_caution,
+    parse_by_kind,
 )
 from dualcat.model.tables import as_table, uniform_over
 
@@ -45,15 +46,9 @@ def read_caution(
     total: Caution | None = None
     for table in as_list(tables):
         with located("caution"):
-            match keys := parse_caution(table):
+            match keys := parse_by_kind(table, CAUTIONS):
                 case BarrierKeys():
-                    own = (
-                        danger
-                        if keys.danger is None
-                        else model.weights(keys.danger, grid, "danger")
-                    )
-                    if own is None:
-                        raise ModelError("a barrier needs danger, here or in [model]")
+                    own = model.danger(keys.danger, grid, danger, "barrier")
                     single: Caution = Barrier(own, keys.delta)
                 case DivergenceKeys():
                     single = DIVERGENCES[keys.kind](_reference(keys, model, policy_of))

@@ -12,12 +12,13 @@ from dualcat.io.problems.cautions import PolicyOf, read_caution
 from dualcat.io.problems.document import as_list
 from dualcat.io.problems.model import FileModel
 from dualcat.io.problems.schema import (
+    CONSTRAINTS,
     BudgetKeys,
     ChanceKeys,
     LimitKeys,
     at_most_one,
     given,
-    parse_constraint,
+    parse_by_kind,
 )
 
 
@@ -26,28 +27,22 @@ def read_constraints(
 ) -> tuple[Constraint, ...]:
     """Return the constraints in one table or a list of them; the rest is as for `read_caution`."""
 
-    def weights(own: Any, kind: str) -> Array:
-        if (found := danger if own is None else model.weights(own, grid, "danger")) is None:
-            raise ModelError(f"a {kind} needs danger, here or in [model]")
-        return found
-
     constraints: list[Any] = []
     for table in as_list(tables):
         with located("constraint"):
-            keys = parse_constraint(table)
+            keys = parse_by_kind(table, CONSTRAINTS)
             limit = as_number(keys.limit, "limit")
             match keys:
                 case ChanceKeys():
-                    constraints.append(
-                        Chance(weights(keys.danger, "chance"), limit, keys.horizon, keys.name)
-                    )
+                    own = model.danger(keys.danger, grid, danger, "chance")
+                    constraints.append(Chance(own, limit, keys.horizon, keys.name))
                 case BudgetKeys():
                     at_most_one(given(keys, "danger", "cost", "column"))
                     if keys.column is not None:
                         cost = model.stacked_columns([keys.column]).on_pairs(model.mdp.dynamics)
                         cost = cost.reshape(model.mdp.shape)
-                    else:
-                        cost = weights(keys.danger, "budget") if keys.cost is None else keys.cost
+                    elif (cost := keys.cost) is None:
+                        cost = model.danger(keys.danger, grid, danger, "budget")
                     constraints.append(Budget(cost, limit, keys.name))
                 case LimitKeys():
                     if not (caution := read_caution(keys.caution, model, grid, danger, policy_of)):

@@ -104,6 +104,12 @@ class FileModel:
         union = np.max(tables, axis=0)
         return union.max(axis=1) if all(part.ndim == 1 for part in parts) else union
 
+    def danger(self, own: Any, grid: Grid | None, of_task: Array | None, kind: str) -> Array:
+        """Return the danger of a caution or a constraint: its `own`, or else its task's."""
+        if (found := of_task if own is None else self.weights(own, grid, "danger")) is None:
+            raise ModelError(f"a {kind} needs danger, here or in [model]")
+        return found
+
     def stacked_columns(self, names: list[Any]) -> Signal:
         """Return these columns of the transition table side by side, with a row per outcome."""
         if self.columns is None:

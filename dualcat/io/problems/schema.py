@@ -238,17 +238,10 @@ def parse_model(table: Any) -> ModelKeys:
     return _parse_kind(table, MODELS[kind], kind)
 
 
-def parse_caution(table: Any) -> CautionKeys:
-    """Return one caution's table, by its `kind`."""
-    kind = as_choice(check_keys(table, _every_key(CAUTIONS), ["kind"])["kind"], CAUTIONS, "kind")
-    return _parse_kind(table, CAUTIONS[kind], f"the kind {kind!r}")
-
-
-def parse_constraint(table: Any) -> ConstraintKeys:
-    """Return one constraint's table, by its `kind`."""
-    keys = check_keys(table, _every_key(CONSTRAINTS), ["kind"])
-    kind = as_choice(keys["kind"], CONSTRAINTS, "kind")
-    return _parse_kind(table, CONSTRAINTS[kind], f"the kind {kind!r}")
+def parse_by_kind(table: Any, schemas: Mapping[str, type[Parsed]]) -> Parsed:
+    """Return a caution's or a constraint's table, as the schema that its `kind` names."""
+    kind = as_choice(check_keys(table, _every_key(schemas), ["kind"])["kind"], schemas, "kind")
+    return _parse_kind(table, schemas[kind], f"the kind {kind!r}")
 
 
 def given(table: Keys, *keys: str) -> list[str]:

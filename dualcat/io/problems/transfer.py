@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -86,7 +85,7 @@ class TransferProblem(Displayable):
         library: The sources' policies.
         sources: The source tasks; none if the library is a saved one.
         tests: The test tasks.
-        options: `[compare]` and any constraints, as keywords for `compare`.
+        options: `[compare]`, as keywords for `compare`.
         reading: `[check]`, as keywords for the checks of the bounds.
         layout: How to draw the model, if it is a grid.
     """
@@ -225,16 +224,7 @@ class _Reader:
             own = getattr(keys, "constraint", None)
             tables = (shared_constraints if own is None else own) or []
             constraints = read_constraints(tables, self.model, grid, danger, expert)
-        # Each task has a model of its own, by which its constraints are found.
-        return Task(
-            name,
-            copy.copy(mdp) if mdp is self.model.mdp else mdp,
-            caution,
-            danger,
-            goal,
-            constraints,
-            measured,
-        )
+        return Task(name, mdp, caution, danger, goal, constraints, measured)
 
     def library(self, tables: Mapping[str, SourceKeys]) -> Library:
         model, saved = self.model, self.model.library
