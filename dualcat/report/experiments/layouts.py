@@ -12,9 +12,16 @@ from dualcat.arguments import as_count
 from dualcat.arrays import Array
 from dualcat.domains.grid import GRAY, WHITE
 from dualcat.errors import ModelError
-from dualcat.io.problems.document import TomlTable, as_list, find_problem, read_document
+from dualcat.io.problems.document import (
+    TomlTable,
+    as_list,
+    find_problem,
+    named_tests,
+    read_document,
+)
 from dualcat.io.problems.model import read_model
-from dualcat.io.problems.transfer import TransferProblem, load_problem, read_problem
+from dualcat.io.problems.schema import TestKeys
+from dualcat.io.problems.transfer import TransferProblem, read_problem
 from dualcat.report.comparison import method_names
 from dualcat.report.studies.results import Study
 from dualcat.report.studies.running import study
@@ -84,9 +91,9 @@ def study_layouts(
         >>> list(study.summary("gap").index)
         ['oracle', 'gpi', 'cat']
     """
-    path, n_tests = find_problem(problem), len(load_problem(problem).tests)
+    path = find_problem(problem)
     documents = list(_documents(path, count, seed, redraw_sources))
-    latest: dict[int, TransferProblem] = {}
+    n_tests, latest = len(_test_names(path)), dict[int, TransferProblem]()
 
     def draw(number: int) -> dict[str, Any]:
         layout, test = divmod(number, n_tests)
@@ -111,7 +118,7 @@ def compare_layouts(
         ['layout', 'test', 'method']
     """
     rows = study_layouts(problem, count, seed, **options).results
-    names = [test.name for test in load_problem(problem).tests]
+    names = _test_names(find_problem(problem))
     keys = [(k // len(names), names[k % len(names)], method) for k, method in rows.index]
     return rows.set_axis(pd.MultiIndex.from_tuples(keys, names=["layout", "test", "method"]))
 
@@ -148,6 +155,11 @@ def summarise_layouts(rows: pd.DataFrame) -> pd.DataFrame:
         }
     )
     return summary.loc[method_names(rows)]
+
+
+def _test_names(path: Path) -> list[str]:
+    """Return the names of a problem's tests, without solving its sources."""
+    return list(named_tests(read_document(path).get("test", {}), TestKeys.__struct_fields__))
 
 
 def _with_block(blank: Array, generator: np.random.Generator) -> str:
