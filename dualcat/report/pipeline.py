@@ -49,8 +49,6 @@ MAX_REPEATED_OUTCOMES = 20_000
 """Up to this size of model, a method's first call is repeated to time it fairly."""
 
 Result = TypeVar("Result")
-Columns = Callable[[str, Solution | Transfer], Mapping[str, float]]
-"""Gives further figures for the row of the oracle or a method, from its name and its result."""
 
 
 class Pipeline:
@@ -63,6 +61,7 @@ class Pipeline:
         danger: The weights given or else the barriers' own, or None.
         goal: The weights given, or None.
         evaluations: By row, the policy with its values and occupancy.
+        transfers: What each of our methods returned.
     """
 
     def __init__(
@@ -73,7 +72,6 @@ class Pipeline:
         danger: Any,
         goal: Any,
         horizon: int,
-        columns: Columns = lambda name, result: {},
         constraints: Any = (),
         evaluate_on: MDP | None = None,
     ) -> None:
@@ -84,7 +82,7 @@ class Pipeline:
         if evaluate_on is not None:
             self.mdp = check_alike(self.planned, evaluate_on, "evaluate_on", "the task", True)
         self.caution, self.bound = caution, bind(caution, self.mdp)
-        self.horizon, self._columns = as_count(horizon, "horizon"), columns
+        self.horizon = as_count(horizon, "horizon")
         if caution and danger is None:
             danger = caution.danger_in(self.mdp)
         self.constraints = as_limits(
@@ -98,6 +96,7 @@ class Pipeline:
         self.goal = self._checked(goal, "goal", check_goal)
         self.danger = self._checked(danger, "danger", check_danger)
         self.evaluations: dict[str, Evaluation] = {}
+        self.transfers: dict[str, Transfer] = {}
         self._measures: dict[Evaluation, dict[str, Any]] = {}
         self._rows: dict[str, dict[str, Any]] = {}
         self.cvar_oracle: CVaRSolution | None = None
@@ -108,7 +107,7 @@ class Pipeline:
             partial(solve, self.mdp, self.caution, self.constraints), self.mdp
         )
         self.add_policy("oracle", self.oracle.policy, self.oracle)
-        self._rows["oracle"].update(self._columns("oracle", self.oracle), seconds=seconds)
+        self._rows["oracle"]["seconds"] = seconds
 
     def add_cvar_oracle(self, level: float) -> None:
         """Keep the solution with the best CVaR as `cvar_oracle`, and add its row."""
@@ -150,9 +149,8 @@ class Pipeline:
                 raise ModelError(f"the method {name!r} needs a library, but that is None")
             found, seconds = timed(partial(method, self.library, self.task, self.caution), self.mdp)
             self.add_policy(name, found.policy)
-            costs = {"seconds": seconds, "evaluations": found.evaluations}
-            self._rows[name].update(self._columns(name, found), **costs)
-            self._rows[name]["fell_back"] = _fell_back(found, self.mdp)
+            self._add_costs(name, found, seconds)
+            self.transfers[name] = found
 
     def add_own_methods(self, methods: Mapping[str, OwnMethod]) -> None:
         """Run each of the user's methods once, since it may be slow or random, and add its row."""
@@ -170,10 +168,7 @@ class Pipeline:
             except ModelError as error:
                 raise MethodError(f"method {name!r} returned no valid policy: {error}") from error
             self.add_policy(name, policy)
-            self._rows[name]["seconds"] = seconds
-            if isinstance(found, Transfer):
-                fell_back = _fell_back(found, self.mdp)
-                self._rows[name].update(evaluations=found.evaluations, fell_back=fell_back)
+            self._add_costs(name, found, seconds)
 
     def add_policy(self, name: str, policy: Any, known: Evaluation | None = None) -> None:
         """Add a policy's row. One that an earlier row has too is not measured again."""
@@ -212,6 +207,12 @@ class Pipeline:
             if broken:
                 reasons[name] = "; ".join(broken)
         return reasons
+
+    def _add_costs(self, name: str, found: Any, seconds: float) -> None:
+        self._rows[name]["seconds"] = seconds
+        if isinstance(found, Transfer):
+            fell_back = _fell_back(found, self.mdp)
+            self._rows[name].update(evaluations=found.evaluations, fell_back=fell_back)
 
     def _measure(self, found: Evaluation) -> dict[str, Any]:
         row = {name: getattr(found, name) for name in ("objective", "expected_return", "caution")}

@@ -14,10 +14,9 @@ from dualcat.domains.reacher.control import policy_controller, transfer_controll
 from dualcat.domains.reacher.episodes import STEPS, Episodes, checked_episodes
 from dualcat.domains.reacher.geometry import as_rectangle
 from dualcat.errors import InfeasibleError, ModelError
-from dualcat.evaluation.evaluate import Evaluation, evaluate
+from dualcat.evaluation.evaluate import evaluate
 from dualcat.report.pipeline import Pipeline
 from dualcat.theory.claims.check import Claims, as_claims, check_all
-from dualcat.transfer.cat import Transfer
 from dualcat.transfer.methods import METHODS, OwnMethod, chosen_methods
 
 FIGURES = [
@@ -148,21 +147,18 @@ def compare_reacher(
     ) -> tuple[Pipeline, dict[str, Episodes]]:
         caution, runs = arm.caution(box, weight, limit), {}
 
-        def simulated(method: str, plan: Evaluation | Transfer) -> dict[str, float]:
-            if isinstance(plan, Evaluation):
-                act = policy_controller(arm.grid, task, method, plan)
-            else:
-                library = arm.library
-                act = transfer_controller(arm.grid, library, task, caution, method, settings, plan)
-            runs[method] = arm.simulate(act, target, box, episodes, seed)
-            return {}
-
-        rows = Pipeline(arm.library, task, caution, arm.danger(box), None, steps, simulated)
+        rows = Pipeline(arm.library, task, caution, arm.danger(box), None, steps)
         rows.add_oracle()
         rows.add_methods({name: chosen[name] for name in names})
         rows.add_own_methods(transfers)
-        for name in transfers:
-            simulated(name, rows.evaluations[name])
+        for name, found in rows.evaluations.items():
+            if plan := rows.transfers.get(name):
+                act = transfer_controller(
+                    arm.grid, arm.library, task, caution, name, settings, plan
+                )
+            else:
+                act = policy_controller(arm.grid, task, name, found)
+            runs[name] = arm.simulate(act, target, box, episodes, seed)
         return rows, runs
 
     rows, runs = experiment(delta, chosen, STEPS)
