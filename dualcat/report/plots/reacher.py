@@ -103,9 +103,9 @@ def plot_final_distances(runs: Runs, ax: Axes | None = None) -> Axes:
 
 
 def plot_beta_bands(
-    bands: Mapping[str, pd.DataFrame], figure: str = "failures", ax: Axes | None = None
+    bands: Mapping[str, pd.DataFrame], column: str = "failures", ax: Axes | None = None
 ) -> Axes:
-    """Draw one figure of several named `beta_bands` against β, each with its 95% band.
+    """Draw one column of several named `beta_bands` against β, each with its 95% band.
 
     Examples:
         >>> arm = dc.domains.Reacher((8, 7, 3, 3))  # quick, but too coarse for real use
@@ -115,9 +115,9 @@ def plot_beta_bands(
     """
     ax, styles = axes_or_new(ax), cycle(["o-", "s--", "^:"])
     for name, table in bands.items():
-        mean, margin = table[figure], table[f"{figure}_margin"]
+        mean, margin = table[column], table[f"{column}_margin"]
         draw_band(ax, table.index, mean, margin, next(styles), colour_of("rasf"), name)
-    ax.set(xlabel="β (0 is plain GPI)", ylabel=LABELS.get(figure, figure))
+    ax.set(xlabel="β (0 is plain GPI)", ylabel=LABELS.get(column, column))
     ax.legend()
     return ax
 
