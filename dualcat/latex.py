@@ -98,11 +98,12 @@ def latex_text(text: str) -> str:
 
 
 def latex_cell(cell: str) -> str:
-    """Return a number, with any ± margin and in bold after `BEST`, as mathematics; else text."""
+    """Return a number, with any margin or interval, as mathematics (bold after `BEST`), or text."""
     number = r"-?(inf|[0-9.]+(e[+-][0-9]+)?)"
-    if not re.fullmatch(rf"{number}( ± {number})?", figures := cell.removeprefix(BEST)):
+    spread = rf" ± {number}| \[{number}, {number}\]"
+    if not re.fullmatch(rf"{number}({spread})?", figures := cell.removeprefix(BEST)):
         return latex_text(cell)
-    figures = figures.replace("inf", r"\infty").replace("±", r"\pm")
+    figures = figures.replace("inf", r"\infty").replace("±", r"\pm").replace(" [", r"\ [")
     figures = re.sub(r"e([+-][0-9]+)", lambda found: rf" \cdot 10^{{{int(found[1])}}}", figures)
     return rf"$\mathbf{{{figures}}}$" if cell.startswith(BEST) else f"${figures}$"
 

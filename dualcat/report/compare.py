@@ -159,6 +159,7 @@ def compare(
         rows.planned if is_misled else None,
         level,
         rows.cvar_oracle,
+        rows.chance_columns(),
     )
 
 

@@ -13,7 +13,7 @@ from dualcat.cautions.caution import Caution
 from dualcat.display import Displayable
 from dualcat.evaluation.evaluate import Evaluation
 from dualcat.model.mdp import MDP
-from dualcat.report.tables import formatted, latex_table, paragraphs, text_table
+from dualcat.report.tables import CHANCES, formatted, latex_table, paragraphs, text_table
 from dualcat.solvers.criteria.tail.cvar import CVaRSolution
 from dualcat.solvers.solution import Solution
 from dualcat.theory.claims.check import Checks
@@ -60,6 +60,7 @@ class Comparison(Displayable):
     planned_on: MDP | None = None
     cvar_level: float | None = None
     cvar_oracle: CVaRSolution | None = None
+    _chances: tuple[str, ...] = ()
 
     @cached_property
     def checks(self) -> Checks:
@@ -136,7 +137,7 @@ class Comparison(Displayable):
 
     def legend(self) -> str:
         """Return what the columns mean."""
-        sets = [name for name in ("failure", "goal") if self.table[name].notna().any()]
+        sets = [name for name in CHANCES if self.table[name].notna().any()]
         parts = ["Objective: return less caution.", "Gap: to the oracle's objective."]
         if self.cvar_level:
             parts.append(f"CVaR: mean of the worst {100 * self.cvar_level:g}% of returns.")

@@ -191,6 +191,11 @@ class Pipeline:
         columns = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
         return pd.DataFrame(rows, label_index(list(self._rows), "method"), list(columns))
 
+    def chance_columns(self) -> tuple[str, ...]:
+        """Return the columns of the constraints that limit a chance."""
+        columns = zip(self._usages[self.oracle], self._limits, strict=True)
+        return tuple(name for name, limit in columns if isinstance(limit, BoundChance))
+
     def breaches(self) -> dict[str, str]:
         """Return, for each row that breaks a constraint or has an infinite caution, why."""
         reasons: dict[str, str] = {}

@@ -13,6 +13,7 @@ WIDTH = 96
 IN_REWARD_UNITS = ("objective", "expected_return", "caution", "gap")
 CVAR_COLUMNS = ("cvar", "cvar_gap")
 CVAR_ORACLE = "cvar_oracle"
+CHANCES = ("failure", "goal")
 AT_MOST = " <= "
 """Marks the column of a constraint, between its name and its limit."""
 HEADINGS = {

@@ -107,12 +107,12 @@ def test_a_breach_is_never_averaged_away(found):
 
 def test_a_breach_with_a_finite_gap_counts_as_infinite_too(found):
     # That is how a broken constraint shows: the row may even be ahead of the oracle.
-    rows = found.results.replace({"gap": {math.inf: -1.0}}).assign(fuel=found.results["failure"])
-    study = dc.report.Study(rows)
+    rows = found.results.replace({"gap": {math.inf: -1.0}})
+    study = dc.report.Study(rows.assign(fuel=found.results["expected_return"]))
     assert study.summary().loc["reckless", "mean"] == math.inf
     assert study.paired("low").loc["reckless", "difference"] == -math.inf
     assert dc.report.summarise_layouts(rows).loc["reckless", "gap"] == math.inf
-    assert study.summary("fuel").equals(found.summary("failure"))
+    assert study.summary("fuel").equals(found.summary("expected_return"))
 
 
 def test_the_table_shows_the_mean_and_half_the_interval(found):
@@ -389,3 +389,26 @@ def test_a_seed_whose_own_file_has_changed_is_run_again(tmp_path):
             (tmp_path / f"{seed}.txt").write_text(str(reward))
         found = dc.study(names["draw"], 3, out=tmp_path / "study")
         assert found.results["expected_return"].tolist() == pytest.approx(2 * np.array(paid))
+
+
+def test_the_interval_of_a_chance_stops_at_zero_and_one(tmp_path):
+    def family(seed):
+        # The bold action is dangerous, and the goal too. One seed in four takes it.
+        task = dc.MDP(np.ones((1, 2, 1)), [[1, 0]], 0.5)
+        bold = [[1, 0]]
+        rules = {"rare": [int(seed > 0)], "usual": [int(seed == 0)]}
+        limits = [dc.Chance(bold, 1, name="risk")]
+        given = {"danger": bold, "goal": bold, "policies": rules, "constraints": limits}
+        return {"library": None, "task": task, "caution": None, **given}
+
+    margin = stats.t.ppf(0.975, 3) * 0.25
+    for _ in ("computed", "resumed"):
+        study = dc.study(family, 4, out=tmp_path)
+        for column in ("failure", "goal", "time_in_danger", "risk <= 1"):
+            ends = study.summary(column, ["rare", "usual"])[["low", "high"]].to_numpy()
+            np.testing.assert_allclose(ends, [[0, 1], [0, 1]])
+    assert study.summary("expected_return").loc["rare", "low"] == pytest.approx(0.5 - 2 * margin)
+    difference = study.paired("rare", "failure").loc["usual", ["difference", "low", "high"]]
+    assert difference.tolist() == pytest.approx([-0.5, -1, 1])
+    assert "25 [0, 100]" in study.text("failure")
+    assert r"25\ [0, 100]" in study.latex("failure")

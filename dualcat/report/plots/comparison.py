@@ -15,7 +15,7 @@ from dualcat.domains.layout import Layout
 from dualcat.report.comparison import Comparison, method_names
 from dualcat.report.plots.policy import add_key, plot_policy
 from dualcat.report.plots.style import BLACK, DANGER, GRAY, axes_or_new, colour_of, literal
-from dualcat.report.tables import duration, percentage, reward_speller, share
+from dualcat.report.tables import CHANCES, duration, percentage, reward_speller, share
 from dualcat.theory.claims.claim import NOT_APPLICABLE, VIOLATED
 from dualcat.transfer.methods import METHODS
 
@@ -103,7 +103,7 @@ def plot_methods(table: pd.DataFrame, column: str = "gap", *, ax: Axes | None = 
     colours = [colour_of(name) for name in table.index]
     lengths = np.where(np.isfinite(values), values, 0.0)
     bars = ax.barh(range(len(table)), lengths, color=colours)
-    is_chance = column in ("failure", "goal")
+    is_chance = column in CHANCES
     spell = {"time_in_danger": share, "seconds": duration}.get(column, reward_speller(table))
     texts = [percentage(value) if is_chance else spell(value) for value in lengths]
     texts = np.where(np.isinf(values), "breach", np.where(np.isnan(values), "", texts)).tolist()

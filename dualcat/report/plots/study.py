@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from dualcat.report.plots.comparison import AXIS_LABELS, named_rows
 from dualcat.report.plots.style import BLACK, DANGER, OWN, colour_of, literal
+from dualcat.report.tables import CHANCES
 
 SPREAD = 0.27
 """How far a seed's dot may lie above or below its row, so that equal figures stay apart."""
@@ -40,7 +41,7 @@ def plot_study(
             _draw_row(
                 ax, place, each[column], each["breach"], summary.loc[name], colour_of(name, OWN)
             )
-        if column in ("failure", "goal"):
+        if column in CHANCES:
             largest = pd.concat([summary["high"], *(each[column] for each in rows)]).max()
             end = largest if RARE < largest < SMALL else 1
             ax.xaxis.set_major_formatter(PercentFormatter(1))

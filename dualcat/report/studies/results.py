@@ -25,6 +25,7 @@ from dualcat.report.studies.statistics import holm, paired
 from dualcat.report.studies.table import study_cells
 from dualcat.report.tables import (
     AT_MOST,
+    CHANCES,
     CVAR_COLUMNS,
     IN_REWARD_UNITS,
     latex_table,
@@ -71,8 +72,9 @@ class Study:
     def summary(self, column: str = "gap", methods: Names = None) -> pd.DataFrame:
         """Return each method's `mean`, its 95% interval `low` to `high`, `n` and `breaches`.
 
-        The interval is Student's, over the `n` seeds that have the figure. A breach, of the caution
-        or of a constraint, counts as an infinite gap and objective, and so makes their means so.
+        The interval is Student's, over the `n` seeds that have the figure; for a chance or a share
+        of time it stops at 0 and 1. A breach, of the caution or of a constraint, counts as an
+        infinite gap and objective, and so makes their means so.
         """
         self._check(column)
         records = {}
@@ -81,7 +83,8 @@ class Study:
             samples = rows[column].dropna().to_numpy(float)
             counts = {"n": len(samples), "breaches": int(rows["breach"].sum())}
             records[name] = interval(samples) | counts
-        return pd.DataFrame(list(records.values()), label_index(list(records), "method"))
+        table = pd.DataFrame(list(records.values()), label_index(list(records), "method"))
+        return self._possible(table, column, 0)
 
     def paired(self, method: str, column: str = "gap", methods: Names = None) -> pd.DataFrame:
         """Compare one method with each other one, seed by seed.
@@ -99,7 +102,7 @@ class Study:
             raise ModelError(f"there is no other method to compare {method!r} with")
         records = [paired(ours, self._rows(name), column, ties) for name in others]
         table = pd.DataFrame(records, label_index(others, "method"))
-        return table.assign(p_value=holm(table["p_value"]))
+        return self._possible(table, column, -1).assign(p_value=holm(table["p_value"]))
 
     def text(self, columns: Names = None, methods: Names = None) -> str:
         """Return the main table as plain text, with what it means."""
@@ -139,8 +142,9 @@ class Study:
 
     def _legend(self) -> str:
         return (
-            f"Means over {len(self.seeds):,} seed(s), ± half their 95% intervals. {BEST} marks the "
-            "best of the methods that breach least."
+            f"Means over {len(self.seeds):,} seed(s), ± half their 95% intervals, or in brackets "
+            f"the ends of one that stops at 0 or 100%. {BEST} marks the best of the methods that "
+            "breach least."
         )
 
     def _cells(self, columns: Names, methods: Names) -> pd.DataFrame:
@@ -159,6 +163,12 @@ class Study:
         known = self.results.index.unique("method").tolist()
         names = listed([methods] if isinstance(methods, str) else methods, "methods")
         return [as_choice(name, known, "method") for name in dict.fromkeys(names)]
+
+    def _possible(self, table: pd.DataFrame, column: str, least: int) -> pd.DataFrame:
+        """Cut a probability's intervals to [least, 1], which loses no value that could be true."""
+        if column not in (*CHANCES, "time_in_danger", *self.results.attrs.get("chances", ())):
+            return table
+        return table.assign(**table[["low", "high"]].clip(least, 1))
 
     def _rows(self, method: str) -> pd.DataFrame:
         return self._scores.xs(method, level="method")

@@ -14,7 +14,7 @@ from dualcat.errors import DualcatError, ModelError
 from dualcat.progress import progress_bar
 from dualcat.report.compare import compare
 from dualcat.report.studies.results import Study
-from dualcat.report.studies.saved import SavedSeeds
+from dualcat.report.studies.saved import NOTES, SavedSeeds
 from dualcat.theory.sweeps.drawing import Draw, as_draw, drawn, seeded
 from dualcat.theory.sweeps.fingerprint import describe
 from dualcat.theory.sweeps.workers import workers
@@ -108,14 +108,14 @@ class _Job:
             _check_names(arguments)
             inputs = self._digest(arguments)
             try:
-                table = compare(**arguments).table
+                found = compare(**arguments)
             except DualcatError:
                 raise
             except Exception as error:
                 # The user's own caution or constraints may raise anything.
                 raise ModelError(f"the comparison raised {error!r}") from error
-        table.attrs["inputs"] = inputs
-        return table
+        found.table.attrs.update(inputs=inputs, chances=found._chances)
+        return found.table
 
     def attempt(self, seed: int) -> tuple[int, pd.DataFrame | DualcatError]:
         try:
@@ -151,8 +151,10 @@ def _as_seeds(seeds: int | Iterable[int]) -> list[int]:
 def _stacked(tables: Mapping[int, pd.DataFrame], seeds: Iterable[int]) -> Study:
     ordered = {seed: tables[seed] for seed in seeds if seed in tables}
     results = pd.concat(ordered, names=["seed"])
-    sources = (name for table in ordered.values() for name in table.attrs["sources"])
-    results.attrs = {"sources": tuple(dict.fromkeys(sources))}
+    results.attrs = {
+        note: tuple(dict.fromkeys(name for table in ordered.values() for name in table.attrs[note]))
+        for note in NOTES
+    }
     return Study(results)
 
 

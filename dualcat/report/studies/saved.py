@@ -16,6 +16,9 @@ from dualcat.errors import ModelError
 from dualcat.theory.sweeps.fingerprint import describe
 from dualcat.writing import write_text
 
+NOTES = ("sources", "chances")
+"""The `attrs` of a seed's table: which rows are sources, and which limits are chances."""
+
 
 class SavedSeeds:
     """A folder for each version of a study's code, so that versions neither mix nor overwrite."""
@@ -51,7 +54,7 @@ class SavedSeeds:
             with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
                 saved = json.loads(self._path(seed).read_text(encoding="utf-8"))
                 table = pd.DataFrame(**saved["table"]).rename_axis("method")
-                table.attrs["sources"] = tuple(saved["sources"])
+                table.attrs.update({name: tuple(saved[name]) for name in NOTES})
                 if self.is_complete or saved["inputs"] == inputs(seed) is not None:
                     tables[seed] = table
         if tables and not self.is_complete:
@@ -66,11 +69,7 @@ class SavedSeeds:
 
     def save(self, seed: int, table: pd.DataFrame) -> None:
         """Keep one seed's table, with every digit and any infinity."""
-        saved = {
-            "table": table.to_dict("split"),
-            **{k: table.attrs[k] for k in ("sources", "inputs")},
-        }
-        write_text(self._path(seed), json.dumps(saved))
+        write_text(self._path(seed), json.dumps({"table": table.to_dict("split"), **table.attrs}))
 
     def _path(self, seed: int) -> Path:
         return self._folder / f"{seed}.json"

@@ -32,9 +32,11 @@ def study_cells(summaries: Mapping[str, pd.DataFrame], breaches: pd.DataFrame) -
     contenders, cells = rates.index[rates == rates.min()], breaches[[]].copy()
     for column, summary in summaries.items():
         heading, unit = HEADINGS.get(column, (column, 1))
-        means, margins = unit * summary["mean"], unit * (summary["high"] - summary["mean"])
-        spell = _speller(means, margins)
-        texts = means.map(spell) + margins.map(lambda x, f=spell: f" ± {f(x)}" * math.isfinite(x))
+        means, lows, highs = (unit * summary[name] for name in ("mean", "low", "high"))
+        spell = _speller(means, np.maximum(highs - means, means - lows))
+        texts = means.map(spell) + [
+            _spread(spell, *row) for row in zip(means, lows, highs, strict=True)
+        ]
         scores = better(column) * means[contenders]
         if np.isfinite(scores).any():
             # Means that print alike share the mark.
@@ -44,6 +46,16 @@ def study_cells(summaries: Mapping[str, pd.DataFrame], breaches: pd.DataFrame) -
     if breaches["breaches"].any() or breaches["n"].nunique() > 1:
         cells["breaches"] = breaches["breaches"].astype(str) + " of " + breaches["n"].astype(str)
     return cells
+
+
+def _spread(spell: Callable[[float], str], mean: float, low: float, high: float) -> str:
+    """Return what follows a mean: ± its margin, or the interval's ends if one of them was cut."""
+    above, below = high - mean, mean - low
+    if not math.isfinite(above):
+        return ""
+    if math.isclose(above, below) or spell(above) == spell(below):
+        return f" ± {spell(above)}"
+    return f" [{spell(low)}, {spell(high)}]"
 
 
 def _speller(means: pd.Series, margins: pd.Series) -> Callable[[float], str]:
