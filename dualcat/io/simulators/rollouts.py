@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 NEGLIGIBLE = 1e-9
 """Without a time limit, an episode is cut once the discount has shrunk its rewards to this."""
 LONGEST = 100_000
+NOTICEABLE = 0.01
+"""Cutting off more than this share of the discounted time, unasked, gets a warning."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +91,9 @@ def simulate(
 ) -> Simulation:
     """Run a policy in a Gymnasium environment, and return the episodes' discounted returns.
 
+    The returns are those of the environment as given, so its time limit applies, though a model
+    has none. It warns if that limit cuts off more than 1% of the discounted time.
+
     Args:
         env: An environment or a registered id.
         policy: A table, a time-dependent table, a `Controller`, or a result with a `.policy`. Or a
@@ -117,7 +123,11 @@ def simulate(
     with opened(env) as world:
         player, horizon = as_player(world, policy, mdp)
         recorder = Recorder(world) if log else None
-        limit = _fading(discount, world) if max_steps is None else as_count(max_steps, "max_steps")
+        limit = (
+            _default_limit(discount, world)
+            if max_steps is None
+            else as_count(max_steps, "max_steps")
+        )
         stepped = recorder or world
         for episode in progress_bar(range(count), "episodes"):
             rng = np.random.default_rng([seed, episode])
@@ -126,13 +136,22 @@ def simulate(
                 _play(stepped, start, player(rng), discount, min(limit, horizon or limit))
             )
     returns, lengths, was_cut = (frozen(np.array(column)) for column in zip(*records, strict=True))
+    is_unasked = was_cut & (lengths < min(max_steps or math.inf, horizon or math.inf))
+    if (lost := np.mean(is_unasked * discount**lengths)) > NOTICEABLE:
+        warnings.warn(
+            f"a time limit cut {is_unasked.sum():,} of {count:,} episodes, and with them "
+            f"{lost:.0%} of the discounted time, so the mean and its interval are not those of a "
+            "model's return; for that, make the environment with a larger max_episode_steps. If "
+            f"the cut is meant, pass max_steps={lengths[is_unasked].min()}",
+            stacklevel=2,
+        )
     frame = recorder.to_frame() if recorder else None
     if recorder and path:
         recorder.write(path)
     return Simulation(returns, lengths, was_cut, **interval(returns), log=frame)
 
 
-def _fading(discount: float, env: Any) -> int:
+def _default_limit(discount: float, env: Any) -> int:
     """Return the default limit on an episode's steps; the environment's own is never undercut."""
     fading = math.log(NEGLIGIBLE) / math.log(max(discount, NEGLIGIBLE)) if discount < 1 else LONGEST
     return getattr(env.spec, "max_episode_steps", None) or min(math.ceil(fading), LONGEST)

@@ -35,7 +35,8 @@ def test_every_form_walks_along_the_cliff_in_thirteen_steps(form):
 def test_the_time_limit_costs_what_the_model_over_that_horizon_says():
     mdp = dc.from_gymnasium("FrozenLake-v1", 0.99)
     found = dc.solve(mdp)
-    run = dc.simulate(gym.make("FrozenLake-v1", max_episode_steps=30), found, 1500, 0.99)
+    with pytest.warns(UserWarning, match="a time limit cut .* of 1,500 episodes.*max_steps=30"):
+        run = dc.simulate(gym.make("FrozenLake-v1", max_episode_steps=30), found, 1500, 0.99)
     exact = dc.return_distribution(mdp, found, horizon=30).mean
     assert stats.ttest_1samp(run.returns, exact).pvalue > 0.001
     assert run.high < found.expected_return
@@ -56,6 +57,18 @@ def test_random_actions_are_seeded_and_have_their_chances(policy):
     assert first.truncated == 100
     assert run(10, 0).returns.tolist() == first.returns[:10].tolist()
     assert run(10, 1).returns.tolist() not in (first.returns[k : k + 10].tolist() for k in (0, 1))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cut_is_announced_unless_it_was_asked_for_or_costs_little():
+    def run(limit, policy=(0,), **options):
+        env = gym.wrappers.TimeLimit(TabularEnv(BANDIT), limit)
+        return dc.simulate(env, list(policy), 2, 0.5, **options).mean
+
+    with pytest.warns(UserWarning, match="cut 2 of 2 episodes, and with them 25% of"):
+        assert run(2, max_steps=3) == 1.5
+    assert run(2, max_steps=2) == run(9, [[[1, 0]]] * 2) == 1.5
+    assert run(7) == 2 - 2 * 0.5**7
 
 
 def test_an_endless_episode_stops_where_the_discount_leaves_nothing():
@@ -86,7 +99,7 @@ def test_a_bare_controller_runs_as_its_table_with_or_without_a_terminal_state(na
 
 
 def test_a_function_may_act_in_any_spaces():
-    run = dc.simulate("Pendulum-v1", lambda seen: -seen[2:], 2, 1)
+    run = dc.simulate("Pendulum-v1", lambda seen: -seen[2:], 2, 1, max_steps=200)
     assert (run.lengths.tolist(), run.truncated) == ([200, 200], 2)
 
 
