@@ -19,8 +19,8 @@ import dualcat as dc
 
 # %%
 problem = dc.report.load_problem("rasf_traps")
-library, test, beta = problem.library, problem.tests[0], -0.1
-comparison = dc.compare(library, test.mdp, None, danger=test.danger, goal=test.goal, beta=beta)
+test, beta = problem.tests[0], problem.options["beta"]
+comparison = dc.compare(**problem.arguments())
 dc.report.plot_policies(comparison, ["gpi", "rasf"])
 pyplot.show()
 
