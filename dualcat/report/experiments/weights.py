@@ -22,8 +22,7 @@ def sweep_weight(
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
-        >>> sweep = dc.report.sweep_weight(problem.library, test.mdp, test.caution, [0, 20])
+        >>> sweep = dc.report.sweep_weight(**problem.arguments(), weights=[0, 20])
         >>> sweep.xs("oracle", level="method")["expected_return"].round(2).tolist()
         [4.44, 4.43]
     """

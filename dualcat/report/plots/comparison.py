@@ -126,8 +126,7 @@ def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
-        >>> sweep = dc.report.sweep_weight(problem.library, test.mdp, test.caution, [0, 20])
+        >>> sweep = dc.report.sweep_weight(**problem.arguments(), weights=[0, 20])
         >>> ax = dc.report.plot_sweep(sweep)
     """
     ax = axes_or_new(ax)
