@@ -36,11 +36,21 @@ def parse(source: Path, language: str, constants: str) -> tuple[Any, dict[str, s
     # Storm shows neither PRISM's formulas nor the values of JANI's constants.
     if language == "prism":
         formulas = re.findall(r"\bformula\s+(\w+)\s*=([^;]*);", re.sub("//.*", "", text))
-        values = {each.name: str(each.definition) for each in program.constants}
+        values = {each.name: value_of(each) for each in program.constants}
         return program, dict(formulas) | values
     values = {each["name"]: each.get("value") for each in json.loads(text).get("constants", [])}
     plain = {name: json.dumps(x) for name, x in values.items() if isinstance(x, int | float)}
     return program, plain | dict(re.findall(r"(\w+)\s*=([^,]*)", constants))
+
+
+def value_of(constant: Any) -> str:
+    """Return an expression for a constant's value."""
+    # Storm's text is exact, but the `%` in it treats a negative number unlike that of a condition.
+    if "%" not in (text := str(constant.definition)):
+        return text
+    if constant.type.is_boolean:
+        return json.dumps(constant.definition.evaluate_as_bool())
+    return repr(constant.definition.evaluate_as_double())
 
 
 def build(program: Any) -> Any:

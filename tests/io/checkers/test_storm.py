@@ -155,3 +155,11 @@ def test_without_storm_the_error_names_the_extra(load, monkeypatch):
 def test_a_built_model_takes_no_constants(load):
     with pytest.raises(dc.ModelError, match="takes no constants"):
         load("m.drn", DRN, "N=2")
+
+
+@needs_storm
+def test_a_constant_that_is_the_remainder_of_a_negative_number(load):
+    text = """dtmc const int N; const int before = mod(N - 5, 3); const bool odd = mod(-N, 2) = 1;
+    module ring x: [0..2]; [] true -> (x'=mod(x + 1, 3)); endmodule"""
+    model = load("ring.pm", text, "N=3")
+    assert model.to_frame()["x"][model.where("x=before & odd")].tolist() == [1]
