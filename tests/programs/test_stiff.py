@@ -197,7 +197,7 @@ def test_a_huge_bias_does_not_hide_what_a_cycle_earns_or_loses(monkeypatch, rare
         bad = [(-loss, {2: 1 - rare, 3: rare})]
         return listed([[(0, {0: 1})], good, bad, [(0, {1: 1}), (-1 / rare, {0: 1})]], 1)
 
-    monkeypatch.setattr(havens, "FEW_STATES", few)
+    monkeypatch.setattr(havens, "FEW_OUTCOMES", few)
     with pytest.raises(dc.ModelError, match="unbounded"):
         dc.total_reward_program(two_spells(1 - 2**-12))
     # Each lap loses, so it is best to pay for the way out at once.
@@ -253,3 +253,12 @@ def test_end_components_that_come_to_light_one_after_another():
     costly = mdp.with_rewards(-np.ones(2 * n))
     values = dc.total_reward_program(costly, until=np.arange(2 * n) == n - 1).solve().values
     assert np.flatnonzero(np.isfinite(values)).tolist() == [n - 1, 2 * n - 1]
+
+
+def test_chances_that_underflow_need_no_more_digits(monkeypatch):
+    monkeypatch.setattr(stiff, "MAX_DECIMAL_WORK", 0)
+    n, ups = 4001, (0.5, 0.4, 0.6)
+    moves = [[(0, {k + 1: up, k - 1: 1 - up}) for up in ups] for k in range(1, n - 1)]
+    mdp = listed([[(0, {0: 1})], *moves, [(0, {n - 1: 1})]], 1)
+    solution = dc.chance_program(mdp, reach=np.arange(n) == n - 1, minimise=True).solve()
+    assert solution.values == pytest.approx((2 / 3) ** np.arange(n)[::-1], 1e-6, 1e-290)

@@ -5,7 +5,7 @@ A choice is worth (r + Σ p·V)/Σ p, since it is repeated until it leaves its n
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array
+from dualcat.arrays import EPSILON, TINY, Array
 from dualcat.kernels.bellman import Rows
 from dualcat.kernels.chain.elimination import ENDLESS, TOO_FULL, factorise, substitute
 from dualcat.kernels.compile import kernel, signed
@@ -203,11 +203,12 @@ def improve(
                     own, size = total, terms
                 if total > top:
                     top, best = total, np.uint32(choice)
-            if top - own > margin * size:
+            # Where the values underflow, their noise would pick a policy that wanders for an age.
+            if top - own > margin * size + TINY:
                 own, chosen[node] = top, best
                 changes += 1
             step = abs(own - values[node])
-            if step > margin * size:
+            if step > margin * size + TINY:
                 moved += step / (size + step)
             values[node] = own
         if is_evaluated and not (sweep or changes):

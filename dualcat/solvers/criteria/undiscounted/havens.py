@@ -13,8 +13,8 @@ from dualcat.solvers.criteria.undiscounted.components import Blocks, Components
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
 from dualcat.solvers.criteria.undiscounted.stiff import Effort, StiffPart, stiff_gain
 
-FEW_STATES = 100
-"""Up to this many states on cycles that seem to cancel are always checked in decimals."""
+FEW_OUTCOMES = 1_000
+"""Cycles that seem to cancel are always checked in decimals if they have no more outcomes."""
 SLIGHT = 1e-8
 """The share of the rewards by which a pair may be out of balance, since rounding adds up."""
 
@@ -55,7 +55,7 @@ def find_havens(
             sizes, errors = (
                 candidates.highest(np.abs(x * level).max(axis=1)) for x in (rewards, shaped)
             )
-            if mixed.sum() > FEW_STATES:
+            if dynamics.counts[(level & mixed[:, None]).ravel()].sum() > FEW_OUTCOMES:
                 mixed &= errors + digits(mdp) * gains.scale > SLIGHT * sizes
             loses, taken = _check_in_decimals(mdp, rewards, candidates, mixed, gains.actions)
             if taken.any():
