@@ -205,8 +205,9 @@ def test_a_huge_bias_does_not_hide_what_a_cycle_earns_or_loses(monkeypatch, rare
     assert solution.objective == pytest.approx(-(1 + 2**-12) / rare, rel=1e-9)
 
 
-def test_a_cycle_that_earns_once_in_an_age_is_unbounded():
-    mdp = listed([[(0, {0: 1, 1: 1e-14})], [(2, {2: 1})], [(-1, {0: 1})]])
+@pytest.mark.parametrize("rare", [1e-14, 1e-160])
+def test_a_cycle_that_earns_once_in_an_age_is_unbounded(rare):
+    mdp = listed([[(0, {0: 1, 1: rare})], [(2, {2: 1})], [(-1, {0: 1})]])
     with pytest.raises(dc.ModelError, match="unbounded"):
         dc.total_reward_program(mdp)
 

@@ -1,5 +1,7 @@
 """Telling the cycles that earn from those that lose, and from those that do neither."""
 
+from functools import partial
+
 import numpy as np
 
 from dualcat.arrays import Array, largest
@@ -83,12 +85,13 @@ def _check_in_decimals(
         part = StiffPart(first, mdp.dynamics.rows, members, components.pairs.ravel())
         paid = rewards.ravel()[part.choices]
         policy = np.searchsorted(part.choices, first[members] + actions[members])
-        policy, _, low, high, shaped = stiff_gain(part, paid, policy, effort)
+        gain_of = partial(stiff_gain, part, effort=effort, needs_sign=True)
+        policy, _, low, high, shaped = gain_of(paid, policy)
         # A gain counts only if it is still there when every reward is moved a little against it.
         margin = BALANCED * np.abs(paid)
-        if low > 0 and stiff_gain(part, paid - margin, policy, effort)[2] > 0:
+        if low > 0 and gain_of(paid - margin, policy)[2] > 0:
             earns.ravel()[part.choices[policy]] = True
-        elif high < 0 and stiff_gain(part, paid + margin, policy, effort)[3] < 0:
+        elif high < 0 and gain_of(paid + margin, policy)[3] < 0:
             loses.ravel()[part.choices] = True
         else:
             moving = part.total(part.chances * (part.successors != part.origins))

@@ -165,11 +165,12 @@ def stiff_totals(
 
 
 def stiff_gain(
-    part: StiffPart, rewards: Array, policy: Array, effort: Effort
+    part: StiffPart, rewards: Array, policy: Array, effort: Effort, needs_sign: bool = False
 ) -> tuple[Array, Array, float, float, Array]:
     """Return an end component's best policy, its bias h, bounds on its gain, and r + P·h − h.
 
-    The bias is the values under a discount very near 1, and the bounds are those of `Gains`.
+    The bias is the values under a discount very near 1, and the bounds are those of `Gains`. If it
+    `needs_sign`, they are close beside what is paid in the long run, however seldom that is.
     """
     paid, chances = as_decimals(rewards), as_decimals(part.chances)
     for digits in _more_digits():
@@ -178,7 +179,10 @@ def stiff_gain(
             policy, values, margin = part.optimum(paid, policy, digits, effort, leak)
             rises = part.advantages(paid, chances, values)
             lower, upper = rises[policy].min() - margin, rises.max() + margin
-            if upper - lower <= CLOSE * (abs(upper) + CLOSE * np.abs(paid[policy]).max()):
+            size = (sizes := np.abs(paid[policy])).max()
+            if needs_sign:
+                size = leak * part.elimination(policy, chances, leak)(sizes).min() or size
+            if upper - lower <= CLOSE * (abs(upper) + CLOSE * size):
                 break
     low, high = np.nextafter([float(lower), float(upper)], [-np.inf, np.inf])
     with with_digits(digits):
