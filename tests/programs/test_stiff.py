@@ -218,9 +218,10 @@ def test_the_least_chance_of_earning_for_ever_is_worth_infinity():
 
 
 def test_a_cheap_cycle_beside_a_huge_total():
-    leaking = [(0, {0: 1e-160, 2: 1})] * 2
-    rows = [[(0, {0: 1})], leaking, [(0, {2: 1}), (-1, {1: 1}), (-2, {0: 1e-160, 2: 1})]]
-    solution = dc.total_reward_program(listed(rows, 2), until=np.arange(3) == 0).solve()
+    """The best lap costs 1 and ends once in 10¹⁶⁰."""
+    leaking = [(-2, {3: 1}), *[(0, {0: 1e-160, 2: 1})] * 2]
+    rows = [[(0, {0: 1})], leaking, [(-1, {1: 1}), (-2, {0: 1e-160, 2: 1})], [(-1, {2: 1})]]
+    solution = dc.total_reward_program(listed(rows, 2)).solve()
     assert solution.objective == pytest.approx(-1e160, rel=1e-9)
 
 
