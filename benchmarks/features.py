@@ -64,7 +64,9 @@ def logged(mdp, n_rows, rng):
     states, totals = rng.choice(mdp.n_states, n, p=mdp.start), own.probabilities.cumsum()
     for step in range(50):
         actions = rng.integers(mdp.n_actions, size=n)
-        outcomes = totals.searchsorted(states * mdp.n_actions + actions + rng.uniform(0.001, 0.999, n))
+        outcomes = totals.searchsorted(
+            states * mdp.n_actions + actions + rng.uniform(0.001, 0.999, n)
+        )
         paid, entered = mdp.outcome_rewards[outcomes], own.successors[outcomes]
         columns.append([np.arange(n), states, actions, paid, entered, np.full(n, step == 49)])
         states = entered
@@ -104,7 +106,9 @@ def on_a_grid(n_states, seed, folder):
     report = dc.compare(**dc.report.load_problem(path).arguments())
     return {
         "Grid from text": partial(dc.domains.Grid, texts[0]),
-        "plot_policies, on a grid": lambda: drawn(dc.report.plot_policies(report, ["oracle", "cat"])),
+        "plot_policies, on a grid": lambda: drawn(
+            dc.report.plot_policies(report, ["oracle", "cat"])
+        ),
         "dualcat compare, on a grid": partial(command, "compare", path),
     }
 
@@ -161,7 +165,9 @@ def features(n_states, seed, folder):
         "rasf": partial(dc.rasf, library, mdp, -1.0),
         "check_theorem1": partial(dc.check_theorem1, library, mdp, barrier),
         "compare": partial(dc.compare, library, mdp, barrier, goal=goal),
-        "from_log, 20 rows a state": partial(dc.from_log, rows, DISCOUNT, like=mdp, autoreset=False),
+        "from_log, 20 rows a state": partial(
+            dc.from_log, rows, DISCOUNT, like=mdp, autoreset=False
+        ),
         "log.estimate": partial(log.estimate, best),
         "solution.to_frame": best.to_frame,
         "mdp.to_frame": mdp.to_frame,

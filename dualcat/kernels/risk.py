@@ -101,23 +101,38 @@ def bound_utility(
     """
     offsets, successors, probabilities = rows
     now, chances, amounts = np.empty((len(taken), 3)), np.empty(widest), np.empty(widest)
+    n_actions = taken.shape[1]
+    means = np.empty((n_actions, 3))
     for state in range(len(taken)):
-        now[state, 0] = now[state, 1] = now[state, 2] = -np.inf
-        for action in range(taken.shape[1]):
-            if taken[state, action]:
-                pair, least = state * taken.shape[1] + action, np.inf
+        now[state, 0] = now[state, 1] = now[state, 2] = top = -np.inf
+        lead = 0
+        for action in range(n_actions):
+            pair, own, left, right = np.uint32(state * n_actions + action), 0.0, 0.0, 0.0
+            for outcome in range(offsets[pair], offsets[pair + 1]):
+                chance, after = probabilities[outcome], successors[outcome]
+                own += chance * (paid[outcome] + discount * later[after, 0])
+                left += chance * (paid[outcome] + discount * later[after, 1])
+                right += chance * (paid[outcome] + discount * later[after, 2])
+            means[action, 0], means[action, 1], means[action, 2] = own, left, right
+            if taken[state, action] and own > top:
+                lead, top = action, own
+        for turn in range(n_actions):
+            # Nature may also choose q = p. So after the action with the best mean, one whose means
+            # raise none of the three needs no exponentials.
+            action = lead if turn == 0 else turn - (turn <= lead)
+            if taken[state, action] and (
+                means[action, 0] > now[state, 0]
+                or means[action, 1] > now[state, 1]
+                or means[action, 2] > now[state, 2]
+            ):
+                pair, least = np.uint32(state * n_actions + action), np.inf
                 first, count = offsets[pair], np.int64(offsets[pair + 1] - offsets[pair])
                 for k in range(count):
                     chances[k] = probabilities[first + k]
                     amounts[k] = paid[first + k] + discount * later[successors[first + k], 0]
                     least = min(least, amounts[k])
-                utility, total, mean, left, right = (
-                    _utility(chances, amounts, count, beta),
-                    0.0,
-                    0.0,
-                    0.0,
-                    0.0,
-                )
+                utility = _utility(chances, amounts, count, beta)
+                total = mean = left = right = 0.0
                 for k in range(count):
                     weight = chances[k] * math.exp(beta * (amounts[k] - least))
                     after = successors[first + k]

@@ -63,6 +63,8 @@ def plain_label(label: Any) -> Hashable:
 
 def to_cell(label: Hashable) -> str:
     """Return the cell from which `from_cell` reads `label`."""
+    if type(label) is int:
+        return str(label)
     plain = plain_label(label)
     cell = plain if isinstance(plain, str) and _stands_bare(plain) else repr(plain)
     if from_cell(cell) != plain:

@@ -143,6 +143,10 @@ def table_of(mdp: MDP) -> pd.DataFrame:
         cells = np.array([to_cell(label) for label in labels], dtype=object)
         for name in names:
             frame[name] = cells[frame[name]]
+    # Printing a float is slow, and a model repeats few of them.
+    for name in frame.select_dtypes(float):
+        codes, distinct = pd.factorize(frame[name])
+        frame[name] = np.array(list(map(repr, distinct.tolist())), dtype=object)[codes]
     return frame
 
 

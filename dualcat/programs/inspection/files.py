@@ -105,14 +105,20 @@ def _safe(names: list[Name]) -> list[str]:
 
     @cache
     def word(text: str) -> str:
+        if text.isascii() and text.isalnum():
+            return text[:LONGEST_WORD]
         plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text))
         plain = re.sub("[α-ω]", _spelt, plain)
         signed = re.sub(r"(?<!\w)-(?=\d)", "~", plain)
         return re.sub("[^A-Za-z0-9_.~]+", "_", signed).strip("_")[:LONGEST_WORD] or "_"
 
-    texts = []
-    for family, label in names:
-        head, place = word(family), ",".join(word(str(part)) for part in label)
-        texts.append("_" * bool(_MISREAD.match(head)) + head + f"({place})" * bool(label))
+    @cache
+    def head(family: str) -> str:
+        return "_" * bool(_MISREAD.match(word(family))) + word(family)
+
+    texts = [
+        f"{head(family)}({','.join(map(word, map(str, label)))})" if label else head(family)
+        for family, label in names
+    ]
     counts = Counter(texts)
     return [text if counts[text] == 1 else f"{text}#{k}" for k, text in enumerate(texts)]

@@ -17,8 +17,9 @@ Label = tuple[Hashable, ...]
 
 def labels_at(axes: Sequence[Labels], mask: Array | bool = True) -> list[Label]:
     """Return the labels of a table's entries in NumPy's order, or of those in a mask."""
-    places = np.argwhere(np.broadcast_to(mask, tuple(map(len, axes)))).tolist()
-    return [tuple(axis[k] for axis, k in zip(axes, place, strict=True)) for place in places]
+    places = np.nonzero(np.broadcast_to(mask, tuple(map(len, axes))))
+    columns = [map(axis.__getitem__, own.tolist()) for axis, own in zip(axes, places, strict=True)]
+    return list(zip(*columns, strict=True))
 
 
 def numbered(shape: tuple[int, ...]) -> list[Label]:
