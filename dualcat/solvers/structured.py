@@ -7,6 +7,7 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.errors import SolverError
 from dualcat.solvers.certificate import Minorant, Proposal, certify
+from dualcat.solvers.columns.master import curves_of
 from dualcat.solvers.columns.responses import Responses
 from dualcat.solvers.columns.search import Search
 from dualcat.solvers.criteria.criterion import aim
@@ -17,6 +18,8 @@ from dualcat.solvers.problem import Problem
 from dualcat.solvers.solution import Solution, unmet
 
 FEW_PAIRS = 400
+"""Up to this many pairs, one cone program over them all is quicker than column generation."""
+
 PATIENCE = 3
 """How many answers with a small gap are tried for one that is optimal in every state."""
 
@@ -59,14 +62,16 @@ def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterat
     if isinstance(problem.criterion, WithMemory):
         yield from Responses(problem, tolerance).proposals()
         return
+    # The methods share one cone program, since compiling it is most of a small solve.
+    curves = curves_of(problem)
     is_small = problem.criterion.mixes and problem.usable.size <= FEW_PAIRS
-    if problem.has_cones and is_small and problem.is_summarised and not problem.soft:
+    if curves and is_small and problem.is_summarised and not problem.soft:
         from dualcat.solvers.columns.whole import at_once
 
-        yield from at_once(problem, tolerance)
+        yield from at_once(curves, tolerance)
     if problem.method == "interior":
         try:
-            yield from InteriorPoint(problem, tolerance).proposals()
+            yield from InteriorPoint(problem, tolerance, curves).proposals()
         except SolverError:
             if not problem.is_summarised:
                 raise
@@ -74,7 +79,7 @@ def proposals(problem: Problem, tolerance: float, guess: Array | None) -> Iterat
         if not problem.is_summarised:
             return
     if len(problem.statistics):
-        yield from Search(problem, tolerance, guess).proposals()
+        yield from Search(problem, tolerance, guess, curves).proposals()
         return
     nothing = np.empty(0)
     minorant = Minorant(problem.costs(nothing), 0.0, nothing, 0.0)

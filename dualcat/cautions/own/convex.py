@@ -23,7 +23,7 @@ from dualcat.cautions.own.expressions import (
     value_at,
     variables_in,
 )
-from dualcat.cautions.own.structure import Unstructured, as_pieces, as_statistics
+from dualcat.cautions.own.structure import AffineMaps, Unstructured, as_pieces, as_statistics
 from dualcat.cautions.pieces import RelativeEntropy
 from dualcat.cautions.separable import PieceTerm
 from dualcat.cautions.terms import UNBOUNDED, Constants, OccupancyError, Separable, Summary, Term
@@ -166,20 +166,21 @@ def term_of(function: Atoms, mdp: MDP, weight: float) -> Term:
     # Structure holds a parameter's value of the moment, and the user may change it.
     if not is_atoms(whole.expression) or whole.expression.parameters():
         return found
+    affine = AffineMaps(whole.point)
     with suppress(Unstructured, ModelError):
-        tables, inner = as_statistics(whole.expression, whole.point)
+        tables, inner = as_statistics(whole.expression, affine)
         statistics = frozen(tables.reshape(-1, *mdp.shape) * mdp.allowed)
         found = ConvexTerm(weight, statistics, ConvexFunction(inner, (len(tables),), ""))
         # A table for every state is no summary, if a sum over the states will do.
         if 2 * len(tables) <= mdp.n_states:
             return found
     with suppress(Unstructured):
-        return _piece_term(whole, mdp, weight)
+        return _piece_term(whole, affine, mdp, weight)
     return found
 
 
-def _piece_term(whole: ConvexFunction, mdp: MDP, weight: float) -> PieceTerm:
-    pieces, costs, constant = as_pieces(whole.expression, whole.point)
+def _piece_term(whole: ConvexFunction, affine: AffineMaps, mdp: MDP, weight: float) -> PieceTerm:
+    pieces, costs, constant = as_pieces(whole.expression, affine)
     if not pieces:
         raise Unstructured
     support = np.array(mdp.allowed)

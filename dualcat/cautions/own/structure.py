@@ -36,24 +36,39 @@ class Unstructured(Exception):
     """The expression does not have the form that was looked for."""
 
 
-def affine_maps(nodes: list[cp.Expression], d: cp.Variable) -> list[Affine]:
-    """Return M and b for each affine expression, such that it is M·d + b in NumPy's order."""
-    if all(node is d for node in nodes):
-        return [(sparse.eye_array(d.size, format="csr"), np.zeros(d.size))] * len(nodes)
-    x = cp.Variable(d.shape)
-    rows = [cp.vec(substituted(node, {id(d): x}), order="C") == 0 for node in nodes]
-    form, ends = ConeForm(x, rows), np.cumsum([0] + [node.size for node in nodes])
-    if len(form.b) != ends[-1]:
-        raise Unstructured
-    return [(form.a[first:last], -form.b[first:last]) for first, last in pairwise(ends)]
+class AffineMaps:
+    """Reads affine expressions in d as matrices. That is slow, so each is compiled only once."""
+
+    def __init__(self, d: cp.Variable) -> None:
+        self.d = d
+        # Holding each expression keeps Python from giving its id to another.
+        self._known: dict[int, tuple[cp.Expression, Affine]] = {}
+
+    def of(self, nodes: list[cp.Expression]) -> list[Affine]:
+        """Return M and b for each expression, such that it is M·d + b in NumPy's order."""
+        if new := [node for node in nodes if id(node) not in self._known]:
+            for node, found in zip(new, self._compiled(new), strict=True):
+                self._known[id(node)] = node, found
+        return [self._known[id(node)][1] for node in nodes]
+
+    def _compiled(self, nodes: list[cp.Expression]) -> list[Affine]:
+        d = self.d
+        if all(node is d for node in nodes):
+            return [(sparse.eye_array(d.size, format="csr"), np.zeros(d.size))] * len(nodes)
+        x = cp.Variable(d.shape)
+        rows = [cp.vec(substituted(node, {id(d): x}), order="C") == 0 for node in nodes]
+        form, ends = ConeForm(x, rows), np.cumsum([0] + [node.size for node in nodes])
+        if len(form.b) != ends[-1]:
+            raise Unstructured
+        return [(form.a[first:last], -form.b[first:last]) for first, last in pairwise(ends)]
 
 
-def as_statistics(expression: cp.Expression, d: cp.Variable) -> tuple[Array, Any]:
+def as_statistics(expression: cp.Expression, affine: AffineMaps) -> tuple[Array, Any]:
     """Return a few tables `(k, S·A)`, and the function of their statistics that this is."""
-    nodes = list({id(node): node for node in _affine_parts(expression, d)}.values())
+    nodes = list({id(node): node for node in _affine_parts(expression, affine.d)}.values())
     if not nodes or sum(node.size for node in nodes) > MAX_ROWS:
         raise Unstructured
-    maps = affine_maps(nodes, d)
+    maps = affine.of(nodes)
     rows = np.vstack([densely(matrix) for matrix, _ in maps])
     lengths = np.linalg.norm(rows, axis=1)
     units = rows / np.where(lengths > 0, lengths, 1.0)[:, None]
@@ -76,12 +91,13 @@ def as_statistics(expression: cp.Expression, d: cp.Variable) -> tuple[Array, Any
     return rows[kept], function
 
 
-def as_pieces(expression: cp.Expression, d: cp.Variable) -> tuple[list[Piece], Array, float]:
+def as_pieces(expression: cp.Expression, affine: AffineMaps) -> tuple[list[Piece], Array, float]:
     """Return the pieces, the flat costs and the constant that a scalar expression adds up."""
+    d = affine.d
     if any(variable is not d for variable in variables_in(expression)):
         raise Unstructured
     addends = list(_addends(expression, np.ones(expression.shape)))
-    maps = affine_maps([node for _, _, node, _ in addends], d)
+    maps = affine.of([node for _, _, node, _ in addends])
     pieces, costs, constant = [], np.zeros(d.size), 0.0
     for (function, weight, _, reference), (matrix, offset) in zip(addends, maps, strict=True):
         weight, reference = weight.ravel(), np.broadcast_to(reference, weight.size)

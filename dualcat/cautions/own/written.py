@@ -12,7 +12,7 @@ from dualcat.cautions.budget import BoundBudget
 from dualcat.cautions.limit import BoundLimit
 from dualcat.cautions.own.convex import ConicTerm, term_of
 from dualcat.cautions.own.expressions import is_atoms, substituted, variables_in
-from dualcat.cautions.own.structure import Unstructured, affine_maps, as_wall
+from dualcat.cautions.own.structure import AffineMaps, Unstructured, as_wall
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 
@@ -64,7 +64,7 @@ def recast(constraint: cp.Constraint, d: cp.Variable, mdp: MDP, name: str) -> Re
 def _linear(
     excess: cp.Expression, is_equality: bool, d: cp.Variable, mdp: MDP, name: str
 ) -> Recast:
-    ((matrix, offset),), count = affine_maps([excess], d), excess.size
+    ((matrix, offset),), count = AffineMaps(d).of([excess]), excess.size
     signs = (1.0, -1.0)[: 1 + is_equality]
     if count * len(signs) > MAX_BUDGETS:
         wall = as_wall(matrix, -offset, mdp.shape, is_equality)

@@ -1,14 +1,20 @@
 """Column generation: mix the policies found so far, and let the multipliers price the next."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from dualcat.progress import tick
 from dualcat.solvers.columns.feasibility import MAX_COLUMNS
 from dualcat.solvers.columns.master import Master
 from dualcat.solvers.columns.pool import Column, Mixture, Pool
 from dualcat.solvers.problem import Problem
+
+if TYPE_CHECKING:
+    from dualcat.solvers.columns.curves import Curves
 
 SPARE_COLUMNS = 10
 """How many unused columns are kept, beside six for each statistic."""
@@ -23,9 +29,9 @@ class ColumnGeneration(ABC):
 
     stage: str
 
-    def __init__(self, problem: Problem, size: float) -> None:
-        self.problem, self.master, self.pool = problem, Master(problem), Pool(problem, size)
-        self.upper = math.inf
+    def __init__(self, problem: Problem, size: float, curves: Curves | None = None) -> None:
+        self.problem, self.upper = problem, math.inf
+        self.master, self.pool = Master(problem, curves), Pool(problem, size)
 
     @abstractmethod
     def mix(self) -> Mixture:

@@ -1,7 +1,10 @@
 """The best mixture of a few policies, each known only by its gain and its statistics."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,12 +15,24 @@ from dualcat.solvers.columns.limits import Limits
 from dualcat.solvers.columns.pool import Column, Mixture, tabulate
 from dualcat.solvers.problem import Problem
 
+if TYPE_CHECKING:
+    from dualcat.solvers.columns.curves import Curves
+
 STRICT = 1e-14
 """How far inside its limits, relative to their sizes, a mixture must lie to count as feasible."""
 LIGHTEST = 1e-3
 """A barrier is mixed as if it weighed at least this share of the accuracy, to keep clear of it."""
 RETREATS: tuple[float, ...] = (0.0, 1e-11, 1e-10, 1e-9, 1e-8, 1e-7, 1e-5, 1e-3, 1.0)
 """How far to move toward the safest mixture, in turn, if rounding puts the best one outside."""
+
+
+def curves_of(problem: Problem) -> Curves | None:
+    """Return a problem's cone program if it needs one; only then is CVXPY imported."""
+    if not problem.has_cones:
+        return None
+    from dualcat.solvers.columns.curves import Curves
+
+    return Curves(problem)
 
 
 class Master:
@@ -28,13 +43,9 @@ class Master:
         curves: The whole as a cone program, if it has other summaries; else None.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.limits, self.curves = problem, Limits.of(problem), None
-        self._retreats = RETREATS
-        if problem.has_cones:
-            from dualcat.solvers.columns.curves import Curves
-
-            self.curves = Curves(problem)
+    def __init__(self, problem: Problem, curves: Curves | None = None) -> None:
+        self.problem, self.limits = problem, Limits.of(problem)
+        self.curves, self._retreats = curves or curves_of(problem), RETREATS
 
     def value(self, gain: float, x: Array) -> float:
         """Return the objective at one point, or -inf outside the limits."""

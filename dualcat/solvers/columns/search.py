@@ -1,8 +1,11 @@
 """The oracle by column generation, in which each round's pricing is a full solve."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +22,9 @@ from dualcat.solvers.criteria.criterion import SMALL_MODEL
 from dualcat.solvers.criteria.discounted.policy_iteration import Greedy, optimise
 from dualcat.solvers.interior.newton import Soft, soften
 from dualcat.solvers.problem import FEW_STATISTICS, Problem
+
+if TYPE_CHECKING:
+    from dualcat.solvers.columns.curves import Curves
 
 MAX_ATTEMPTS = 20
 MAX_REPAIRS = 40
@@ -41,8 +47,10 @@ class Search(ColumnGeneration):
 
     stage = "mixture"
 
-    def __init__(self, problem: Problem, tolerance: float, guess: Array | None) -> None:
-        super().__init__(problem, 1.0)
+    def __init__(
+        self, problem: Problem, tolerance: float, guess: Array | None, curves: Curves | None
+    ) -> None:
+        super().__init__(problem, 1.0, curves)
         mdp, self.tolerance, self.fineness = problem.mdp, tolerance, 1.0
         self.is_small = mdp.n_states <= SMALL_MODEL
         is_smooth = self.master.curves or problem.soft

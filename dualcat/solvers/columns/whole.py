@@ -10,16 +10,16 @@ from dualcat.solvers.certificate import Proposal
 from dualcat.solvers.columns.curves import Curves
 from dualcat.solvers.columns.limits import Limits
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
-from dualcat.solvers.problem import Problem
 
 
-def at_once(problem: Problem, tolerance: float) -> Iterator[Proposal]:
+def at_once(curves: Curves, tolerance: float) -> Iterator[Proposal]:
     """Yield Clarabel's optimum of a discounted problem that has only statistics, if it has one."""
+    problem = curves.problem
     mdp, pairs, unit = problem.mdp, problem.usable, problem.unit / problem.mdp.leak
     flow = mdp.leak * mdp.flow_matrix.toarray()[:, pairs.ravel()], mdp.leak * mdp.start
     gains, occupancy = mdp.rewards[pairs] / mdp.leak, np.zeros(mdp.shape)
     with suppress(SolverError):
-        occupancy[pairs], limits, multipliers = Curves(problem).optimum(
+        occupancy[pairs], limits, multipliers = curves.optimum(
             Limits.of(problem), gains, problem.statistics[:, pairs], unit, flow
         )
         minorant = limits.on_pairs(problem, multipliers)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from dualcat.solvers.interior.normal_equations import InverseHessian, NormalEqua
 from dualcat.solvers.interior.parts import Group, Pair, Part
 from dualcat.solvers.problem import Problem
 
+if TYPE_CHECKING:
+    from dualcat.solvers.columns.curves import Curves
+
 MAX_STEPS = 120
 MAX_PROPOSALS = 6
 BOUNDARY = 0.99
@@ -36,7 +40,7 @@ HOPELESS = 1e14
 class InteriorPoint:
     """Proposes ever better answers to a discounted problem all of whose terms have pieces."""
 
-    def __init__(self, problem: Problem, tolerance: float) -> None:
+    def __init__(self, problem: Problem, tolerance: float, curves: Curves | None) -> None:
         self.problem, self.tolerance, mdp = problem, tolerance, problem.mdp
         self.is_open = problem.open_pairs
         self.equations = NormalEquations(mdp, np.asarray(self.is_open.any(axis=1)))
@@ -53,7 +57,7 @@ class InteriorPoint:
         shortfalls = np.maximum(plain.shortfalls[self.is_open], 0) / mdp.leak
         prices = self.product / d[self.is_open] + shortfalls
         self.flow = Pair(self.product / prices, prices)
-        self._take_terms()
+        self._take_terms(curves)
 
     @property
     def occupancy(self) -> Array:
@@ -92,13 +96,13 @@ class InteriorPoint:
         if not made:
             raise SolverError("the interior point did not converge; try solver='CLARABEL'")
 
-    def _take_terms(self) -> None:
+    def _take_terms(self, curves: Curves | None) -> None:
         problem, caution = self.problem, self.problem.caution
         self.groups, self.summaries = [self._group(caution.without(caution.summaries))], []
-        if caution.curves or any(limit.is_summary for limit in problem.limits):
+        if curves and (caution.curves or any(limit.is_summary for limit in problem.limits)):
             from dualcat.solvers.interior.summaries import Summaries
 
-            self.summaries.append(Summaries(problem, self.size, self.occupancy))
+            self.summaries.append(Summaries(curves, self.size, self.occupancy))
         for term, _ in caution.barriers:
             self.groups.append(
                 self._limited(Group(term.statistics[0], term.limit), 1.0, term.weight)

@@ -10,7 +10,6 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.solvers.columns.curves import Curves
-from dualcat.solvers.problem import Problem
 
 
 class Summaries:
@@ -21,13 +20,16 @@ class Summaries:
         prices: y.
     """
 
-    def __init__(self, problem: Problem, size: float, occupancy: Array) -> None:
-        caution = problem.caution
+    def __init__(self, curves: Curves, size: float, occupancy: Array) -> None:
+        problem, caution = curves.problem, curves.problem.caution
         others = [*caution.scored, *(term for term, _ in caution.barriers)]
         limits = tuple(limit for limit in problem.limits if limit.is_summary)
-        own = replace(problem, caution=caution.without(others), budgets=(), limits=limits)
-        self._curves, self._size, self._sizes = Curves(own), size, own.sizes
-        self.tables, self.prices = own.statistics, np.zeros(len(own.statistics))
+        if others or problem.budgets or limits != problem.limits:
+            # The interior point takes those parts itself.
+            problem = replace(problem, caution=caution.without(others), budgets=(), limits=limits)
+            curves = Curves(problem)
+        self._curves, self._size, self._sizes = curves, size, problem.sizes
+        self.tables, self.prices = problem.statistics, np.zeros(len(problem.statistics))
         self._x = np.tensordot(self.tables, occupancy)
         self.respond(0 * self._x, np.diag(self._sizes**2 / size))
         # The steps' answers are averaged as the point is, and convexity keeps the average valid.
