@@ -84,7 +84,11 @@ class Evaluation(Displayable):
 
     @property
     def typical(self) -> Array:
-        """How often each action is taken in each state, `(S, A)`: `policy`, if it has no memory."""
+        """How often each action is taken in each state, `(S, A)`. It describes, and is not to run.
+
+        A policy with memory acts differently on different visits, and this is their average. Run
+        as a policy, it can break a `Chance` limit or lose a CVaR; run `policy` or `agent()`.
+        """
         if not isinstance(self.policy, Controller):
             return self.policy
         return policy_of(self.occupancy.reshape(-1, *self.mdp.shape).sum(axis=0), self._choices)

@@ -174,6 +174,7 @@ class Solution(Evaluation):
                 constraint makes it differ from the value, the flow constraint's `dual`.
                 `"pair"`: for each allowed pair the policy, occupancy, q, `slack` V − r̃ − γPV in
                 the rewards' units, `reduced_cost` (the multiplier of d ≥ 0) and whether it `binds`.
+                No table holds a `Controller`, so it gets each action's `frequency` and no `policy`.
                 `"constraint"`: for each row of your constraints its value, limit, slack and price.
         """
         from dualcat.solvers.inspection import tables

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dualcat.display import label_index
+from dualcat.evaluation.memory.controller import Controller
 from dualcat.model.tables import policy_of
 from dualcat.solvers.inspection.lagrangian import has_memory, kind_of, lagrangian_of
 from dualcat.solvers.solution import Solution
@@ -29,12 +30,14 @@ def state_units(solution: Solution, columns: Iterable[object]) -> dict[object, s
 def by_pair(solution: Solution, rows: int | None) -> pd.DataFrame:
     """Return a row for each allowed pair, and over a horizon for each step."""
     mdp, visits = solution.mdp, solution.occupancy
-    if has_memory(solution):
+    tables = {"policy": solution.policy}
+    if isinstance(solution.policy, Controller):
+        # Run as a policy, these averages could break the limits that the controller keeps.
         first = np.broadcast_to(solution._probabilities(solution._choices), visits.shape)
-        tables = {"policy": policy_of(visits, first), "occupancy": visits, "q": solution.q}
-    else:
-        lagrangian = lagrangian_of(solution)
-        tables = {"policy": solution.policy, "occupancy": visits, "q": solution.q}
+        tables = {"frequency": policy_of(visits, first)}
+    lagrangian = None if has_memory(solution) else lagrangian_of(solution)
+    tables |= {"occupancy": visits, "q": solution.q}
+    if lagrangian:
         with np.errstate(invalid="ignore"):
             slack = lagrangian.slack
             tables |= {
@@ -49,13 +52,15 @@ def by_pair(solution: Solution, rows: int | None) -> pd.DataFrame:
     index = pd.MultiIndex(levels, codes, names=names, verify_integrity=False)
     columns = {name: table.ravel()[kept] for name, table in tables.items()}
     frame = pd.DataFrame(columns, index, copy=False)
-    frame.attrs["units"] = {
+    units = {
         "policy": "probability",
+        "frequency": "share of the visits to the state",
         "occupancy": kind_of(solution).visits,
         "q": "return",
         "slack": "reward",
         "reduced_cost": "objective per unit of occupancy",
     }
+    frame.attrs["units"] = {name: units[name] for name in tables if name in units}
     return frame
 
 
