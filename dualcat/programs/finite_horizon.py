@@ -118,6 +118,7 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
             own._replace(value=own.value * duration) if isinstance(given, Budget) else own
             for own, given in zip(noted._standings, self.constraints, strict=True)
         ]
+        noted = replace(noted, _has_caution=bool(self._data.caution or self._data.limits))
         return replace(noted, _standings=tuple(standings), _occupancy=answer._occupancy)
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:

@@ -46,6 +46,8 @@ class HorizonSolution(Solution):
     _terminal: Array | float = 0.0
     _rewards: Array | None = None
     _shares: Array | None = None
+    # Whether the program paid or limited a caution, even if that came to 0.
+    _has_caution: bool = False
     _headline: ClassVar[tuple[str, ...]] = ("objective", "gap", "residual", "solver")
 
     @cached_property

@@ -80,8 +80,8 @@ class Lagrangian(ABC):
         return self.solution._state_prices
 
     @property
-    def by_discount(self) -> float:
-        """∂J/∂γ."""
+    def by_discount(self) -> float | None:
+        """∂J/∂γ, or None if the multipliers do not show it."""
         return 0.0
 
     def arrivals(self) -> Iterable[tuple[Array, Array]]:
@@ -182,7 +182,7 @@ class _Horizon(Lagrangian):
         return self.prices[0]
 
     @property
-    def by_discount(self) -> float:
+    def by_discount(self) -> float | None:
         found, x, duration = self.solution, self.solution.occupancy, float(np.sum(self.worth))
         slopes = np.append(0.0, (self.steps + 1) * self.mdp.discount**self.steps)
         earned = np.append(
@@ -191,17 +191,16 @@ class _Horizon(Lagrangian):
         # A step weighs γᵗ/duration in the shares, and a budget's costs include the duration.
         weighed = np.tensordot(slopes[:-1], x, 1) / duration
         budgets = [each for each in found._standings if each.costs is not None]
-        if np.ndim(self.costs) == 3 and (
-            found.caution or any(each.is_of_caution for each in found._standings)
-        ):
-            # A solver priced these cautions together with the added constraints.
-            return np.nan
         growth, slope = slopes[:-1].sum() / duration, float(slopes @ earned)
-        if np.ndim(self.costs) == 2:
-            costs = np.where(self.shares > 0, self.costs, 0.0)
-            slope -= float(np.vdot(weighed - growth * self.shares, costs))
+        moved, costs = weighed - growth * self.shares, np.asarray(self.costs)
+        if not found._shown.added:
+            # Every cost is then one of the shares, though a solver gives it step by step.
+            costs = costs.sum(axis=0) if costs.ndim == 3 else costs
+            slope -= float(np.vdot(moved, np.where(self.shares > 0, costs, 0.0)))
+        elif found._has_caution:
+            # A solver priced the cautions together with the constraints, which γ does not move.
+            return None
         else:
-            moved = weighed - growth * self.shares
             slope -= sum(each.price.item() * np.vdot(moved, each.costs) for each in budgets)
         return slope - growth * sum((each.price * each.value).item() for each in budgets)
 

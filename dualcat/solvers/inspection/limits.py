@@ -24,7 +24,6 @@ class Standing(NamedTuple):
         allowance: The slack that the answer's own error could account for.
         costs: The table whose sum over the visits it limits, if it is a budget.
         needs_memory: Whether its price is paid by whole episodes, and not by pairs.
-        is_of_caution: Whether it limits a caution.
     """
 
     name: str
@@ -36,7 +35,6 @@ class Standing(NamedTuple):
     allowance: Array | float
     costs: Array | None = None
     needs_memory: bool = False
-    is_of_caution: bool = False
 
     @classmethod
     def of(cls, bound: Any, name: str, value: float, price: float, costs: Array | None) -> Standing:
@@ -44,18 +42,7 @@ class Standing(NamedTuple):
         offset = getattr(bound, "offset", 0.0)
         spent, limit, prices = np.array([[value], [bound.limit + offset], [price]])
         allowance, has_memory = LIMIT_TOLERANCE * bound.scale, isinstance(bound, BoundChance)
-        return cls(
-            name,
-            [""],
-            spent,
-            "<=",
-            limit,
-            prices,
-            allowance,
-            costs,
-            has_memory,
-            hasattr(bound, "caution"),
-        )
+        return cls(name, [""], spent, "<=", limit, prices, allowance, costs, has_memory)
 
     @property
     def slack(self) -> Array:

@@ -28,13 +28,23 @@ class Gradient(Immutable):
         transitions: In each probability, sparse `(S·A, S)` with the entries of the solution's
             `mdp.transitions`. Probabilities sum to 1, so only differences within a row count.
         start: In each state's starting probability, `(S,)`; again only differences count.
-        discount: In γ, with each limit and caution held as it was given.
     """
 
     rewards: Array
     transitions: sparse.csr_array
     start: Array
-    discount: float
+    _discount: float | None
+
+    @property
+    def discount(self) -> float:
+        """In γ, with each limit and caution held as it was given."""
+        if self._discount is None:
+            raise ModelError(
+                "over a horizon, a solver prices a caution together with any CVXPY constraints, so "
+                "the derivative in the discount is unknown; state the constraints as Budgets, or "
+                "solve again at a nearby discount"
+            )
+        return self._discount
 
 
 def gradient_of(solution: Solution) -> Gradient:

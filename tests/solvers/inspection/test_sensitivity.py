@@ -51,6 +51,10 @@ PROGRAMS = {
         caution=dc.Barrier(COST, 0.6), constraints=[dc.Budget(COST + 1e4, 3e4)]
     ),
     "horizon with cvxpy": over_four_steps(constraints=[dc.Budget(COST, 1.2), lambda x: x <= 0.3]),
+    "horizon with kl": over_four_steps(caution=2 * dc.KL(EXPERT)),
+    "horizon with a limit": over_four_steps(
+        constraints=[dc.ChiSquared(EXPERT) <= 0.5, dc.Budget(COST, 1.35)]
+    ),
     "average": dc.average_reward_program,
     "average with limits": lambda mdp: dc.average_reward_program(
         mdp, dc.Barrier(COST, 0.6), [dc.Budget(COST, 0.4)]
@@ -95,6 +99,16 @@ def test_derivatives_match_finite_differences(kind, seed):
         assert np.vdot(derivative, move) == pytest.approx(slope(objective), rel=1e-3, abs=1e-3), (
             name
         )
+
+
+def test_the_discount_has_no_derivative_where_a_solver_prices_a_caution_with_constraints():
+    mdp = random_mdp(0, discount=0.9)
+    danger = dc.Barrier(np.arange(mdp.n_states) == 0, 2.0)
+    program = dc.finite_horizon_program(mdp, 3, caution=danger, constraints=[lambda x: x <= 0.9])
+    gradient = program.solve().gradient
+    assert gradient.rewards.sum() == pytest.approx(1 + 0.9 + 0.81)
+    with pytest.raises(dc.ModelError, match="derivative in the discount is unknown"):
+        _ = gradient.discount
 
 
 def test_rewards_for_each_step_have_a_derivative_for_each_step():
