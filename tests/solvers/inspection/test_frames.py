@@ -179,3 +179,11 @@ def test_a_budget_that_takes_anothers_usual_name_does_not_replace_it():
     with pytest.raises(dc.InfeasibleError) as caught:
         dc.occupancy_program(machine(), constraints=[tight, loose]).solve()
     assert caught.value.conflict == ("budget 1",)
+
+
+def test_a_controller_has_frequencies_and_no_column_to_mistake_for_its_policy():
+    mdp, danger = dc.MDP([[[1, 0], [0, 1]]] * 2, [0, 1], 0.9, [1, 0]), [0, 1]
+    solution = dc.solve(mdp, constraints=[dc.Chance(danger, 0.25, horizon=3)])
+    pairs = solution.to_frame(by="pair")
+    assert list(pairs) == list(pairs.attrs["units"]) == ["frequency", "occupancy", "q"]
+    assert dc.reach_probability(mdp, pairs["frequency"], danger, horizon=3) > 0.3
