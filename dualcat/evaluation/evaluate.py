@@ -213,15 +213,19 @@ def evaluate_controller(
         }
         found = Evaluation(mdp, controller.first_step, frozen(moments[:, 0]), **known)
     elif controller.then is None:
-        weights = discount ** np.arange(run.clock)
-        shares = run.folded(run.forward(weights / weights.sum())[0])
         ended = Evaluation(run.model, controller.at(0), np.zeros(run.model.n_states))
-        found = _from_the_start(run, ended, shares, mdp.rewards, discount)
+        found = _from_the_start(run, ended, shares_of(run), mdp.rewards, discount)
     elif run.clock or run.model is not mdp:
         found = follow(run, stationary, discount, 1 - discount or 1.0)
     else:
         return stationary(mdp, controller.then, caution)
     return replace(found, caution=caution.value(found.occupancy))
+
+
+def shares_of(run: Run) -> Array:
+    """Return the share of a finite run in each pair, with steps weighted as their rewards are."""
+    weights = run.mdp.discount ** np.arange(run.clock)
+    return run.folded(run.forward(weights / weights.sum())[0])
 
 
 def follow(

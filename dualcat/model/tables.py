@@ -101,6 +101,11 @@ def policy_matrix(policy: Array) -> sparse.csr_array:
     )
 
 
+def outflow_matrix(mdp: MDP) -> sparse.csr_array:
+    """Return the `(S, S·A)` matrix that adds up each state's visits."""
+    return policy_matrix(np.ones(mdp.shape))
+
+
 def under(policy: Array, table: Array) -> Array:
     """Return each state's mean of an `(S, A)` table under `(S,)` actions or `(S, A)` probabilities.
 

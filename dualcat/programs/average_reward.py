@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution, bind
 from dualcat.model.mdp import MDP
-from dualcat.programs.flow import FlowProgram, only_on, outflow_matrix, rise, sign_duals
+from dualcat.model.tables import outflow_matrix
+from dualcat.programs.flow import FlowProgram, only_on, rise, sign_duals
 from dualcat.programs.program import Scaling
 from dualcat.solvers.criteria.undiscounted.average import AverageReward, AverageSolution
 

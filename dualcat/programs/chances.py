@@ -12,7 +12,7 @@ from scipy import sparse
 from dualcat.arrays import Array, frozen
 from dualcat.evaluation.memory.controller import Controller
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import policy_matrix, policy_of, uniform_over
+from dualcat.model.tables import outflow_matrix, policy_of, uniform_over
 from dualcat.solvers.criteria.memory.criterion import WithMemory
 from dualcat.solvers.criteria.undiscounted.components import moves
 from dualcat.solvers.criteria.undiscounted.total import TotalReward
@@ -50,7 +50,7 @@ class FlaggedFlow:
         import cvxpy as cp
 
         model, size, clock = self.model, self.model.allowed.size, self.clock
-        leaving, arriving = policy_matrix(np.ones(model.shape)), model.transitions.T
+        leaving, arriving = outflow_matrix(model), model.transitions.T
         fold = sparse.hstack([sparse.eye_array(self.usable.size)] * self.copies, "csr")
         flat = [cp.vec(variable, order="C") for variable in own]
         variables, constraints, visited = [], [], 0.0
@@ -138,6 +138,6 @@ class FlaggedFlow:
 
 def step_by_step(mdp: MDP, horizon: int, x: cp.Expression) -> cp.Constraint:
     """Return Σₐ x₀ = μ and Σₐ xₜ₊₁ = Pᵀxₜ, for the flat chances x of each pair at each step."""
-    leaving = sparse.kron(sparse.eye_array(horizon), policy_matrix(np.ones(mdp.shape)), "csr")
+    leaving = sparse.kron(sparse.eye_array(horizon), outflow_matrix(mdp), "csr")
     arriving = sparse.kron(sparse.eye_array(horizon, k=-1), mdp.transitions.T, "csr")
     return (leaving - arriving) @ x == np.pad(mdp.start, (0, (horizon - 1) * mdp.n_states))

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
-from scipy import sparse
 
 from dualcat.arrays import Array
 from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.budget import BoundBudget, Budget, Constraint
 from dualcat.cautions.chance import BoundChance, Chance
 from dualcat.cautions.limit import Limit
+from dualcat.cautions.terms import Separable, Summary, Term
 from dualcat.errors import ModelError, SolverError
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import on_pairs, policy_matrix
+from dualcat.model.tables import on_pairs
 from dualcat.programs.chances import FlaggedFlow
 from dualcat.programs.program import Answer, Program, Scaling
 from dualcat.solvers.certificate import as_prices
@@ -144,6 +144,15 @@ class FlowProgram(Program[Answer]):
         """Return the flat shares of time that go with the flat variable."""
         return x
 
+    def _costs(self, left_out: Collection[Term] = ()) -> list[Callable[[cp.Expression], Any]]:
+        """Return the caution's parts, each as a function of the flat shares of time."""
+        data = self._data
+        terms: list[Summary | Separable] = [*data.caution.summaries, *data.separable]
+        costs: list[Any] = [term.expression for term in terms if term not in left_out]
+        if envelope := data.caution.envelope:
+            costs.append(lambda shares: envelope.costs_at(self.mean) @ shares)
+        return costs
+
     def _terms(self, margin: float = 0.0) -> tuple[list[Cost], list[Callable[..., cp.Constraint]]]:
         """Return the caution's parts and the limits but for chances, for the flat variable."""
         data = self._data
@@ -152,10 +161,6 @@ class FlowProgram(Program[Answer]):
             limit = budget.limit + budget.offset + margin * budget.scale
             return (budget.costs.ravel() + budget.offset) @ shares <= limit
 
-        costs: list[Any] = [term.expression for term in data.caution.summaries]
-        costs += [term.expression for term in data.separable]
-        if envelope := data.caution.envelope:
-            costs.append(lambda shares: envelope.costs_at(self.mean) @ shares)
         limits: list[Any] = [
             partial(within, b) for b in data.budgets if not isinstance(b, BoundChance)
         ]
@@ -166,7 +171,7 @@ class FlowProgram(Program[Answer]):
         def of_variable(function: Callable[[cp.Expression], Any]) -> Callable[..., Any]:
             return lambda x: function(self._shares(x))
 
-        return [Cost(of_variable(cost)) for cost in costs], list(map(of_variable, limits))
+        return [Cost(of_variable(cost)) for cost in self._costs()], list(map(of_variable, limits))
 
     def _limited(
         self, objective: Any, constraints: list[Any], variables: list[Any], scaling: Scaling
@@ -302,11 +307,6 @@ def as_limits(constraints: Any) -> list[Constraint]:
                 f"{type(given).__name__}"
             )
     return listed
-
-
-def outflow_matrix(mdp: MDP) -> sparse.csr_array:
-    """Return the `(S, S·A)` matrix that adds up each state's visits."""
-    return policy_matrix(np.ones(mdp.shape))
 
 
 def only_on(variable: cp.Variable, pairs: Array) -> list[cp.Constraint]:

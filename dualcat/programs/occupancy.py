@@ -75,12 +75,8 @@ class OccupancyProgram(FlowProgram[Solution]):
             return self._limited(scaling.rewards.ravel() @ d / mdp.leak, flow, variables, scaling)
         # A solver gets the terms without a structured method together with the added constraints.
         left_out = data.conic_terms if scaling.is_private else []
-        costs = [term.expression(d) for term in data.caution.summaries]
-        costs += [term.expression(d) for term in data.separable if term not in left_out]
-        if data.caution.envelope:
-            costs.append(data.caution.envelope.costs_at(self.mean) @ d)
         objective = scaling.rewards.ravel() @ d / mdp.leak
-        for cost in costs:
+        for cost in (cost(d) for cost in self._costs(left_out)):
             objective -= cost / scaling.unit if scaling.is_private else cost
 
         constraints = [mdp.flow_matrix @ d == mdp.start, variables[0] >= 0]
@@ -183,10 +179,8 @@ class OccupancyProgram(FlowProgram[Solution]):
         added = None if self._has_memory else added
         if added is None or added.variables:
             return None
-        found, z = (
-            self._searched(self._data, tolerance, solve_convex),
-            np.zeros(len(added.form.c_z)),
-        )
+        found = self._searched(self._data, tolerance, solve_convex)
+        z = np.zeros(len(added.form.c_z))
         if not added.is_met(found.occupancy / found.occupancy.sum(), z, 1.0, 0.0):
             return None
         duals, _ = added.report(found.occupancy, z, np.zeros(len(added.form.b)))
@@ -209,11 +203,9 @@ class OccupancyProgram(FlowProgram[Solution]):
         if not named and not any(map(callable, constraints)):
             named = list(alike.values())
         if len(named) == 1:
-            if any(
-                v is not None and v is not False
-                for k, v in named[0].attributes.items()
-                if k != "nonneg"
-            ):
+            from dualcat.cautions.own.expressions import attributes_of
+
+            if set(attributes_of(named[0])) - {"nonneg"}:
                 raise ModelError("the occupancy's variable takes no attributes; write constraints")
             self._variables = named
 
@@ -233,11 +225,8 @@ class OccupancyProgram(FlowProgram[Solution]):
     def _values_to_show(self, answer: Solution) -> tuple[list[Array], list[Any]]:
         if self._has_memory:
             return [answer.occupancy], self._limited_duals(answer, 2 + (not self.mdp.allowed.all()))
-        mdp, is_open, pairs = (
-            self.mdp,
-            self._data.open_pairs,
-            list(zip(self.constraints, answer.prices, strict=True)),
-        )
+        mdp, is_open = self.mdp, self._data.open_pairs
+        pairs = list(zip(self.constraints, answer.prices, strict=True))
         of_budgets = [price for given, price in pairs if isinstance(given, Budget)]
         of_limits = [price for given, price in pairs if isinstance(given, Limit)]
         costs = np.where(is_open, 0.0 if answer._costs is None else answer._costs, 0.0)

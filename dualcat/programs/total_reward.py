@@ -17,12 +17,11 @@ from dualcat.kernels.components import first_flags
 from dualcat.model.endings import check_danger, ended_states
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP, check_model
-from dualcat.model.tables import on_pairs
+from dualcat.model.tables import on_pairs, outflow_matrix
 from dualcat.programs.flow import (
     FlowProgram,
     as_constraints,
     only_on,
-    outflow_matrix,
     rise,
     sign_duals,
 )

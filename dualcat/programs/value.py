@@ -150,10 +150,9 @@ class ValueProgram(DerivedProgram[ValueSolution]):
             self.primal.mean.value = envelope.best(solve().occupancy)
 
     def _scaling(self, attempt: Attempt, weight: float = 0.0, steps: float = 1.0) -> Scaling:
-        unit = max(super()._scaling(attempt).unit, self.primal._data.caution.unit * self.mdp.leak)
-        return (
-            super()._scaling(attempt) if self._is_plain else Scaling(self._paid / unit, unit, True)
-        )
+        plain = super()._scaling(attempt)
+        unit = max(plain.unit, self.primal._data.caution.unit * self.mdp.leak)
+        return plain if self._is_plain else Scaling(self._paid / unit, unit, True)
 
     @property
     def _envelope(self) -> Any:

@@ -22,6 +22,7 @@ from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.interior.normal_equations import fills_in
 
 FEW_STATISTICS = 4
+"""Up to this many, column generation needs so few rounds that it beats a factorisation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +154,10 @@ class Problem:
     def conic_limits(self) -> tuple[BoundLimit, ...]:
         """The same of the limits."""
         return self.limits if self.method == "conic" else ()
+
+    def measure(self, visits: Array) -> Array:
+        """Return the statistics of `(S, A)` visits, `(K,)`."""
+        return self.statistics.reshape(-1, visits.size) @ visits.ravel()
 
     def costs(self, prices: Array) -> Array:
         """Return the statistics at their prices, `(S, A)`; infinite on the pairs not `usable`."""

@@ -31,8 +31,13 @@ from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
 
 MAX_CORNER_STATISTICS = 10
+"""Beyond this many statistics, a box has too many corners to bound the function by."""
+
 CHEAP_POINTS = 20_000
 """The most points at which to evaluate it unasked, since it may take them one at a time."""
+
+IMPLICIT_COST = 20
+"""A value that takes a cone program to find costs about as much as this many others."""
 
 Atoms = Callable[[cp.Expression], cp.Expression]
 
@@ -41,10 +46,8 @@ class ConvexFunction:
     """A function of one variable, and the least over any others that it brings."""
 
     def __init__(self, function: Atoms, shape: tuple[int, ...], takes: str) -> None:
-        self.function, self.point = (
-            function,
-            cp.Variable(shape, name="x" if len(shape) < 2 else "d"),
-        )
+        self.function = function
+        self.point = cp.Variable(shape, name="x" if len(shape) < 2 else "d")
         self.expression = self._called(takes)
         if not self.expression.is_convex() and len(shape) == 2:
             # Some functions are convex only because an occupancy is not negative.
@@ -60,6 +63,10 @@ class ConvexFunction:
         self.matrices = [wall.expr for wall in domain if isinstance(wall, cp.constraints.PSD)]
         # CVXPY's own partial minimisation is an expression without atoms to evaluate.
         self.is_implicit = bool(self.others) or not is_atoms(self.expression)
+
+    def is_cheap(self, n_points: int) -> bool:
+        """Return whether it may be evaluated at this many points without being asked for."""
+        return n_points * (IMPLICIT_COST if self.is_implicit else 1) <= CHEAP_POINTS
 
     def atoms(self, x: cp.Expression) -> cp.Expression:
         """Return the function of another expression, with its own variables made anew."""
@@ -229,8 +236,7 @@ class ConicTerm(Separable):
         return self.weight * self.function.atoms(cp.reshape(occupancy, self.mdp.shape, order="C"))
 
     def suits(self, n_policies: int) -> bool:
-        points = n_policies * self.support.size * (20 if self.function.is_implicit else 1)
-        return points <= CHEAP_POINTS and super().suits(n_policies)
+        return self.function.is_cheap(n_policies * self.support.size) and super().suits(n_policies)
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,8 +280,7 @@ class ConvexTerm(Summary):
         return found
 
     def suits(self, n_policies: int) -> bool:
-        points = n_policies * self.statistics[0].size * (20 if self.function.is_implicit else 1)
-        return points <= CHEAP_POINTS
+        return self.function.is_cheap(n_policies * self.statistics[0].size)
 
     def constants(self, low: Array, high: Array) -> Constants:
         """Bound the function by the box's corners, since it is convex.

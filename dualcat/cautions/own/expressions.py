@@ -32,14 +32,20 @@ def is_atoms(node: Any) -> bool:
     return isinstance(node, _KNOWN) and all(map(is_atoms, node.args))
 
 
+def is_comparison(constraint: cp.Constraint, x: cp.Variable) -> bool:
+    """Return whether a constraint is an equality or an inequality between atoms of x alone."""
+    is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
+    return is_plain and is_atoms(constraint) and all(v is x for v in variables_in(constraint))
+
+
+def attributes_of(variable: cp.Variable) -> dict[str, Any]:
+    """Return the attributes that a variable was given, such as `nonneg`."""
+    return {k: v for k, v in variable.attributes.items() if v is not None and v is not False}
+
+
 def copies_of(variables: Iterable[cp.Variable]) -> dict[int, cp.Variable]:
     """Return a new variable with the same shape and attributes for each one's Python `id`."""
-
-    def copy(variable: cp.Variable) -> cp.Variable:
-        given = {k: v for k, v in variable.attributes.items() if v is not None and v is not False}
-        return cp.Variable(variable.shape, **given)
-
-    return {id(variable): copy(variable) for variable in variables}
+    return {id(v): cp.Variable(v.shape, **attributes_of(v)) for v in variables}
 
 
 def substituted(node: Any, replacements: Mapping[int, cp.Expression]) -> Any:

@@ -11,7 +11,7 @@ from dualcat.cautions.bound import BoundCaution
 from dualcat.cautions.budget import BoundBudget
 from dualcat.cautions.limit import BoundLimit
 from dualcat.cautions.own.convex import ConicTerm, term_of
-from dualcat.cautions.own.expressions import is_atoms, substituted, variables_in
+from dualcat.cautions.own.expressions import is_comparison, substituted
 from dualcat.cautions.own.structure import AffineMaps, Unstructured, as_wall
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP
@@ -34,8 +34,7 @@ class Recast(NamedTuple):
 
 def recast(constraint: cp.Constraint, d: cp.Variable, mdp: MDP, name: str) -> Recast | None:
     """Return a constraint as budgets or a limit, or None if only a CVXPY solver can take it."""
-    is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
-    if not (is_plain and is_atoms(constraint) and all(v is d for v in variables_in(constraint))):
+    if not is_comparison(constraint, d):
         return None
     values = {id(p): cp.Constant(p.value) for p in constraint.parameters() if p.value is not None}
     left, right = (substituted(side, values) for side in constraint.args)

@@ -44,8 +44,7 @@ class Loops:
         rewards = np.where(usable, mdp.rewards - costs, -np.inf)
         best = AverageReward(mdp.with_rewards(rewards)).respond(0.0, None, None)
         key, shares, self._error = best.actions.tobytes(), best.occupancy, error
-        statistics = self.terms.statistics.reshape(-1, shares.size) @ shares.ravel()
-        self._rates[key] = float(np.vdot(shares, own.mdp.rewards)), statistics
+        self._rates[key] = float(np.vdot(shares, own.mdp.rewards)), self.terms.measure(shares)
         stay = self._stays[key] = min(self._stays.get(key, 0) * GROWTH or FIRST_STAY, LONGEST_STAY)
         leaving = (
             self.exit

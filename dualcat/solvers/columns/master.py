@@ -57,6 +57,11 @@ class Master:
             return -math.inf
         return gain - float(self.problem.caution.of_statistics(x))
 
+    def value_of(self, mixture: Mixture) -> float:
+        """Return `value` at a mixture's shares."""
+        gains, statistics = tabulate(mixture.columns)
+        return self.value(float(gains @ mixture.shares), statistics @ mixture.shares)
+
     def least_violation(self, columns: list[Column], summed: bool = False) -> Mixture:
         """Minimise the limits' largest violation or, if `summed`, their total.
 

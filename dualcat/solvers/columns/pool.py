@@ -117,8 +117,7 @@ class Pool:
         occupancy = visits[:, None] * one_hot(policy, mdp.n_actions) * problem.open_pairs
         gain = float(np.vdot(mdp.rewards, occupancy)) / mdp.leak
         gain -= sum(term.value(occupancy) for term in problem.separable)
-        statistics = problem.statistics.reshape(-1, occupancy.size) @ occupancy.ravel()
-        return Column(policy, frozen(visits), gain, statistics)
+        return Column(policy, frozen(visits), gain, problem.measure(occupancy))
 
 
 def tabulate(columns: list[Column]) -> tuple[Array, Array]:

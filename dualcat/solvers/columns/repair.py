@@ -13,7 +13,7 @@ from dualcat.arrays import Array
 from dualcat.evaluation.accuracy import rounding
 from dualcat.model.tables import one_hot
 from dualcat.solvers.columns.master import STRICT, Master
-from dualcat.solvers.columns.pool import Column, Mixture, tabulate
+from dualcat.solvers.columns.pool import Column, Mixture
 from dualcat.solvers.criteria.discounted.policy_iteration import Greedy
 from dualcat.solvers.interior.newton import Soft
 
@@ -39,12 +39,11 @@ def repair(
     """
 
     def is_close(candidate: Mixture) -> bool:
-        gains, statistics = tabulate(candidate.columns)
-        reached = master.value(float(gains @ candidate.shares), statistics @ candidate.shares)
-        return reached >= bound - allowed
+        return master.value_of(candidate) >= bound - allowed
 
     def without_traces(candidate: Mixture) -> Mixture:
-        # A trace of a large prize would lift the objective visibly above the true optimum.
+        # A budget's margin admits a tiny share of a policy that overspends. If that policy
+        # earns much, the objective would visibly exceed the true optimum.
         if not ((candidate.shares > 0) & (candidate.shares < TRACE)).any():
             return candidate
         rest = candidate.only(np.flatnonzero(candidate.shares >= TRACE))

@@ -49,7 +49,7 @@ class ControllerPool(Pool):
 
     def evaluate(self, policy: Any, tolerance: float = 0.0, near: Column | None = None) -> Column:
         gain, shares, chances = self.criterion.measure(policy, self.has_shares)
-        statistics = self.problem.statistics.reshape(-1, shares.size) @ shares.ravel()
+        statistics = self.problem.measure(shares)
         statistics[self.is_chance] = chances
         return Column(policy, frozen(shares), gain, statistics)
 
@@ -158,10 +158,9 @@ class Responses(ColumnGeneration):
 
     def policies(self, mixture: Mixture, prices: Array) -> Iterator[Any]:
         """Yield the policies that may attain a mixture, the simplest first."""
-        # A trace that comes from a limit's margin alone would cost a toss.
+        # A tiny share may come from a limit's margin alone, and would force a random first choice.
         rest = mixture.only(np.flatnonzero(mixture.shares >= TRACE))
-        gain = float(rest.shares @ [column.gain for column in rest.columns])
-        reached = self.master.value(gain, rest.shares @ [c.statistics for c in rest.columns])
+        reached = self.master.value_of(rest)
         if reached < mixture.value - self.aim * self.pool.size / 4 - TRACE**1.2 * self.pool.size:
             rest = mixture.only(np.flatnonzero(mixture.shares))
         fined = self.criterion.fined(prices[self.pool.is_chance])

@@ -10,7 +10,13 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 from dualcat.arrays import EPSILON, Array, largest
 from dualcat.cautions.budget import PROHIBITIVE, BoundBudget
 from dualcat.cautions.own.cones import ConeForm
-from dualcat.cautions.own.expressions import copies_of, is_atoms, substituted, variables_in
+from dualcat.cautions.own.expressions import (
+    copies_of,
+    is_atoms,
+    is_comparison,
+    substituted,
+    variables_in,
+)
 from dualcat.cautions.own.written import MAX_BUDGETS
 from dualcat.cautions.terms import Separable
 from dualcat.errors import ModelError
@@ -121,9 +127,7 @@ class Added:
         return all(self._holds(c, x, tolerance) for c in self._constraints if not self._is_row(c))
 
     def _is_row(self, constraint: cp.Constraint) -> bool:
-        is_plain = isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality)
-        is_alone = all(variable is self._x for variable in variables_in(constraint))
-        return is_plain and is_alone and is_atoms(constraint) and constraint.expr.is_affine()
+        return is_comparison(constraint, self._x) and constraint.expr.is_affine()
 
     def _holds(self, constraint: cp.Constraint, x: Array, tolerance: float) -> bool:
         """Judge a constraint by how far its terms move with x; no infinite scale can excuse it."""

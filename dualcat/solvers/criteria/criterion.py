@@ -48,6 +48,11 @@ class Bound:
     duals: Array
     noise: float
 
+    @classmethod
+    def of(cls, best: Solution) -> Bound:
+        """Return what a certified best response proves of itself."""
+        return cls(best.upper, best.residual, best.duals, best._residual_scale.floor)
+
 
 class Criterion(ABC):
     """A model with a way of counting rewards, under which each policy has visits to pairs.
@@ -150,8 +155,7 @@ class Criterion(ABC):
         self, costs: Array, values: Array, policy: Array, soft: Separable | None, tolerance: float
     ) -> Bound:
         """Bound the objective less ⟨visits, costs⟩, and less the term `soft`, from any `values`."""
-        best = self.best(tolerance, None, costs)
-        return Bound(best.upper, best.residual, best.duals, best._residual_scale.floor)
+        return Bound.of(self.best(tolerance, None, costs))
 
     def error_in(self, visits: Array) -> OccupancyError:
         """Bound the error in a policy's visits; by default they are verified as they are found."""

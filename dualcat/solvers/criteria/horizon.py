@@ -14,7 +14,7 @@ from dualcat.cautions.bound import BoundCaution
 from dualcat.display import label_index, likeliest
 from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import digits
-from dualcat.evaluation.evaluate import action_values
+from dualcat.evaluation.evaluate import action_values, shares_of
 from dualcat.evaluation.memory.controller import Controller
 from dualcat.evaluation.memory.memory import Memory
 from dualcat.evaluation.memory.run import Run
@@ -77,7 +77,7 @@ class HorizonSolution(Solution):
     @cached_property
     def shares(self) -> Array:
         """The share of time in each pair, `(S, A)`, with steps weighted as their rewards are."""
-        return _shares_of(self._run) if self._shares is None else self._shares
+        return shares_of(self._run) if self._shares is None else self._shares
 
     @cached_property
     def _run(self) -> Run:
@@ -174,15 +174,17 @@ class Horizon(Criterion):
         sizes = np.array([largest(values), mixed])
         if run.model is mdp:
             found = self._with_rounding(values, steps, sizes, self.rewards)
-            return replace(found, _shares=_shares_of(run))
+            return replace(found, _shares=shares_of(run))
         found = self._with_rounding(
             policy.memory.from_start(values, 1), policy.first_step, sizes, self.rewards
         )
-        return replace(found, _controller=policy, _shares=_shares_of(run))
+        return replace(found, _controller=policy, _shares=shares_of(run))
 
     def _induct(self, rewards: Array) -> HorizonSolution:
         """Return the optimum for `rewards`, which are `(S, A)` or `(horizon, S, A)`."""
-        mdp, horizon, (values, sizes) = self.mdp, self.horizon, self._room()
+        mdp, horizon = self.mdp, self.horizon
+        values, sizes = np.empty((horizon + 1, mdp.n_states)), np.empty(horizon + 1)
+        values[-1], sizes[-1] = self.terminal, largest(self.terminal)
         actions = np.empty((horizon, mdp.n_states), np.min_scalar_type(mdp.n_actions))
         tables = np.broadcast_to(mdp.restrict(rewards), self.shape)
         stride = 1 if rewards.ndim == 3 else 1 + OUTCOMES_PER_TICK // mdp.dynamics.n_outcomes
@@ -192,12 +194,6 @@ class Horizon(Criterion):
             steps_back(mdp.dynamics.rows, table, mdp.discount, window, actions[steps], sizes[steps])
             tick("values", float(sizes[first]) * first / horizon)
         return self._with_rounding(values, actions, sizes, rewards)
-
-    def _room(self) -> tuple[Array, Array]:
-        """Return room for each step's values and their size, with one more row for the end."""
-        values, sizes = np.empty((self.horizon + 1, self.mdp.n_states)), np.empty(self.horizon + 1)
-        values[-1], sizes[-1] = self.terminal, largest(self.terminal)
-        return values, sizes
 
     def _with_rounding(
         self, values: Array, choices: Array, sizes: Array, rewards: Array
@@ -219,11 +215,6 @@ class Horizon(Criterion):
             _gap_scale=Scale(size, error),
             _residual_scale=Scale(size, error),
         )
-
-
-def _shares_of(run: Run) -> Array:
-    weights = run.mdp.discount ** np.arange(run.clock)
-    return run.folded(run.forward(weights / weights.sum())[0])
 
 
 def checked_horizon(mdp: MDP, horizon: int, most: int) -> int:

@@ -12,7 +12,7 @@ from dualcat.errors import SolverError
 from dualcat.kernels.bellman import back_up, inflow
 from dualcat.kernels.normal import assemble, dissect
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import policy_matrix
+from dualcat.model.tables import outflow_matrix
 from dualcat.solvers.interior.cholesky import Fronts
 
 DENSE_STATES = 100
@@ -187,7 +187,7 @@ class NormalEquations:
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         mdp = self.mdp
-        near = policy_matrix(np.ones(mdp.shape)) @ mdp.transitions + sparse.eye_array(mdp.n_states)
+        near = outflow_matrix(mdp) @ mdp.transitions + sparse.eye_array(mdp.n_states)
         near = sparse.csr_array(near, dtype=bool)
         _check_size(float(np.square(np.diff(near.indptr), dtype=float).sum()) / 8)
         pattern = sparse.csr_array(near.T @ near)

@@ -225,9 +225,8 @@ class WithMemory(Criterion):
         if self.fines.any():
             return self._planned(costs, relative, tolerance)
         best = self.base.respond(relative, None, costs)
-        bound = Bound(best.upper, best.residual, best.duals, best._residual_scale.floor)
         controller = best._as_controller().with_flags(self.memory.dangers)
-        return Response(controller, bound, best._gap_scale.size)
+        return Response(controller, Bound.of(best), best._gap_scale.size)
 
     def _planned(self, costs: Array, relative: float, tolerance: float) -> Response:
         """Induct backward from the tail, with each fine falling due at its chance's last step."""
