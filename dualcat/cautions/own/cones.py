@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -20,11 +20,18 @@ from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
 from dualcat.arrays import TINY, Array, largest
+from dualcat.cautions.own.cone_kinds import cones_of
 from dualcat.errors import ModelError
 
 CLOSELY = 1e-11
+"""The relative accuracy asked of Clarabel, and of the multipliers that prove a bound."""
+
 RESCALINGS = 3
+"""How often multipliers are corrected toward Bᵀy = c."""
+
 SMALL = 50_000
+"""A form with at most this many entries is held densely."""
+
 REACH = 10.0
 """What y misses of Bᵀy = c is charged as if each z could be this many times the one found."""
 
@@ -65,7 +72,7 @@ class ConeForm:
             raise ModelError("a constraint has an infinite bound that nothing can meet")
         self.n_equal = dims.zero - n
         self.n_linear = int(np.searchsorted(self._kept, dims.zero + dims.nonneg))
-        self.cones = list(_cones(dims, self.n_linear))
+        self.cones = list(cones_of(dims, self.n_linear))
 
     @property
     def is_linear(self) -> bool:
@@ -130,19 +137,10 @@ class ConeForm:
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_threads = False, 1
         settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = CLOSELY
-        problem = (
-            sparse.csc_array(
-                (
-                    np.ones(n_squared),
-                    np.arange(n_squared),
-                    np.arange(len(gains) + 1).clip(0, n_squared),
-                ),
-                (len(gains),) * 2,
-            ),
-            -gains,
-            matrix,
-            np.append(bounds, self.b[order]),
-        )
+        ends = np.arange(len(gains) + 1).clip(0, n_squared)
+        entries = np.ones(n_squared), np.arange(n_squared), ends
+        squares = sparse.csc_array(entries, (len(gains),) * 2)
+        problem = squares, -gains, matrix, np.append(bounds, self.b[order])
         # Its usual regularisation steadies it, but costs the prices digits beside a light term.
         for settings.static_regularization_constant in (1e-12, 1e-8):
             found = clarabel.DefaultSolver(*problem, first + cones, settings).solve()
@@ -159,10 +157,8 @@ class ConeForm:
             raise ModelError("a caution's function has no least value over its own variables")
         if "Solved" not in found.status:
             return math.inf, np.full(len(x), np.nan)
-        least, (slope, offset, _) = (
-            float(self.c_z @ found.x[1:]),
-            self.minorant(found.z[1:], found.x[1:]),
-        )
+        least = float(self.c_z @ found.x[1:])
+        slope, offset, _ = self.minorant(found.z[1:], found.x[1:])
         is_tangent = least - slope @ x + offset <= 1e-7 * (1 + abs(least))
         return least, slope if is_tangent else np.full(len(x), np.nan)
 
@@ -217,141 +213,3 @@ class ConeForm:
         else:
             change = np.linalg.lstsq(effect, -miss, 1e-14)[0]
         return y * (1 + change).clip(0)[owners]
-
-
-class Posed:
-    """A cone form within one CVXPY problem, whose answer it then reads.
-
-    Args:
-        form: The constraints.
-        x: The flat variable, in `unit`s.
-        slack: How far to loosen them all.
-
-    Attributes:
-        constraints: To add to the problem.
-        cost: To add to what it minimises.
-    """
-
-    def __init__(self, form: ConeForm, x: cp.Expression, unit: float, slack: Any = 0.0) -> None:
-        self._z = cp.Variable(len(form.c_z)) if len(form.c_z) else None
-        self.cost = 0.0 if self._z is None else form.c_z @ self._z
-        # A solver meets each row in absolute terms, so linear ones get coefficients near 1.
-        entries = abs(sparse.hstack([unit * form.a, form.a_z], format="csr"))
-        logs = sparse.csr_array(
-            (np.log(entries.data), entries.indices, entries.indptr), entries.shape
-        )
-        self._scales = np.exp(-logs.sum(axis=1) / np.diff(entries.indptr).clip(1))
-        self._scales[form.n_linear :] = 1.0
-        scaled = sparse.diags_array(self._scales)
-        room = self._scales * form.b - (unit * scaled @ form.a) @ x
-        room = room if self._z is None else room - (scaled @ form.a_z) @ self._z
-        equal, linear, rest = np.split(np.arange(len(form.b)), [form.n_equal, form.n_linear])
-        self._links, self.constraints = [], []
-        if len(equal):
-            is_elastic = isinstance(slack, cp.Expression)
-            self._links.append(cp.abs(room[equal]) <= slack if is_elastic else -room[equal] == 0)
-        if len(linear):
-            self._links.append(-room[linear] <= slack)
-        if len(rest):
-            # The multipliers of one link are easier to read than those of each kind of cone.
-            inside = cp.Variable(len(rest))
-            for cone in form.cones:
-                self.constraints += cone.holds(inside[cone.rows - form.n_linear])
-            self._links.append(inside - room[rest] - slack * form.centre[rest] == 0)
-        self.constraints += self._links
-
-    @property
-    def z(self) -> Array:
-        """The solver's value for the form's other variables."""
-        return np.empty(0) if self._z is None else self._z.value
-
-    @property
-    def y(self) -> Array:
-        """The solver's multipliers of the form's rows."""
-        duals = [np.ravel(link.dual_value) for link in self._links]
-        return self._scales * np.concatenate([np.empty(0), *duals])
-
-
-class _Cones:
-    """Cones of one kind and size; `rows` has one row of indices for each."""
-
-    def __init__(self, kind: str, rows: Array, powers: Any = None) -> None:
-        self.kind, self.rows, self.powers = kind, rows, np.asarray(powers)
-        self.side = math.isqrt(2 * rows.shape[1])
-        # A symmetric matrix is listed by its triangle, with √2 off the diagonal.
-        self.triangle = np.triu_indices(self.side)
-        self.stretch = np.where(np.equal(*self.triangle), 1.0, math.sqrt(2))
-
-    def holds(self, s: cp.Expression) -> list[cp.Constraint]:
-        match self.kind:
-            case "soc":
-                return [cp.SOC(s[:, 0], s[:, 1:], axis=1)]
-            case "exp":
-                return [cp.ExpCone(s[:, 0], s[:, 1], s[:, 2])]
-            case "power":
-                return [cp.PowCone3D(s[:, 0], s[:, 1], s[:, 2], self.powers)]
-        matrices = [cp.Variable((self.side, self.side), PSD=True) for _ in self.rows]
-        return [cp.multiply(self.stretch, m[self.triangle]) == s[k] for k, m in enumerate(matrices)]
-
-    def to_primal(self, y: cp.Expression) -> cp.Expression:
-        """Return what lies in these cones exactly when `y` lies in their duals."""
-        if self.kind == "exp":
-            return cp.vstack([-y[:, 1], -y[:, 0], math.e * y[:, 2]]).T
-        if self.kind == "power":
-            return cp.vstack([y[:, 0] / self.powers, y[:, 1] / (1 - self.powers), y[:, 2]]).T
-        return y
-
-    def clarabel_rows(self) -> Array:
-        """Return `rows` in Clarabel's order, which lists a triangle by columns."""
-        return self.rows[:, np.lexsort(self.triangle)] if self.kind == "psd" else self.rows
-
-    def clarabel(self) -> list[Any]:
-        """Return the cones as Clarabel's."""
-        match self.kind:
-            case "soc":
-                return [clarabel.SecondOrderConeT(self.rows.shape[1])] * len(self.rows)
-            case "exp":
-                return [clarabel.ExponentialConeT()] * len(self.rows)
-            case "power":
-                return [clarabel.PowerConeT(power) for power in self.powers]
-        return [clarabel.PSDTriangleConeT(self.side)] * len(self.rows)
-
-    def centre(self) -> Array:
-        """Return a point well inside each cone."""
-        if self.kind == "psd":
-            return 1.0 * np.equal(*self.triangle)
-        points = {"exp": [-1.0, 1.0, 1.0], "power": [1.0, 1.0, 0.0]}
-        return np.array(points.get(self.kind, np.arange(self.rows.shape[1]) == 0))
-
-    def into_dual(self, y: Array) -> Array:
-        """Return a point of each dual cone, which is near `y` if that nearly is one."""
-        if self.kind == "soc":
-            y[:, 0] = np.maximum(y[:, 0], np.linalg.norm(y[:, 1:], axis=1))
-        elif self.kind == "psd":
-            matrices = np.zeros((len(y), self.side, self.side))
-            matrices[:, *self.triangle] = y / self.stretch
-            y += self.centre() * -np.linalg.eigvalsh(matrices, "U")[:, :1].clip(max=0)
-        elif self.kind == "power":
-            y[:, :2], a = y[:, :2].clip(0), self.powers
-            most = (y[:, 0] / a) ** a * (y[:, 1] / (1 - a)) ** (1 - a)
-            y[:, 2] = y[:, 2].clip(-most, most)
-        else:
-            # The dual cone is −u·exp(v/u − 1) ≤ w with u < 0; raise whichever needs less.
-            u, v, w = y[:, 0].clip(max=-TINY), y[:, 1], y[:, 2].clip(TINY)
-            with np.errstate(over="ignore"):
-                least_v, least_w = u * (1 + np.log(w) - np.log(-u)), -u * np.exp(v / u - 1)
-            by_v = least_v - v < least_w - w
-            v, w = np.where(by_v, np.maximum(v, least_v), v), np.where(by_v, w, least_w.clip(w))
-            y = np.column_stack([u, v, w])
-        return y
-
-
-def _cones(dims: Any, first: int) -> Iterator[_Cones]:
-    """Yield the cones that follow the linear rows, in the order in which SCS takes them."""
-    sizes = {"soc": dims.soc, "psd": [n * (n + 1) // 2 for n in dims.psd]}
-    for kind, listed in (sizes | {"exp": [3] * dims.exp, "power": [3] * len(dims.p3d)}).items():
-        starts = first + np.cumsum([0, *listed])
-        for size in sorted(set(listed)):
-            rows = starts[:-1][np.equal(listed, size), None] + np.arange(size)
-            yield _Cones(kind, rows, dims.p3d)
-        first = int(starts[-1])

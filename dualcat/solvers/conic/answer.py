@@ -10,9 +10,9 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.budget import LIMIT_TOLERANCE
-from dualcat.cautions.own.cones import Posed
 from dualcat.errors import InfeasibleError, SolverError
 from dualcat.solvers.conic.added import Added
+from dualcat.solvers.conic.posed import Posed
 from dualcat.solvers.conic.run import Attempt
 from dualcat.solvers.solution import Raw
 
