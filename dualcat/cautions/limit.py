@@ -11,7 +11,7 @@ import numpy as np
 from dualcat.arguments import as_number
 from dualcat.arrays import Array, largest
 from dualcat.cautions.bound import BoundCaution
-from dualcat.cautions.budget import LIMIT_TOLERANCE, Constraint
+from dualcat.cautions.budget import LIMIT_TOLERANCE, PROHIBITIVE, Constraint
 from dualcat.cautions.pieces import Kink, Piece
 from dualcat.cautions.terms import OccupancyError
 from dualcat.errors import ModelError
@@ -78,7 +78,7 @@ class BoundLimit:
         if self.wall:
             return min(1.0, largest(self.wall.reference) / LEAST_SCALE + LEAST_SCALE**2)
         size = self.caution.unit
-        return abs(self.limit) + LEAST_SCALE * min(size, 1e3 * abs(self.limit) or size)
+        return abs(self.limit) + LEAST_SCALE * min(size, PROHIBITIVE * abs(self.limit) or size)
 
     def constraint(self, occupancy: cp.Expression, pairs: Array) -> cp.Constraint:
         """Return it in CVXPY atoms, for a flat occupancy that is 0 outside the mask `pairs`."""

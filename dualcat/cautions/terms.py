@@ -70,7 +70,8 @@ class OccupancyError(NamedTuple):
 
     def of(self, spent: float, top: float) -> float:
         """Bound the error in ⟨d, m⟩, given ⟨d, |m|⟩ and the largest |m|."""
-        # Rounding builds up with time, and a small total may all be spent late.
+        # Rounding grows with the steps taken. A total far below `top` may come from late steps
+        # alone, whose number the discount bounds by about the logarithm of that ratio.
         lateness = 1 + math.log(top / spent) if 0 < spent < top else 1.0
         return self.absolute * top + self.relative * spent * min(lateness, 40.0)
 

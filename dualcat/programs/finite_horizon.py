@@ -53,10 +53,8 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
                 raise ModelError(f"terminal has shape {mdp.shape}, but must be ({mdp.n_states},)")
         bound = bind(caution, mdp)
         if rewards is not None:
-            rewards, shape = (
-                as_finite(rewards, "rewards"),
-                (as_count(horizon, "horizon"), *mdp.shape),
-            )
+            rewards = as_finite(rewards, "rewards")
+            shape = (as_count(horizon, "horizon"), *mdp.shape)
             if rewards.shape != shape:
                 raise ModelError(
                     f"rewards has shape {rewards.shape}, but must be (horizon, S, A) = {shape}; "

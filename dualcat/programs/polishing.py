@@ -85,7 +85,8 @@ class MemoryPolisher(Polisher):
         found = [answer.found[0] * problem.open_pairs, *answer.found[1:]]
         for least in (DUST, 0.0):
             if flow and flow.is_endless and base.is_discounted:
-                # That late only safety counts, and the solver's dust would in the end undo it.
+                # After the clock, rewards no longer count but failures do, and the solver's tiny
+                # probabilities of unsafe actions would add up. So the safest policy takes over.
                 pairs = zip(minorant.prices, problem.budgets, strict=False)
                 fines = [price + TINY**0.5 for price, own in pairs if isinstance(own, BoundChance)]
                 safest = problem.criterion.fined(np.array(fines)).response(

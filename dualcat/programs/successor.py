@@ -75,10 +75,8 @@ class SuccessorProgram(DerivedProgram[SuccessorFeatures]):
     def __init__(self, mdp: MDP, policy: Any, features: Any) -> None:
         super().__init__(mdp)
         check_discounted(mdp)
-        self.policy, signal = (
-            as_policy(mdp, policy),
-            as_features(features, mdp.dynamics, mdp.labels),
-        )
+        self.policy = as_policy(mdp, policy)
+        signal = as_features(features, mdp.dynamics, mdp.labels)
         check_fits((*mdp.shape, signal.table.shape[1]), "the successor features")
         self._feature_labels = signal.labels
         self._features = densely(signal.on_pairs(mdp.dynamics)) * mdp.allowed.reshape(-1, 1)

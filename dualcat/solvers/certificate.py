@@ -94,7 +94,7 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
     costs = minorant.costs + shift if shift else minorant.costs
     costs = costs + problem.soft.gradient(occupancy) if problem.soft else costs
     own = caution.unit + abs(found.caution) * (not caution.unit)
-    # A policy that earns alike everywhere has no size of its own, but its prices show one.
+    # If a policy earns the same in every state, its values give no scale, so the prices set it.
     size = found._gap_scale.size + min(minorant.leverage, abs(found.expected_return))
     size, top = min(size, found._residual_scale.size) + own, found._residual_scale.size + own
     if error.absolute:
@@ -106,7 +106,7 @@ def certify(problem: Problem, proposal: Proposal, tolerance: float) -> Solution:
         floor *= _share_met(occupancy, found.values)
     floor += min(8 * (noise + doubt + pricing), MAX_FLOOR * size)
     if max(gap, bound.residual + pricing) > tolerance * size + floor:
-        # An answer near 0 is still owed the rounding of the smallest reward, and of the prices.
+        # Even an answer near 0 carries the rounding of the smallest reward, and of the prices.
         least = problem.least_reward + minorant.leverage
         floor += digits(problem.mdp) * criterion.duration * 100 * min(problem.unit, least)
     worst = 8 * (bound.noise + pricing) + floor + found._residual_scale.floor

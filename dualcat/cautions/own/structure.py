@@ -26,6 +26,8 @@ from dualcat.cautions.own.expressions import substituted, variables_in
 from dualcat.cautions.pieces import Function, Kink, Piece, RelativeEntropy, Square
 
 MAX_STATISTICS = 64
+"""The most independent rows that count as a few statistics."""
+
 MAX_ROWS = 256
 """The most affine rows that are searched for a few independent ones."""
 

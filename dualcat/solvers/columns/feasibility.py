@@ -50,10 +50,8 @@ def _descend(master: Master, pool: Pool, mixture: Mixture, summed: bool) -> Mixt
 
 
 def _explanation(master: Master, least: Mixture) -> DualcatError:
-    rows, reached = (
-        least.limits.rows,
-        least.limits.slopes @ tabulate(least.columns)[1] @ least.shares,
-    )
+    rows = least.limits.rows
+    reached = least.limits.slopes @ tabulate(least.columns)[1] @ least.shares
     sizes = np.abs(least.limits.slopes) @ master.problem.sizes
     if (reached < least.limits.limits - SAME * np.abs(least.limits.limits)).all():
         return SolverError("the limits can be met only to within rounding; loosen them a little")

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 MAX_ATTEMPTS = 20
 MAX_REPAIRS = 40
-STEADYING = 0.8
-"""The best prices' share in the average."""
+SMOOTHING = 0.8
+"""The weight of the best prices so far, when the master's are smoothed (Wentges' method)."""
 ROUGH = 1e-2
 """The accuracy of the first response, and the least size of an objective, as shares of a reward."""
 
@@ -77,10 +77,10 @@ class Search(ColumnGeneration):
     def price(self, mixture: Mixture) -> float:
         self.prices, offset = mixture.limits.minorant(mixture.multipliers)
         # The master's prices swing widely, so until the end they are averaged with the best so far.
-        self.is_steadied = self._steadies(mixture)
-        if self.is_steadied:
-            self.prices = self.prices + STEADYING * (self._best_prices[0] - self.prices)
-            offset += STEADYING * (self._best_prices[1] - offset)
+        self.is_smoothed = self._smooths(mixture)
+        if self.is_smoothed:
+            self.prices = self.prices + SMOOTHING * (self._best_prices[0] - self.prices)
+            offset += SMOOTHING * (self._best_prices[1] - offset)
         self.response = self._respond(self.response.values, self.accuracy * (not self.is_small))
         policy = self.response.policy
         key = policy.tobytes()
@@ -108,11 +108,11 @@ class Search(ColumnGeneration):
             if (felt := largest(response.values)) > OUTLYING * abs(bound):
                 felt = min(felt, OUTLYING * (response.size + abs(response.bound)))
             noise = 4 * rounding(self.problem.mdp, felt)
-            is_near = max(bound - lower, response.error) <= target + noise and not self.is_steadied
+            is_near = max(bound - lower, response.error) <= target + noise and not self.is_smoothed
             answer, is_stuck = None, False
             if is_near and alone >= bound - target - noise:
                 answer = replace(mixture, columns=[newest], shares=np.ones(1))
-            elif is_near or (self.gap >= previous and not self.is_steadied):
+            elif is_near or (self.gap >= previous and not self.is_smoothed):
                 is_stuck = self._adds_nothing(noise)
                 if is_near or is_stuck:
                     answer = self._repaired(mixture, bound - noise, insist=is_stuck)
@@ -135,7 +135,7 @@ class Search(ColumnGeneration):
         # The certificate will say how near this came.
         yield self._proposal(mixture)
 
-    def _steadies(self, mixture: Mixture) -> bool:
+    def _smooths(self, mixture: Mixture) -> bool:
         is_far = self.upper - mixture.value > 10 * self.aim * self.pool.size
         # Now and then the master's own prices show whether any column can still improve it.
         self._rounds += 1
@@ -202,10 +202,8 @@ class Search(ColumnGeneration):
         )
 
     def _proposal(self, mixture: Mixture) -> Proposal:
-        minorant, response = (
-            mixture.limits.on_pairs(self.problem, mixture.multipliers),
-            self.response,
-        )
+        minorant = mixture.limits.on_pairs(self.problem, mixture.multipliers)
+        response = self.response
         if len(mixture.columns) == 1 and mixture.columns[0] is self.newest:
             return Proposal(response.policy, response.values, minorant, self.newest.visits)
         occupancy = mixture.occupancy(self.problem.mdp.n_actions)

@@ -144,7 +144,7 @@ class Criterion(ABC):
         """Return the certified best response, starting from a `guess` at its values."""
         for relative in (aim(self.mdp, tolerance), 0.0):
             found = self.respond(relative, guess, costs)
-            # Rounding is no excuse until the closest solve has been tried.
+            # The allowance for rounding counts only on the second pass, which solves exactly.
             is_close = not relative or found.error <= tolerance * found._gap_scale.size
             if is_close and found.meets(tolerance):
                 return found

@@ -16,11 +16,15 @@ from dualcat.model.tables import outflow_matrix
 from dualcat.solvers.interior.cholesky import Fronts
 
 DENSE_STATES = 100
+"""Up to this many states, the system is built and factorised densely."""
+
 LEAST_LEAK = 5e-5
 """Below this 1 − γ, squaring the system's condition would leave too few digits."""
 MAX_BAND = 250
 """A wider band is slower than a dissection."""
 LEAF = 64
+"""The dissection stops at parts of this many states."""
+
 MAX_ENTRIES = 2**29
 """The most numbers, 4 GB of them, in the system or its factors."""
 DAMPINGS = (4e-15, 1e-13, 1e-11, 1e-8)
@@ -95,25 +99,27 @@ class NormalEquations:
         """Return the V that minimises Σ weights·(target − B·V)²."""
         if self.mdp.n_states <= DENSE_STATES and self.mdp.leak < LEAST_LEAK:
             n, heaviest = self.mdp.n_states, np.argsort(-weights.ravel())
-            rows = np.sqrt(weights).reshape(-1, 1) * np.column_stack([self._drop, target.ravel()])
+            rows = np.sqrt(weights).reshape(-1, 1) * np.column_stack(
+                [self._dense_rows, target.ravel()]
+            )
             # Sorted from the heaviest, rows keep their own digits in a QR factorisation.
             rows = np.vstack([rows[heaviest], np.eye(n, n + 1)[~self.core]])
             upper = np.asarray(np.linalg.qr(rows, "r"))[:n]
             return solve_triangular(upper[:, :-1], upper[:, -1], check_finite=False)
         if self.mdp.n_states <= DENSE_STATES:
-            weighted = self._drop.T * weights.ravel()
-            return self._densely(weighted @ self._drop)(weighted @ target.ravel(), factor)
+            weighted = self._dense_rows.T * weights.ravel()
+            return self._densely(weighted @ self._dense_rows)(weighted @ target.ravel(), factor)
         flow = weights * target
         return self.solver(InverseHessian(weights))(self.balance(flow, flow.sum(axis=1)), factor)
 
     def solver(self, inverse: InverseHessian) -> Solve:
         """Return the solver for one H."""
         if self.mdp.n_states <= DENSE_STATES:
-            rows = self._drop.reshape(*self.mdp.shape, -1)
-            differences = rows - self._drop[inverse._leads][:, None]
+            rows = self._dense_rows.reshape(*self.mdp.shape, -1)
+            differences = rows - self._dense_rows[inverse._leads][:, None]
             mean = np.einsum("sa,sat->st", inverse._shares, differences)
-            centred = (differences - mean[:, None]).reshape(self._drop.shape)
-            mean += self._drop[inverse._leads]
+            centred = (differences - mean[:, None]).reshape(self._dense_rows.shape)
+            mean += self._dense_rows[inverse._leads]
             spread = (centred.T * inverse.weights.ravel()) @ centred
             return self._densely(spread + (mean.T * inverse.totals) @ mean)
         factors: list[Solve] = []
@@ -152,11 +158,8 @@ class NormalEquations:
         scaled = right / diagonal / unit
         steps = int(np.clip(self._products_left / 2, 1, 5_000))
         found, _ = linalg.bicgstab(system, scaled, rtol=max(factor, 1e-10), maxiter=steps)
-        return (
-            unit * found
-            if np.linalg.norm(scaled - system @ found) < max(100 * factor, 1e-4)
-            else None
-        )
+        is_solved = np.linalg.norm(scaled - system @ found) < max(100 * factor, 1e-4)
+        return unit * found if is_solved else None
 
     def _factorise(self, inverse: InverseHessian) -> Solve:
         mdp, (order, near, upper, fronts) = self.mdp, self._structure
@@ -204,7 +207,7 @@ class NormalEquations:
         return order, (near.indptr, near.indices, np.argsort(order)), upper, fronts
 
     @cached_property
-    def _drop(self) -> Array:
+    def _dense_rows(self) -> Array:
         """B, dense."""
         mdp, dynamics = self.mdp, self.mdp.dynamics
         places, size = dynamics.pairs * mdp.n_states + dynamics.successors, mdp.rewards.size

@@ -12,7 +12,7 @@ from dualcat.cautions.pieces import Kink, Piece
 
 
 @dataclass(eq=False)
-class Pair:
+class ComplementaryPair:
     """Positive amounts and their multipliers, whose products are steered to a target.
 
     Attributes:
@@ -38,10 +38,8 @@ class Pair:
 
     def excess(self, length: float = 0.0) -> float:
         """Return how far the products are from their ends, after a step of this length."""
-        amount, price = (
-            self.amount + length * self.amount_step,
-            self.price + length * self.price_step,
-        )
+        amount = self.amount + length * self.amount_step
+        price = self.price + length * self.price_step
         return float(np.abs(amount * price - self.held).sum())
 
     def advance(self, length: float) -> None:
@@ -64,7 +62,7 @@ class Part:
 
     def __init__(self, piece: Piece, occupancy: Array, multiplier: float, product: float) -> None:
         self.piece = piece
-        self.sides: list[tuple[float, Array, Pair]] = []
+        self.sides: list[tuple[float, Array, ComplementaryPair]] = []
         if isinstance(piece.function, Kink):
             x, (left, right) = piece.read(occupancy), piece.function.slopes
             room = np.abs(x - piece.reference) + np.abs(x).mean()
@@ -78,7 +76,9 @@ class Part:
                     amount = np.maximum(sign * (x - piece.reference), 0) + np.minimum(
                         product / price, room
                     )
-                    self.sides.append((sign, piece.weight * slope, Pair(amount, price)))
+                    self.sides.append(
+                        (sign, piece.weight * slope, ComplementaryPair(amount, price))
+                    )
 
     def linearise(self, occupancy: Array, multiplier: float) -> None:
         """Work out everything that does not depend on the target."""
@@ -104,10 +104,8 @@ class Part:
         self._wanted = [pair.wanted(target) for _, _, pair in self.sides]
         missing, rise = self.x - self.piece.reference, 0.0
         for (sign, slope, pair), wanted in zip(self.sides, self._wanted, strict=True):
-            missing, rise = (
-                missing - sign * (pair.amount + wanted),
-                rise + sign * float(slope @ wanted),
-            )
+            missing = missing - sign * (pair.amount + wanted)
+            rise += sign * float(slope @ wanted)
         self.pull = self.stiffness * missing * bool(self.sides)
         return rise
 
@@ -130,7 +128,7 @@ class Group:
 
     costs: Array
     limit: float = 0.0
-    slack: Pair | None = None
+    slack: ComplementaryPair | None = None
     parts: list[Part] = field(default_factory=list)
 
     @property

@@ -23,7 +23,7 @@ from dualcat.progress import tick
 from dualcat.solvers.certificate import Minorant, Proposal
 from dualcat.solvers.criteria.discounted.policy_iteration import optimise
 from dualcat.solvers.interior.normal_equations import InverseHessian, NormalEquations
-from dualcat.solvers.interior.parts import Group, Pair, Part
+from dualcat.solvers.interior.parts import ComplementaryPair, Group, Part
 from dualcat.solvers.problem import Problem
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class InteriorPoint:
                 d = np.minimum(d, 1 / np.maximum(piece.spread(1 / near, d.shape), 1.0))
         shortfalls = np.maximum(plain.shortfalls[self.is_open], 0) / mdp.leak
         prices = self.product / d[self.is_open] + shortfalls
-        self.flow = Pair(self.product / prices, prices)
+        self.flow = ComplementaryPair(self.product / prices, prices)
         self._take_terms(curves)
 
     @property
@@ -150,7 +150,7 @@ class InteriorPoint:
         slack = product / multiplier if multiplier else scale / 10
         # The steps cannot open a slack that starts far below the room that a loose limit leaves.
         slack = max(slack, room) if room > scale else slack
-        group.slack = Pair(np.array([slack]), np.array([product / slack]), held)
+        group.slack = ComplementaryPair(np.array([slack]), np.array([product / slack]), held)
         return group
 
     def _part(self, piece: Piece, multiplier: float) -> Part:

@@ -192,7 +192,7 @@ class WithMemory(Criterion):
             run = Run(self.mdp, policy)
             found = follow(run, stationary, base.discount, base.counts_steps / base.duration)
             top = float(np.abs(found.values).max(where=np.isfinite(found.values), initial=0.0))
-            # The tail may only keep safe, so its own values need not show the answer's size.
+            # After a clock the policy may only be keeping safe, so its values there set no scale.
             size = min(top, found._gap_scale.size) if not run.clock else top
             noise = self._rounding(run.clock, max(top, found._residual_scale.size))
             floor = found._gap_scale.floor + noise
