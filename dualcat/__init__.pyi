@@ -37,6 +37,7 @@ from .model.uncertainty.ball import L1Ball as L1Ball
 from .model.uncertainty.intervals import Intervals as Intervals
 from .model.uncertainty.scenarios import Scenarios as Scenarios
 from .programs.average_reward import average_reward_program as average_reward_program
+from .programs.base.program import Program as Program
 from .programs.chance import chance_program as chance_program
 from .programs.entropic import entropic_program as entropic_program
 from .programs.finite_horizon import finite_horizon_program as finite_horizon_program
@@ -45,7 +46,6 @@ from .programs.occupancy import occupancy_program as occupancy_program
 from .programs.occupancy import solve as solve
 from .programs.policy import dual_q_program as dual_q_program
 from .programs.policy import q_program as q_program
-from .programs.program import Program as Program
 from .programs.robust import robust_program as robust_program
 from .programs.successor import successor_program as successor_program
 from .programs.tail import cvar_program as cvar_program

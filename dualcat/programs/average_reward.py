@@ -9,8 +9,8 @@ from dualcat.arrays import Array
 from dualcat.cautions.caution import Caution, bind
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import outflow_matrix
-from dualcat.programs.flow import FlowProgram, only_on, rise, sign_duals
-from dualcat.programs.program import Scaling
+from dualcat.programs.base.flow import FlowProgram, only_on, rise, sign_duals
+from dualcat.programs.base.program import Scaling
 from dualcat.solvers.criteria.undiscounted.average import AverageReward, AverageSolution
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ import numpy as np
 from dualcat.arrays import frozen
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
+from dualcat.model.sets import as_mask, stopped_at
+from dualcat.programs.base.flow import FlowProgram
+from dualcat.programs.base.program import Scaling
 from dualcat.programs.finite_horizon import FiniteHorizonProgram
-from dualcat.programs.flow import FlowProgram
-from dualcat.programs.program import Scaling
-from dualcat.programs.sets import as_mask, stopped_at
 from dualcat.programs.total_reward import TotalRewardProgram
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from dualcat.errors import SolverError
 from dualcat.evaluation.utility import as_schedule
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.model.tables import policy_matrix
-from dualcat.programs.derived import DerivedProgram
-from dualcat.programs.program import Scaling
+from dualcat.programs.base.derived import DerivedProgram
+from dualcat.programs.base.program import Scaling
 from dualcat.solvers.criteria.entropic import (
     MAX_EXPONENT,
     MAX_VALUES,

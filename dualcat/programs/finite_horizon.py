@@ -18,9 +18,9 @@ from dualcat.cautions.chance import Chance
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.tables import as_table, on_model, on_pairs
-from dualcat.programs.chances import step_by_step
-from dualcat.programs.flow import FlowProgram, only_on, sign_duals
-from dualcat.programs.program import Scaling
+from dualcat.programs.base.flagged_flow import step_by_step
+from dualcat.programs.base.flow import FlowProgram, only_on, sign_duals
+from dualcat.programs.base.program import Scaling
 from dualcat.solvers.criteria.horizon import Horizon, HorizonSolution
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ from dualcat.errors import DualcatError, InfeasibleError, ModelError, SolverErro
 from dualcat.evaluation.evaluate import action_values, occupancy_of
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import uniform_over
-from dualcat.programs.flow import SOLVERS_MARGIN, FlowProgram, as_constraints, only_on
-from dualcat.programs.program import Scaling
+from dualcat.programs.base.flow import SOLVERS_MARGIN, FlowProgram, as_constraints, only_on
+from dualcat.programs.base.program import Scaling
 from dualcat.progress import seconds_left
 from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.discounted.criterion import Discounted

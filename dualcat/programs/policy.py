@@ -12,8 +12,8 @@ from dualcat.arrays import Array
 from dualcat.cautions.bound import BoundCaution
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_policy, policy_matrix
-from dualcat.programs.derived import DerivedProgram
-from dualcat.programs.program import Scaling
+from dualcat.programs.base.derived import DerivedProgram
+from dualcat.programs.base.program import Scaling
 from dualcat.solvers.criteria.discounted.criterion import Discounted
 from dualcat.solvers.solution import Solution, unmet
 

@@ -12,7 +12,7 @@ from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.tables import as_policy
 from dualcat.model.uncertainty.nature import Uncertainty
-from dualcat.programs.program import Program, Scaling
+from dualcat.programs.base.program import Program, Scaling
 from dualcat.solvers.robust import RobustSolution, solve_robust
 
 if TYPE_CHECKING:

@@ -17,8 +17,8 @@ from dualcat.evaluation.evaluate import chain_of
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.model.signal import as_features
 from dualcat.model.tables import as_policy, policy_matrix
-from dualcat.programs.derived import DerivedProgram
-from dualcat.programs.program import Scaling
+from dualcat.programs.base.derived import DerivedProgram
+from dualcat.programs.base.program import Scaling
 from dualcat.solvers.solution import Scale, Solution
 
 if TYPE_CHECKING:

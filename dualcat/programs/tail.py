@@ -21,8 +21,8 @@ from dualcat.arrays import Array
 from dualcat.errors import ModelError, SolverError
 from dualcat.evaluation.tail import as_level
 from dualcat.model.mdp import MDP, check_discounted, paid_on_outcomes
+from dualcat.programs.base.program import Program, Scaling
 from dualcat.programs.occupancy import OccupancyProgram
-from dualcat.programs.program import Program, Scaling
 from dualcat.programs.total_reward import TotalRewardProgram
 from dualcat.progress import seconds_left
 from dualcat.solvers.criteria.entropic import MAX_VALUES

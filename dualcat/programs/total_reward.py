@@ -17,16 +17,16 @@ from dualcat.kernels.components import first_flags
 from dualcat.model.endings import check_danger, ended_states
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP, check_model
+from dualcat.model.sets import as_mask, stopped_at
 from dualcat.model.tables import on_pairs, outflow_matrix
-from dualcat.programs.flow import (
+from dualcat.programs.base.flow import (
     FlowProgram,
     as_constraints,
     only_on,
     rise,
     sign_duals,
 )
-from dualcat.programs.program import Scaling
-from dualcat.programs.sets import as_mask, stopped_at
+from dualcat.programs.base.program import Scaling
 from dualcat.solvers.criteria.undiscounted.average import AverageReward
 from dualcat.solvers.criteria.undiscounted.components import moves
 from dualcat.solvers.criteria.undiscounted.total import TotalReward, TotalSolution, UnboundedError

@@ -15,12 +15,12 @@ from dualcat.cautions.terms import Separable
 from dualcat.errors import DualcatError
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import policy_of
-from dualcat.programs.derived import DerivedProgram
+from dualcat.programs.base.derived import DerivedProgram
+from dualcat.programs.base.program import Scaling
 from dualcat.programs.occupancy import OccupancyProgram
-from dualcat.programs.program import Scaling
 from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.discounted.bellman import BellmanBound
-from dualcat.solvers.inspection.limits import Standing
+from dualcat.solvers.inspection.standing import Standing
 from dualcat.solvers.solution import Shown, Solution
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ from dualcat.model.endings import check_danger, check_goal, ended_states
 from dualcat.model.likeness import check_alike
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import as_weights, on_model
-from dualcat.programs.flow import as_limits
+from dualcat.programs.base.flow import as_limits
 from dualcat.programs.occupancy import OccupancyProgram, solve
 from dualcat.programs.tail import cvar_program
 from dualcat.report.tables import AT_MOST, CVAR_ORACLE

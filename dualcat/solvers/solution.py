@@ -15,7 +15,7 @@ from dualcat.arrays import Array, Immutable, frozen
 from dualcat.cautions.terms import Envelope
 from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import Evaluation
-from dualcat.solvers.inspection.limits import Standing
+from dualcat.solvers.inspection.standing import Standing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,7 +19,7 @@ from dualcat.programs.inspection.linear import LinearForm, Name, linear_form
 from dualcat.writing import whole_file
 
 if TYPE_CHECKING:
-    from dualcat.programs.program import Program
+    from dualcat.programs.base.program import Program
 
 ENDINGS = {".lp": b"end", ".mps": b"ENDATA"}
 """The last word of a whole file in each format."""

@@ -18,8 +18,8 @@ from dualcat.programs.inspection.statements import statement_of
 if TYPE_CHECKING:
     import cvxpy as cp
 
+    from dualcat.programs.base.program import Program
     from dualcat.programs.inspection.linear import Name
-    from dualcat.programs.program import Program
 
 MAX_LINES = 120
 """The most lines of a program that is written out: about three pages."""

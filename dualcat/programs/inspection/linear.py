@@ -19,7 +19,7 @@ from dualcat.programs.inspection.labels import Label, labels_at, numbered, row_l
 from dualcat.programs.inspection.statements import Line, statement_of
 
 if TYPE_CHECKING:
-    from dualcat.programs.program import Program
+    from dualcat.programs.base.program import Program
 
 
 class Name(NamedTuple):

@@ -14,10 +14,10 @@ from dualcat.cautions.own.expressions import substituted, variables_in
 from dualcat.programs.inspection.labels import row_labels
 from dualcat.programs.inspection.linear import Sides, sides_of
 from dualcat.programs.inspection.statements import statement_of
-from dualcat.solvers.inspection.limits import Standing
+from dualcat.solvers.inspection.standing import Standing
 
 if TYPE_CHECKING:
-    from dualcat.programs.program import Program
+    from dualcat.programs.base.program import Program
 
 TIGHT = 10 * LIMIT_TOLERANCE
 """A solver leaves a binding row at most this share of its size as slack."""

@@ -11,12 +11,12 @@ from dualcat.arrays import Array
 from dualcat.cautions.budget import Budget
 from dualcat.model.labels import Labels
 from dualcat.programs.average_reward import AverageRewardProgram
+from dualcat.programs.base.flow import FlowProgram
+from dualcat.programs.base.program import Program
 from dualcat.programs.entropic import EntropicProgram
 from dualcat.programs.finite_horizon import FiniteHorizonProgram
-from dualcat.programs.flow import FlowProgram
 from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.programs.policy import DualQProgram, QProgram
-from dualcat.programs.program import Program
 from dualcat.programs.robust import RobustProgram
 from dualcat.programs.successor import SuccessorProgram
 from dualcat.programs.tail import CVaRProgram, TailProgram

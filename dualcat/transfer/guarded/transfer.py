@@ -19,7 +19,7 @@ from dualcat.evaluation.evaluate import Evaluation, evaluate, occupancy_of
 from dualcat.evaluation.memory.controller import Agent, Controller, as_controller
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import policy_of, uniform_over
-from dualcat.programs.flow import as_limits
+from dualcat.programs.base.flow import as_limits
 from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.progress import watched
 from dualcat.solvers.columns.pool import Mixture

@@ -20,8 +20,8 @@ from dualcat.cautions.terms import Separable, Summary, Term
 from dualcat.errors import ModelError, SolverError
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import on_pairs
-from dualcat.programs.chances import FlaggedFlow
-from dualcat.programs.program import Answer, Program, Scaling
+from dualcat.programs.base.flagged_flow import FlaggedFlow
+from dualcat.programs.base.program import Answer, Program, Scaling
 from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.criteria.memory.criterion import WithMemory
@@ -266,7 +266,7 @@ class FlowProgram(Program[Answer]):
     def _polish(
         self, answer: ConicAnswer, tolerance: float, is_wanted: bool
     ) -> tuple[Answer, Array]:
-        from dualcat.programs.polishing import MemoryPolisher
+        from dualcat.programs.base.polishing import MemoryPolisher
         from dualcat.solvers.conic.polish import Polisher
 
         polisher = Polisher(self._data, answer, tolerance)

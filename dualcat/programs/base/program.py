@@ -15,9 +15,9 @@ from dualcat.arguments import as_strict_share
 from dualcat.arrays import Array, frozen
 from dualcat.cautions.budget import Constraint
 from dualcat.errors import InfeasibleError, ModelError, SolverError
-from dualcat.programs.formulation import Answer, Formulation, Scaling
+from dualcat.programs.base.formulation import Answer, Formulation, Scaling
 from dualcat.progress import watched
-from dualcat.solvers.inspection.limits import Standing
+from dualcat.solvers.inspection.standing import Standing
 from dualcat.solvers.problem import reward_unit
 from dualcat.solvers.solution import STRUCTURED, Shown
 

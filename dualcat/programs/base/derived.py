@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcat.arrays import Array, largest
 from dualcat.errors import ModelError, SolverError
-from dualcat.programs.program import Answer, Program, Scaling
+from dualcat.programs.base.program import Answer, Program, Scaling
 
 if TYPE_CHECKING:
     from dualcat.solvers.conic.answer import ConicAnswer

@@ -13,7 +13,7 @@ from dualcat.cautions.chance import BoundChance
 from dualcat.errors import SolverError
 from dualcat.model.graph import viable_pairs
 from dualcat.model.tables import uniform_over
-from dualcat.programs.chances import FlaggedFlow
+from dualcat.programs.base.flagged_flow import FlaggedFlow
 from dualcat.solvers.certificate import Minorant, Proposal
 from dualcat.solvers.conic.polish import Polisher
 from dualcat.solvers.criteria.criterion import DUST

@@ -1,0 +1,1 @@
+"""What the formulations share: posing a program, solving it, and adding limits."""
