@@ -264,3 +264,12 @@ def test_chances_that_underflow_need_no_more_digits(monkeypatch):
     mdp = listed([[(0, {0: 1})], *moves, [(0, {n - 1: 1})]], 1)
     solution = dc.chance_program(mdp, reach=np.arange(n) == n - 1, minimise=True).solve()
     assert solution.values == pytest.approx((2 / 3) ** np.arange(n)[::-1], 1e-6, 1e-290)
+
+
+def test_a_slow_cycle_whose_last_digits_decide_the_total_is_refused():
+    # Each state lasts 10²⁰ steps. Were the cycle to count as balanced, it would be worth 5·10¹⁹.
+    rare, step = 1e-20, np.zeros((3, 2, 3))
+    step[0, 0, :2], step[1, 0, :2], step[2, 0, 2], step[:, 1, 2] = (1, rare), (rare, 1), 1, 1
+    mdp = dc.MDP(step, [[1, -1e30], [-1 - 1e-14, -1e30], [0, 0]], 1)
+    with pytest.raises(dc.SolverError, match="last digits decide"):
+        dc.total_reward_program(mdp)

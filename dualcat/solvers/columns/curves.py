@@ -160,4 +160,5 @@ def _shares(found: Any, reduced_costs: Array) -> Array:
         raise SolverError(f"mixing the policies failed ({found.status}); try solver='CLARABEL'")
     # An interior point leaves dust on the columns that are priced out.
     shares = found.x[:n] * (found.x[:n] > np.minimum(1e-3 * reduced_costs, 1e-7))
+    shares = shares if shares.any() else found.x[:n].clip(0)
     return shares / shares.sum()

@@ -86,7 +86,7 @@ def _check_in_decimals(
         paid = rewards.ravel()[part.choices]
         policy = np.searchsorted(part.choices, first[members] + actions[members])
         gain_of = partial(stiff_gain, part, effort=effort, needs_sign=True)
-        policy, _, low, high, shaped = gain_of(paid, policy)
+        policy, bias, low, high, shaped = gain_of(paid, policy)
         # A gain counts only if it is still there when every reward is moved a little against it.
         margin = BALANCED * np.abs(paid)
         if low > 0 and gain_of(paid - margin, policy)[2] > 0:
@@ -94,9 +94,20 @@ def _check_in_decimals(
         elif high < 0 and gain_of(paid + margin, policy)[3] < 0:
             loses.ravel()[part.choices] = True
         else:
-            moving = part.total(part.chances * (part.successors != part.origins))
+            is_move = part.successors != part.origins
+            moving = part.total(part.chances * is_move)
             slack = SLIGHT * (np.abs(paid) + largest(paid) * moving) + 2 * max(high, -low)
-            loses.ravel()[part.choices] = shaped < -slack
+            loses.ravel()[part.choices] = is_losing = shaped < -slack
+            # What counts as nothing in one step adds up over the wait for a very rare move.
+            shares = part.chances / np.repeat(moving + (moving == 0), np.diff(part.offsets))
+            has_rare_move = (is_move & (shares > 0) & (shares < BALANCED)).any()
+            is_slow = (low > 0 or high < 0) and SLIGHT * largest(bias) > largest(paid)
+            if (has_rare_move or is_slow) and not is_losing.any():
+                raise SolverError(
+                    f"the rewards on a cycle through state {mdp.states[members[0]]!r} nearly "
+                    "cancel, and it mixes so slowly that their last digits decide the total; use "
+                    "a discount, or finite_horizon_program"
+                )
     return loses, earns
 
 
