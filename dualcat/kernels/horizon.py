@@ -13,7 +13,7 @@ def steps_back(
 ) -> None:
     """Fill all rows of `values` from its last, with the lowest best `actions` and largest `sizes`.
 
-    No table of action values is stored.
+    No table of action values is stored. Sharing the inner loop with `plan_back` costs both 10–15%.
     """
     offsets, successors, probabilities = rows
     n_states, n_actions = rewards.shape
