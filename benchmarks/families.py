@@ -124,9 +124,9 @@ def machines(n_states, discount, rng):
     return _from_table(_moves(shape, steps)[renewed], chances, rewards, discount)
 
 
-def inventory(n_states, discount, rng):
+def inventory(size, discount, rng):
     """A stock with 50 sizes of order, a fixed cost for ordering, and a demand of 0 to 19."""
-    orders, demands = np.arange(50), np.arange(20)
+    n_states, orders, demands = size // 10, np.arange(50), np.arange(20)
     chances = stats.binom.pmf(demands, 19, rng.uniform(0.4, 0.6))
     stocked = np.minimum(np.arange(n_states)[:, None] + orders, n_states - 1)
     sold = np.minimum(np.arange(n_states)[:, None], demands) @ chances
@@ -134,9 +134,9 @@ def inventory(n_states, discount, rng):
     return _from_table((stocked[:, :, None] - demands).clip(0), chances, rewards, discount)
 
 
-def wide(n_states, discount, rng):
+def wide(size, discount, rng):
     """A random graph with 4 actions, each with 200 successors."""
-    return dc.domains.garnet(n_states, 4, min(200, n_states), discount=discount, seed=rng)
+    return dc.domains.garnet(size // 10, 4, 200, discount=discount, seed=rng)
 
 
 def hub(n_states, discount, rng):
@@ -156,4 +156,4 @@ FAMILIES = {
     for family in (grid, walls, shuffled_grid, shuffled_walls, rugged, garnet, queue, reacher)
 }
 MORE_FAMILIES = {family.__name__: family for family in (queues, machines, hub, inventory, wide)}
-"""Those that only the plain solve is timed on."""
+"""Those that only the plain solve is timed on. The last two have a tenth as many states."""

@@ -3,6 +3,8 @@
 Each function prepares a model, and returns the call to time.
 """
 
+from itertools import islice
+
 import cvxpy as cp
 import mdpsolver
 import numpy as np
@@ -21,13 +23,12 @@ def quantecon(mdp, method, k=20):
 
 
 def mdpsolver_mpi(mdp, update):
-    matrix, pairs = mdp.transitions, np.arange(mdp.rewards.size).reshape(mdp.shape)
+    matrix, pairs = mdp.transitions, np.flatnonzero(mdp.allowed).tolist()
 
     def by_pair(entries):
-        rows = np.split(entries, matrix.indptr[1:-1])
-        return [
-            [rows[p].tolist() for p in own[on]] for own, on in zip(pairs, mdp.allowed, strict=True)
-        ]
+        entries, ends = entries.tolist(), matrix.indptr.tolist()
+        rows = iter([entries[ends[p] : ends[p + 1]] for p in pairs])
+        return [list(islice(rows, count)) for count in mdp.allowed.sum(axis=1).tolist()]
 
     model = mdpsolver.model()
     model.mdp(

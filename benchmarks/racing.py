@@ -40,6 +40,9 @@ def _child(prepare, is_accurate, pipe, cpu_cap):
             answer = None
         times.append(clock() - started)
         signal.setitimer(signal.ITIMER_PROF, 0)
+        # The clock stays coarse until its next tick, and would read 0 for a very quick call.
+        while cpu_cap and len(times) == 1 and clock() < started + times[0] + 0.01:
+            pass
         outcome = (
             "failed" if answer is None else "accurate" if is_accurate(answer) else "inaccurate"
         )

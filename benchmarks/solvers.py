@@ -1,6 +1,6 @@
 """The structured solver beside its peers, at equal accuracy and on one thread each.
 
-    python benchmarks/solvers.py [--seed K] [--quick] [TABLE ...]
+    python benchmarks/solvers.py [--seed K] [--quick] [--models FOLDER] [TABLE ...]
 
 It prints Markdown tables, and exits with status 1 if an answer of dualcat's is not confirmed.
 """
@@ -8,6 +8,7 @@ It prints Markdown tables, and exits with status 1 if an answer of dualcat's is 
 import argparse
 import os
 from functools import partial
+from pathlib import Path
 
 for variable in ("OMP", "OPENBLAS", "NUMBA", "RAYON"):
     os.environ[f"{variable}_NUM_THREADS"] = "1"
@@ -16,7 +17,7 @@ import cvxpy as cp
 import numba
 import numpy as np
 import peers
-from families import FAMILIES
+from families import FAMILIES, MORE_FAMILIES
 from racing import race, run, winner
 
 import dualcat as dc
@@ -32,7 +33,7 @@ MARKS = {
 
 
 def build(family, n_states, discount, seed):
-    return FAMILIES[family](n_states, discount, np.random.default_rng(seed))
+    return (FAMILIES | MORE_FAMILIES)[family](n_states, discount, np.random.default_rng(seed))
 
 
 def rebuilt(mdp):
@@ -83,29 +84,61 @@ def bellman_check(mdp):
     return (lambda values: np.abs(values - exact).max() <= 1.05e-6), np.abs(exact).max()
 
 
+def duel(mdp, names=None):
+    """Race some peers for the optimal values. Return the cell, its ratio and the nearest rivals."""
+    is_accurate, size = bellman_check(mdp)
+    time = partial(run, is_accurate=is_accurate, on_cpu=True)
+    own = checked(time("dualcat", partial(ours, mdp, "values", tolerance=1e-6 / size), cap=600))
+    contenders = plain_contenders(mdp)
+    contenders = {name: contenders[name] for name in names or contenders}
+    runs = race(contenders, is_accurate, min(30 * own.seconds, 8 * own.seconds + 0.5), on_cpu=True)
+    peer = winner(runs)
+    rivals = sorted((each for each in runs if each.outcome == "accurate"), key=lambda r: r.seconds)
+    cell = f"{1e3 * own.seconds:.{int(own.seconds < 0.1)}f} ms, {ratio(own, peer)}"
+    cell += f" {peer.name}" * (peer.outcome == "accurate")
+    return cell, peer.seconds / own.seconds, [each.name for each in rivals] or None
+
+
 def plain(seed, quick):
-    sizes = (10**4,) if quick else (10**4, 10**5, 10**6)
+    sizes = (10**4,) if quick else (10**4, 10**5)
     table("Optimal values and policy", "Family", "γ", *(f"{n:,} states" for n in sizes))
     ratios = []
-    for family in FAMILIES:
+    for family in FAMILIES | MORE_FAMILIES:
+        models = [build(family, n_states, 0.9, seed) for n_states in sizes]
         for discount in DISCOUNTS:
             cells, names = [], None
-            for n_states in sizes:
-                mdp = build(family, n_states, discount, seed)
-                is_accurate, size = bellman_check(mdp)
-                prepare = partial(ours, mdp, "values", tolerance=1e-6 / size)
-                own = checked(run("dualcat", prepare, is_accurate, 600))
-                contenders = plain_contenders(mdp)
-                contenders = {name: contenders[name] for name in names or contenders}
-                cap = 10.0 if names is None else 6 * own.seconds + 2
-                runs = sorted(race(contenders, is_accurate, cap), key=lambda run: run.seconds)
-                peer = winner(runs)
-                cells.append(f"{own.seconds:.3g} s, {ratio(own, peer)} {peer.name}")
-                ratios.append(peer.seconds / own.seconds)
+            for mdp in models:
+                cell, times, rivals = duel(mdp.with_discount(discount), names)
+                cells.append(cell)
+                ratios.append(times)
                 # The nearest rivals go on to the next size.
-                rivals = [run.name for run in runs if run.outcome == "accurate"] or list(contenders)
-                names = rivals[: 3 if names is None else 2]
+                names = (rivals or ["MPI k=80", "mdpsolver gs"])[:3]
             row(family, discount, *cells)
+    summary(ratios)
+
+
+def million(seed, quick):
+    n_states = 10**5 if quick else 10**6
+    table(f"{n_states:,} states, γ = 0.9", "Family", "dualcat")
+    for family in ("grid", "shuffled_walls", "garnet", "reacher"):
+        row(family, duel(build(family, n_states, 0.9, seed), ["MPI k=10", "MPI k=5"])[0])
+
+
+def public(folder):
+    """Each model pays its property's reward, or else 1 for each step in its goal."""
+    from public_models import TUNED
+
+    table("Public models", "Model", "States", *(f"γ = {discount}" for discount in DISCOUNTS))
+    ratios, names = [], ["MPI k=20", "MPI k=80", "MPI k=5", "MPI k=300", "mdpsolver gs"]
+    for file, constants, measure, goal, _ in (TUNED[k] for k in (0, 2, 4, 6, 7, 8, 11)):
+        model = dc.io.load_model(folder / file, 0.9, constants=constants or None)
+        paid = 1.0 * model.where(goal)
+        if measure.startswith("R"):
+            paid = model.paying(measure.split('"')[1]).rewards * (-1 if "min" in measure else 1)
+        mdp = model.mdp.with_rewards(paid / np.abs(paid).max())
+        cells, found, _ = zip(*(duel(mdp.with_discount(d), names) for d in DISCOUNTS), strict=True)
+        ratios += found
+        row(f"{file} {constants}".strip(), f"{mdp.n_states:,}", *cells)
     summary(ratios)
 
 
@@ -221,6 +254,7 @@ def cores(seed, quick):
 
 TABLES = {
     "plain": plain,
+    "million": million,
     "barrier": partial(oracles, "barrier"),
     "kl": partial(oracles, "KL"),
     "budgets": partial(oracles, "three budgets"),
@@ -248,7 +282,10 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--quick", action="store_true", help="smaller models")
+    parser.add_argument("--models", type=Path, help="the folder that public_models.py takes")
     options = parser.parse_args()
     warm_up()
-    for name in options.tables or TABLES:
+    if options.models:
+        public(options.models)
+    for name in options.tables or ([] if options.models else TABLES):
         TABLES[name](options.seed, options.quick)

@@ -26,6 +26,8 @@ ROUGH = 1e-3
 """Values must be at least this good to serve as that origin."""
 CORRECTION = 1e-9
 """The relative accuracy of each correction to them."""
+SETTLED = 4
+"""An error of more than this many roundings is corrected, since no certificate would excuse it."""
 ROUNDS_BETWEEN_TICKS = 10
 CACHED = 5_000
 """Up to this many states, the processor's cache holds their values in any order."""
@@ -88,7 +90,7 @@ def optimise(
         return found
     if (
         found.size == largest(found.values)
-        and found.error <= absolute + (relative + 1e3 * noise) * found.size
+        and found.error <= absolute + (relative + SETTLED * noise) * found.size
     ):
         return found
     # The optimum for the advantages is what the values still lack. It is a problem without their
