@@ -7,10 +7,12 @@ from scipy import sparse
 
 from dualcat.arrays import Array
 from dualcat.kernels.chain.matrix import Matrix, arrange, downstream_first, find_relaxations
-from dualcat.kernels.chain.sweeps import correct
+from dualcat.kernels.chain.sweeps import add_residual, correct, step
 
 REORDER_SHARE = 0.05
 """Once this share of the rows has changed, a new order is worth its cost."""
+ATTEMPTS, PLAIN_STEPS = 3, 200
+"""How often BiCGSTAB is tried, and how many more plain steps go before each new try."""
 
 
 class Sweeper:
@@ -55,11 +57,23 @@ class Sweeper:
             # Enough steps to converge, yet few enough to come up for Ctrl-C every few seconds.
             steps = min(max(300_000_000 // self.end, 50), self.n_states // 2)
             system = self.arranged, self.relaxations, self.order, transposed
-            if correct(*system, right, x, factor, steps, self.work):
-                return
+            for attempt in range(ATTEMPTS):
+                # A strong drift can make BiCGSTAB diverge. Plain steps carry the error out with it.
+                self._take_steps(right, x, attempt * min(steps, PLAIN_STEPS), transposed)
+                if correct(*system, right, x, factor, steps, self.work):
+                    return
         if self.factors is None:
             self.factors = self._factorise()
         x[:] = self.factors.solve(right, "T" if transposed else "N")
+
+    def _take_steps(self, right: Array, x: Array, count: int, transposed: bool) -> None:
+        for _ in range(count):
+            if transposed:
+                left = right.copy()
+                add_residual(self.matrix, x, left)
+                x += left
+            else:
+                step(self.matrix, right, x.copy(), x)
 
     def _factorise(self) -> Any:
         from scipy.sparse.linalg import splu
