@@ -40,18 +40,24 @@ class InverseHessian:
     Attributes:
         weights: D, `(S, A)`, which is 0 on the pairs that stay at 0.
         totals: The inverse's sum over each state's block.
+        is_diagonal: Whether every k is 0.
     """
 
-    def __init__(self, weights: Array, curvatures: Array | float = 0.0) -> None:
-        self.weights, sums = frozen(weights), weights @ np.ones(weights.shape[1])
-        self.totals = frozen(sums / np.maximum(1 + curvatures * sums, 1e-13))
-        self._sums = sums
+    def __init__(self, weights: Array, curvatures: Array | None = None) -> None:
+        self.weights, self._ones = frozen(weights), np.ones(weights.shape[1])
+        self.totals = self._sums = sums = frozen(weights @ self._ones)
+        self.is_diagonal = curvatures is None or not np.count_nonzero(curvatures)
+        if not self.is_diagonal:
+            self.totals = frozen(sums / np.maximum(1 + curvatures * sums, 1e-13))
 
-    def apply(self, of_pairs: Array, of_states: Array | float) -> tuple[Array, Array]:
+    def apply(self, of_pairs: Array, of_states: Array) -> tuple[Array, Array]:
         """Multiply a table, given as a part per pair and one per state; also sum each state's.
 
         Where D is huge, only differences from that action's entry keep their digits.
         """
+        if self.is_diagonal:
+            product = self.weights * (of_pairs + of_states[:, None])
+            return product, product @ self._ones
         leading = of_pairs.ravel()[self._leads]
         differences = of_pairs - leading[:, None]
         mean = np.einsum("sa,sa->s", self._shares, differences)
@@ -86,18 +92,23 @@ class NormalEquations:
 
     def __init__(self, mdp: MDP, core: Array) -> None:
         self.mdp, self.core, self.iterates = mdp, core, fills_in(mdp)
+        self.is_small = mdp.n_states <= DENSE_STATES
 
     def ahead(self, values: Array) -> Array:
         """Return γ·P·V, `(S, A)`."""
+        if self.is_small:
+            return (self._moves @ values).reshape(self.mdp.shape)
         return back_up(self.mdp.dynamics.rows, self._unpaid, self.mdp.discount, frozen(values))[0]
 
     def balance(self, flow: Array, totals: Array) -> Array:
         """Return Bᵀ·flow, given each state's total of the flow."""
+        if self.is_small:
+            return totals - flow.ravel() @ self._moves
         return totals - self.mdp.discount * inflow(self.mdp.dynamics.rows, frozen(flow))
 
     def fit(self, weights: Array, target: Array, factor: float) -> Array:
         """Return the V that minimises Σ weights·(target − B·V)²."""
-        if self.mdp.n_states <= DENSE_STATES and self.mdp.leak < LEAST_LEAK:
+        if self.is_small and self.mdp.leak < LEAST_LEAK:
             n, heaviest = self.mdp.n_states, np.argsort(-weights.ravel())
             rows = np.sqrt(weights).reshape(-1, 1) * np.column_stack(
                 [self._dense_rows, target.ravel()]
@@ -106,15 +117,15 @@ class NormalEquations:
             rows = np.vstack([rows[heaviest], np.eye(n, n + 1)[~self.core]])
             upper = np.asarray(np.linalg.qr(rows, "r"))[:n]
             return solve_triangular(upper[:, :-1], upper[:, -1], check_finite=False)
-        if self.mdp.n_states <= DENSE_STATES:
-            weighted = self._dense_rows.T * weights.ravel()
-            return self._densely(weighted @ self._dense_rows)(weighted @ target.ravel(), factor)
         flow = weights * target
         return self.solver(InverseHessian(weights))(self.balance(flow, flow.sum(axis=1)), factor)
 
     def solver(self, inverse: InverseHessian) -> Solve:
         """Return the solver for one H."""
-        if self.mdp.n_states <= DENSE_STATES:
+        if self.is_small and inverse.is_diagonal:
+            rows = np.sqrt(inverse.weights).reshape(-1, 1) * self._dense_rows
+            return self._densely(rows.T @ rows)
+        if self.is_small:
             rows = self._dense_rows.reshape(*self.mdp.shape, -1)
             differences = rows - self._dense_rows[inverse._leads][:, None]
             mean = np.einsum("sa,sat->st", inverse._shares, differences)
@@ -138,9 +149,9 @@ class NormalEquations:
         diagonal = system.diagonal() + ~self.core
         for damping in DAMPINGS:
             system.flat[:: len(system) + 1] = diagonal * (1 + damping)
-            factor, failed = lapack.dpotrf(system)
+            factor, failed = lapack.dpotrf(system.T, lower=True, clean=False)
             if not failed:
-                return lambda right, _: lapack.dpotrs(factor, right * self.core)[0]
+                return lambda right, _: lapack.dpotrs(factor, right * self.core, lower=True)[0]
         raise _singular()
 
     def _iterate(self, inverse: InverseHessian, right: Array, factor: float) -> Array | None:
@@ -207,13 +218,18 @@ class NormalEquations:
         return order, (near.indptr, near.indices, np.argsort(order)), upper, fronts
 
     @cached_property
-    def _dense_rows(self) -> Array:
-        """B, dense."""
+    def _moves(self) -> Array:
+        """γ·P, dense."""
         mdp, dynamics = self.mdp, self.mdp.dynamics
         places, size = dynamics.pairs * mdp.n_states + dynamics.successors, mdp.rewards.size
         entered = np.bincount(places, dynamics.probabilities, size * mdp.n_states)
-        own = np.eye(mdp.n_states).repeat(mdp.n_actions, axis=0)
-        return (own - mdp.discount * entered.reshape(size, -1)) * self.core
+        return mdp.discount * entered.reshape(size, -1)
+
+    @cached_property
+    def _dense_rows(self) -> Array:
+        """B, dense."""
+        own = np.eye(self.mdp.n_states).repeat(self.mdp.n_actions, axis=0)
+        return (own - self._moves) * self.core
 
     @cached_property
     def _squares(self) -> sparse.csr_array:

@@ -31,15 +31,14 @@ class ComplementaryPair:
 
     def longest(self) -> float:
         """Return the step length at which something would reach 0."""
-        fastest = max(
-            np.max(-self.amount_step / self.amount), np.max(-self.price_step / self.price)
-        )
+        fastest = -np.minimum(self.amount_step / self.amount, self.price_step / self.price).min()
         return 1 / fastest if fastest > 0 else math.inf
 
     def excess(self, length: float = 0.0) -> float:
         """Return how far the products are from their ends, after a step of this length."""
-        amount = self.amount + length * self.amount_step
-        price = self.price + length * self.price_step
+        amount, price = self.amount, self.price
+        if length:
+            amount, price = amount + length * self.amount_step, price + length * self.price_step
         return float(np.abs(amount * price - self.held).sum())
 
     def advance(self, length: float) -> None:
@@ -56,8 +55,7 @@ class Part:
     amounts by which x lies on each side of it.
 
     Attributes:
-        value: The piece's, at λ = 1.
-        give: How much less that rises for each unit of Δλ, at a fixed x.
+        give: How much less `value` rises for each unit of Δλ, at a fixed x.
     """
 
     def __init__(self, piece: Piece, occupancy: Array, multiplier: float, product: float) -> None:
@@ -80,12 +78,19 @@ class Part:
                         (sign, piece.weight * slope, ComplementaryPair(amount, price))
                     )
 
+    @property
+    def value(self) -> float:
+        """The piece's, at λ = 1."""
+        if self.sides:
+            return sum(sign * float(slope @ pair.amount) for sign, slope, pair in self.sides)
+        return float(self.piece.function.value(self.x, self.piece.reference) @ self.piece.weight)
+
     def linearise(self, occupancy: Array, multiplier: float) -> None:
         """Work out everything that does not depend on the target."""
         piece, self.x = self.piece, self.piece.read(occupancy)
         if not self.sides:
-            self.value = float(piece.function.value(self.x, piece.reference) @ piece.weight)
-            self.slope, self.give = piece.prices(occupancy), 0.0
+            self.slope = piece.weight * piece.function.slope(self.x, piece.reference)
+            self.pull, self.give = np.zeros(len(self.x)), 0.0
             self.prices = multiplier * self.slope
             curvature = piece.function.curvature(self.x, piece.reference)
             self.stiffness = multiplier * piece.weight * curvature
@@ -95,18 +100,19 @@ class Part:
         self.slope = self.stiffness * sum(
             r * m for r, (_, m, _) in zip(ratios, self.sides, strict=True)
         )
-        self.value = sum(sign * float(slope @ pair.amount) for sign, slope, pair in self.sides)
         width = self.sides[0][1] - self.sides[-1][1]
         self.give = float((self.stiffness * ratios[0] * ratios[-1]) @ width**2)
 
     def aim(self, target: float) -> float:
         """Set `pull` for a target; return the step in `value` if x and y stayed."""
         self._wanted = [pair.wanted(target) for _, _, pair in self.sides]
+        if not self.sides:
+            return 0.0
         missing, rise = self.x - self.piece.reference, 0.0
         for (sign, slope, pair), wanted in zip(self.sides, self._wanted, strict=True):
             missing = missing - sign * (pair.amount + wanted)
             rise += sign * float(slope @ wanted)
-        self.pull = self.stiffness * missing * bool(self.sides)
+        self.pull = self.stiffness * missing
         return rise
 
     def follow(self, price_step: Array, multiplier_step: float) -> None:

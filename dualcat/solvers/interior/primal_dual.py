@@ -33,6 +33,8 @@ MAX_STEPS = 120
 MAX_PROPOSALS = 6
 BOUNDARY = 0.99
 """How much of the way to 0 a step may go."""
+CLOSER = 1e-3
+"""With products and infeasibility at this share of the tolerance, a proposal is seldom refused."""
 HOPELESS = 1e14
 """Products that grow by this factor mean that the limits cannot be met."""
 
@@ -75,7 +77,10 @@ class InteriorPoint:
             tick("interior point", excess)
             if not excess < HOPELESS * self.size:
                 break
-            if excess <= 0.2 * self.tolerance * self.size and unmet <= self.tolerance * 10**made:
+            # On a small model a step costs less than a refused proposal, so it goes further first.
+            is_cheap = self.equations.is_small and unmet <= CLOSER * self.tolerance
+            wanted = (CLOSER if is_cheap else 0.2) * self.tolerance * self.size
+            if excess <= wanted and unmet <= self.tolerance * 10**made:
                 yield from self._proposals()
                 if (made := made + 1) == MAX_PROPOSALS:
                     return
@@ -119,6 +124,9 @@ class InteriorPoint:
         self.parts = [part for group in self.groups for part in group.parts]
         self.pairs = [self.flow, *(pair for part in self.parts for _, _, pair in part.sides)]
         self.pairs += [group.slack for group in self.groups if group.slack]
+        self.dense = [part for part in self.parts if part.piece.on == "statistics"]
+        self.rows = np.empty(0)
+        self.spans: dict[Part, slice] = {}
 
     def _group(self, caution: BoundCaution, limit: float | None = None) -> Group:
         group = Group(np.zeros(self.is_open.shape), limit or 0.0)
@@ -197,8 +205,7 @@ class InteriorPoint:
 
     def _border(self) -> None:
         """Solve for each dense row: the statistics' prices, and then the limits' multipliers."""
-        shape, self._solver = self.is_open.shape, self.equations.solver(self.inverse)
-        self.dense = [part for part in self.parts if part.piece.on == "statistics"]
+        shape = self.is_open.shape
         tables = [table for summaries in self.summaries for table in summaries.tables]
         ends = np.cumsum([len(tables)] + [len(part.x) for part in self.dense])
         tables += [table.reshape(shape) for part in self.dense for table in part.piece.places]
@@ -234,14 +241,17 @@ class InteriorPoint:
     def _direction(self, target: float) -> float:
         """Work out the step toward products of `target`, and return its longest length."""
         if self._solver is None:
-            self._border()
+            self._solver = self.equations.solver(self.inverse)
+            if self.dense or self.summaries or self.rooms:
+                self._border()
         flow, shape = self.flow, self.is_open.shape
         of_pairs, of_states = -self.gradient, np.zeros(shape[0])
         wanted = flow.wanted(target)
         of_pairs[self.is_open] += flow.price * (1 + wanted / flow.amount)
         rises = {part: part.aim(target) for part in self.parts}
         for part in self.parts:
-            _add(of_pairs, of_states, part.piece, -part.pull)
+            if part.sides:
+                _add(of_pairs, of_states, part.piece, -part.pull)
         bounds = [bound for part in self.dense for bound in -part.pull / part.stiffness]
         slacks = {group: group.slack.wanted(target) for group in self.rooms if group.slack}
         for group, room in self.rooms.items():
