@@ -118,7 +118,7 @@ def dualdice(mdp, rng):
         odds = pd.Series((target / logging)[rows["state"], rows["action"]]).groupby(rows["episode"])
         returns = (rows["reward"] * DISCOUNT ** odds.cumcount()).groupby(rows["episode"]).sum()
         weighted = np.average(returns, weights=odds.prod())
-        ratios = earned(logged(mdp, rows).mdp, target)
+        ratios = logged(mdp, rows).estimate(target).value
         yield "absolute error", "ratios", size, abs(ratios - truth)
         yield "absolute error", "weighted importance sampling", size, abs(weighted - truth)
 
@@ -157,11 +157,13 @@ def transfer(mdp, rng):
         return
     exact = dc.cat(dc.Library(mdp, sources), mdp, caution)
     for size in SIZES:
-        model = logged(mdp, play(mdp, logging, size, STEPS, rng)).mdp
-        library = dc.Library(model, sources)
+        log = logged(mdp, play(mdp, logging, size, STEPS, rng))
+        model, library = log.mdp, dc.Library(log.mdp, sources)
+        wary = 0.05 * dc.Barrier(log.cost(danger), DELTA)
         found = {
             "CAT, true model": exact,
             "CAT": dc.cat(library, model, caution),
+            "CAT, untried pairs as dangers": dc.cat(library, model, wary),
             "GPI": dc.gpi(library, model),
         }
         try:

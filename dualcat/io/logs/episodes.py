@@ -209,6 +209,10 @@ class Episodes:
         as_steps = others.reindex(pd.MultiIndex.from_frame(moves[cut]), fill_value=0).to_numpy()
         entered = self.successors[cut]
         as_starts = np.bincount(entered)[entered] / len(entered)
+        # A reset would overwrite the ends too. If they are intact, one new outcome proves little.
+        if cut.sum() == 1 and (self.after(self.ended) & ~self.linked).any():
+            tries = np.bincount(self.pairs[~self.ended])[self.pairs[cut]]
+            as_steps = np.maximum(as_steps, 1 / tries)
         if as_steps.min() == 0 or np.log(as_steps / as_starts).sum() < np.log(UNLIKELY):
             raise self.sheet.error(self.rows[cut][as_steps.argmin()], OVERWRITTEN)
 

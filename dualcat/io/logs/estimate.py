@@ -15,7 +15,7 @@ from dualcat.arguments import as_count, as_strict_share
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable, label_index
 from dualcat.errors import ModelError
-from dualcat.evaluation.evaluate import Evaluation, evaluate, occupancy_of
+from dualcat.evaluation.evaluate import occupancy_of
 from dualcat.evaluation.memory.controller import as_controller
 from dualcat.io.logs.evidence import Evidence
 from dualcat.io.logs.excursions import Excursion
@@ -35,7 +35,8 @@ class Estimate(Displayable):
     """What a log says of a policy's expected return. `Log` has an example.
 
     Attributes:
-        value: The return in the empirical model, where an untried pair pays the least reward.
+        value: The return in the empirical model, with the least reward for ever from the policy's
+            first untried pair on.
         low: The lower end of an interval for the true return.
         high: The upper end.
         uncovered: The share of the policy's discounted time from its first untried pair on.
@@ -55,15 +56,14 @@ class Estimate(Displayable):
     high: float
     uncovered: float
     confidence: float
-    _evaluation: Evaluation
-    _counts: Array
+    _occupancy: Array
+    _evidence: Evidence
     _logging_policy: Array
 
     @cached_property
     def ratios(self) -> Array:
         """The policy's occupancy over `log.occupancy`, `(S, A)`; 0 where the log has none."""
-        ours = self._evaluation.occupancy
-        logged = occupancy_of(self._evaluation.mdp, self._logging_policy)
+        ours, logged = self._occupancy, occupancy_of(self._evidence.widest, self._logging_policy)
         return frozen(np.divide(ours, logged, out=np.zeros(logged.shape), where=logged > 0))
 
     def summary(self) -> dict[str, object]:
@@ -73,13 +73,13 @@ class Estimate(Displayable):
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return the pairs that the policy takes, with their counts in the log and their shares."""
-        mdp, occupancy = self._evaluation.mdp, self._evaluation.occupancy
+        mdp, occupancy = self._evidence.widest, self._occupancy
         states, actions = (index[:rows] for index in np.nonzero(occupancy))
         return pd.DataFrame(
             {
                 "state": label_index(mdp.states, "state")[states],
                 "action": label_index(mdp.actions, "action")[actions],
-                "count": self._counts[states, actions],
+                "count": self._evidence.counts[states, actions],
                 "occupancy": occupancy[states, actions],
             }
         )
@@ -111,8 +111,9 @@ def estimate(
             f"more than {MOST_OUTCOMES:,} together, the limit; round the rewards, or use a policy "
             "with less memory, as a looser tolerance gives"
         )
-    found, excursion = evaluate(mdp, controller), Excursion(mdp, controller, evidence.is_unknown)
-    outside = excursion.visits(mdp.dynamics.probabilities, mdp.start)[1]
+    # In the model itself a random policy would draw again after an untried pair, as if unharmed.
+    excursion = Excursion(mdp, controller, evidence.is_unknown)
+    occupancy = excursion.occupancy()
     if any(evidence.setting.reward_range):
         low, high = interval(evidence, steps, controller, confidence, rng)
     else:
@@ -122,9 +123,10 @@ def estimate(
             "is infinite; pass reward_range= to from_log",
             stacklevel=3,
         )
-    value, uncovered = found.expected_return, min(outside / excursion.duration, 1.0)
+    value = excursion.duration * float(np.vdot(occupancy, mdp.rewards))
+    uncovered = min(float(occupancy[evidence.is_unknown].sum()), 1.0)
     ends = min(low, value), max(high, value)
-    return Estimate(value, *ends, uncovered, confidence, found, evidence.counts, logging_policy)
+    return Estimate(value, *ends, uncovered, confidence, occupancy, evidence, logging_policy)
 
 
 def _check_labels(mdp: MDP, policy: Any) -> None:

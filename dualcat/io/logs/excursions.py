@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array, frozen
-from dualcat.evaluation.chain.discounted import Chain
+from dualcat.evaluation.chain.discounted import EXACT, Chain
 from dualcat.evaluation.memory.controller import Controller, probabilities
 from dualcat.evaluation.memory.memory import Memory
 from dualcat.evaluation.memory.run import Run
@@ -61,16 +61,26 @@ class Excursion:
 
     def visits(self, weights: Array, start: Array) -> tuple[Array, float]:
         """Return the discounted visits `(S, A)` to known pairs, and the discounted time outside."""
+        inside, beyond = self._visits(weights, start, TOLERANCE)
+        return inside * ~self.is_unknown, beyond + float(inside[self.is_unknown].sum())
+
+    def occupancy(self) -> Array:
+        """Return the shares of time `(S, A)`. The time outside goes to the pairs that led there."""
+        inside, beyond = self._visits(self.mdp.dynamics.probabilities, self.mdp.start, EXACT)
+        exits = inside * self.is_unknown
+        return frozen((inside + beyond * exits / (exits.sum() or 1)) / self.duration)
+
+    def _visits(self, weights: Array, start: Array, tolerance: float) -> tuple[Array, float]:
+        """Return the visits up to and with the first unknown pair, and the time after it."""
         run = self._run(weights, start)
         visits, mass = run.forward(self._discounts)
         if self._then is not None:
             later = self.mdp.discount**run.clock * mass
-            self._guess = Chain(run.model, self._then).visits(later, self._guess, TOLERANCE)
+            self._guess = Chain(run.model, self._then).visits(later, self._guess, tolerance)
             visits += self._guess.clip(0)[:, None] * self._then
         # With the right total, a constant in every reward does not magnify the solver's error.
         visits *= self.duration / visits.sum()
-        inside = visits[:-1].reshape(-1, *self.mdp.shape).sum(axis=0)
-        return inside * ~self.is_unknown, float(visits[-1].sum() + inside[self.is_unknown].sum())
+        return visits[:-1].reshape(-1, *self.mdp.shape).sum(axis=0), float(visits[-1].sum())
 
     def earnings(self, weights: Array, start: Array) -> tuple[float, float]:
         """Return the discounted reward within the data, and the discounted time outside."""

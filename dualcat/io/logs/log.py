@@ -21,6 +21,7 @@ from dualcat.io.logs.evidence import Evidence, spanned
 from dualcat.io.logs.steps import Steps
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
+from dualcat.model.tables import as_table, on_pairs
 
 Pairs = tuple[tuple[Hashable, Hashable], ...]
 
@@ -101,17 +102,25 @@ class Log(Displayable):
         """That policy's discounted occupancy in the model, `(S, A)`: a reference for `KL`."""
         return occupancy_of(self.mdp, self.policy)
 
-    def cost(self, name: str) -> Array:
-        """Return a column's mean for each pair, `(S, A)`, as budgets and barriers take it.
+    def cost(self, name: Any) -> Array:
+        """Return a cost for each pair, `(S, A)`, as budgets and barriers take it.
 
-        A pair of which nothing is known costs the most that was logged, or 0 if that is more, so
-        that no policy meets a budget by leaving the data.
+        A pair of which nothing is known costs the most of any, or 0 if that is more, so that no
+        policy meets a budget or avoids a danger by leaving the data.
+
+        Args:
+            name: A column, whose mean is taken; or known costs or a mask, `(S,)` or `(S, A)`.
         """
-        steps = self._rows("columns")
-        values, counts = steps.column(name), self.counts
-        totals = np.bincount(steps.pairs, values, counts.size).reshape(counts.shape)
+        if isinstance(name, str):
+            steps = self._rows("columns")
+            values, counts = steps.column(name), self.counts
+            means = np.bincount(steps.pairs, values, counts.size).reshape(counts.shape)
+            means /= counts.clip(1)
+        else:
+            means = on_pairs(self.mdp, as_table(name, "cost"), "cost")
+            values = means[self.mdp.allowed]
         least, most = spanned(values)
-        means = np.where(self._evidence.is_unknown, most, totals / counts.clip(1))
+        means = np.where(self._evidence.is_unknown, most, means)
         return frozen(means.clip(least, most) * self.mdp.allowed)
 
     def features(self, *names: str) -> Signal:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
@@ -101,6 +102,11 @@ def _ids(sheet: Sheet, like: MDP | None, *names: str) -> Numbering:
         ends = np.flatnonzero(absorbing_states(like))
         place_of[TERMINAL] = int(ends[0]) if len(ends) == 1 else -1
     places = np.array([place_of.get(label, -1) for label in labels])
+    if (places < 0).any():
+        # CSV loses the difference between 7 and "7", so the text decides where that is safe.
+        texts = pd.Index([str(label) for label in known])
+        if texts.is_unique and pd.to_numeric(texts, errors="coerce").dropna().is_unique:
+            places = np.where(places < 0, texts.get_indexer(pd.Index(map(str, labels))), places)
     if (strays := places[np.column_stack(columns)] < 0).any():
         row, column = np.argwhere(strays)[0]
         label = labels[columns[column][row]]

@@ -39,8 +39,9 @@ def test_optidice_and_coptidice_are_the_oracle_under_chi_squared(log, limit):
     best = cp.Problem(cp.Maximize(objective), [flow, cp.sum(d[1::2]) <= limit]).solve("CLARABEL")
     caution = alpha / (2 * LEAK) * dc.ChiSquared(log.occupancy)
     primal = dc.occupancy_program(log.mdp, caution, [dc.Budget(log.cost("fuel"), limit)])
-    for program in (primal, primal.dual()):
-        assert program.solve().objective == pytest.approx(best / LEAK, rel=1e-5)
+    # By default the dual is read off the primal's solution, which would not test its equations.
+    for found in (primal.solve(), primal.dual().solve(solver="CLARABEL")):
+        assert found.objective == pytest.approx(best / LEAK, rel=1e-5)
 
 
 def test_a_budget_that_only_untried_actions_could_meet_is_infeasible():

@@ -45,6 +45,32 @@ def test_like_lends_its_labels_and_allowed_actions_but_not_its_start():
     np.testing.assert_allclose(dc.solve(log.mdp).values, [0, 20, 8, -4])
 
 
+def test_a_random_policy_does_not_draw_again_after_an_untried_pair():
+    policy = [[1, 0], [0.5, 0.5], [1, 0], [1, 0]]
+    found = dc.from_log(ROWS, 0.5, like=RIVER).estimate(policy)
+    # The bank pays -2. Then the rapids pay 20 once, or -2 for ever.
+    assert found.value == pytest.approx(-2 + 0.5 * (20 - 4) / 2)
+    assert found.uncovered == pytest.approx(0.25)
+    assert found.to_frame()["occupancy"].tolist() == pytest.approx([0.125, 0.125, 0.25, 0.5])
+    assert found.ratios[1].tolist() == pytest.approx([0.125 / 0.2, 0])
+
+
+def test_an_untried_pair_counts_as_a_danger():
+    log = dc.from_log(ROWS, 0.5, like=RIVER)
+    assert log.cost(RIVER.mask(["sea"])).tolist() == [[1, 0], [0, 1], [0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("other", ["7", "1.10"])
+def test_labels_that_look_like_numbers_are_matched_unless_two_are_the_same_number(other, tmp_path):
+    like = dc.MDP(np.full((2, 2, 2), 0.5), [0, 0], 0.5, states=[other, "1.1"], actions=["1", "0"])
+    (path := tmp_path / "log.csv").write_text(",".join(COLUMNS) + "\n1.1,0,5,1.1,False\n")
+    if other == "7":
+        assert dc.from_log(path, 0.5, like=like).counts.tolist() == [[0, 0], [0, 1]]
+    else:
+        with pytest.raises(dc.ModelError, match="no such state"):
+            dc.from_log(pd.read_csv(path), 0.5, like=like)
+
+
 def test_the_reward_range_sets_what_an_untried_pair_pays():
     log = dc.from_log(ROWS, 0.5, like=RIVER, reward_range=(-5, 30))
     assert log.mdp.rewards.tolist() == [[0, 0], [20, -5], [-2, 1], [-5, -5]]

@@ -42,6 +42,14 @@ def test_a_cut_off_is_not_an_end():
     np.testing.assert_allclose(dc.solve(log.mdp).values, [-2, -8, -8])
 
 
+def test_one_cut_off_may_land_in_the_start_if_no_end_was_overwritten():
+    out, home, end = ("a", "x", 1, "b", False), ("b", "x", 1, "a", False), ("b", "y", 1, "z", True)
+    log = log_of(out, end, out, home, out, end, truncated=[0, 0, 0, 1, 0, 0])
+    assert log.counts[:2].tolist() == [[3, 0], [1, 2]]
+    with pytest.raises(dc.ModelError, match="final_obs"):
+        log_of(out, home, out, end, truncated=[0, 1, 0, 0])
+
+
 def test_a_dead_end_earns_nothing_where_every_reward_is_positive():
     log = log_of(("a", "x", 1, "a", False), ("a", "x", 9, "unknown", False))
     np.testing.assert_allclose(dc.solve(log.mdp).values, [5 / 0.75, 0])
