@@ -34,7 +34,8 @@ class Log(Displayable):
 
     Attributes:
         mdp: The empirical model. An action that was never tried is forbidden or, under `like`,
-            stays in its state and pays the least of `reward_range`.
+            stays in its state and pays the least of `reward_range`. A random policy then draws
+            again, so `estimate` is the safe way to evaluate one.
         dropped: How many rows were left out, since they only record an automatic reset.
 
     Examples:
@@ -114,8 +115,8 @@ class Log(Displayable):
         if isinstance(name, str):
             steps = self._rows("columns")
             values, counts = steps.column(name), self.counts
-            means = np.bincount(steps.pairs, values, counts.size).reshape(counts.shape)
-            means /= counts.clip(1)
+            totals = np.bincount(steps.pairs, values, counts.size).reshape(counts.shape)
+            means = totals / counts.clip(1)
         else:
             means = on_pairs(self.mdp, as_table(name, "cost"), "cost")
             values = means[self.mdp.allowed]

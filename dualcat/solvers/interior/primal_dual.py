@@ -125,7 +125,7 @@ class InteriorPoint:
         self.pairs = [self.flow, *(pair for part in self.parts for _, _, pair in part.sides)]
         self.pairs += [group.slack for group in self.groups if group.slack]
         self.dense = [part for part in self.parts if part.piece.on == "statistics"]
-        self.rows = np.empty(0)
+        self.rows: Array = np.empty((0, 0))
         self.spans: dict[Part, slice] = {}
 
     def _group(self, caution: BoundCaution, limit: float | None = None) -> Group:

@@ -155,7 +155,9 @@ def test_a_models_own_environment_logs_its_labels(tmp_path):
 @pytest.fixture(scope="module")
 def lake_rows():
     env = gymnasium.make("FrozenLake-v1", max_episode_steps=9)
-    return dc.simulate(env, np.full((16, 4), 0.25), 60, 0.9, log=True).log.eval("fuel = action")
+    return dc.simulate(env, np.full((16, 4), 0.25), 60, 0.9, max_steps=9, log=True).log.eval(
+        "fuel = action"
+    )
 
 
 def assert_same(log, other):
