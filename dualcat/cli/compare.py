@@ -85,4 +85,5 @@ def _report(
     from dualcat.io.problems.transfer import read_problem
     from dualcat.report.experiments.problem import compare_problem
 
-    return compare_problem(read_problem(document, path), cvar=cvar, **own)
+    level = {} if cvar is None else {"cvar": cvar}
+    return compare_problem(read_problem(document, path), **level, **own)

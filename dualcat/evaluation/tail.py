@@ -179,8 +179,9 @@ class Tail:
                 blur, growth = blur / max(growth, 3.0), 1.0
             if usual:
                 # A rare crash or prize inflates the variance far more than the depth of the tail.
-                expected, scale = width / growth**0.75, min(scale, mean - found.low)
-            usual, self._moves = usual * growth or FIRST_BINS, 0
+                expected, scale = width / growth**0.75, min(scale, (mean - found.low) / (1 - level))
+            # A grid of targets may be far coarser than the returns, and then explains none of them.
+            usual, self._moves, blur = usual * growth or FIRST_BINS, 0, min(blur, scale)
             found = self.particles(self._bins(scale, usual, blur)).cvar(level)
             tick("CVaR", found.high - found.low)
         return Bounded(found.value, found.low - noise, found.high + noise)

@@ -297,7 +297,8 @@ def cvar_program(mdp: MDP, level: float, horizon: int | None = None) -> CVaRProg
 
     The optimum is over all policies with any memory, from the model's start. The answer's policy
     is a `Controller` that remembers how much return it still wants. The tolerance is 1e-3 by
-    default, and relative to the largest return at stake, or to their range if that is less.
+    default, and relative to the largest return at stake, or to their range if that is less. Where
+    that is far more than the CVaR and the best mean, the answer is refined while that is cheap.
 
     Args:
         mdp: The model; its discount may be 1 only with a horizon.

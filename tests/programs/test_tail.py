@@ -91,6 +91,40 @@ def test_the_best_cvar_reads_the_reward_so_far_and_is_exact_for_whole_rewards():
     assert max(each.cvar(0.5) for each in clocked) < best - 0.1
 
 
+@pytest.mark.parametrize("is_endless", [False, True])
+@pytest.mark.parametrize("rare", [-1e6, 1e6])
+def test_a_rare_huge_outcome_leaves_the_gap_small_beside_the_cvar(rare, is_endless):
+    # The bets, in which either action may also bring the rare outcome.
+    chances = [1 - 1e-7, 1e-7, 0.5, 0.5 - 1e-7, 1e-7]
+    columns = [0, 0, 1, 1, 1], [0] * 5, chances, [1, rare, 0, 4, rare]
+    mdp = dc.MDP.from_outcomes(*columns, shape=(1, 2), discount=0.9)
+    best = max(cvar(*each, 0.6) for each in every_policy(mdp, 2))
+    mdp, horizon = (ending_after(mdp, 2), None) if is_endless else (mdp, 2)
+    found = dc.cvar_program(mdp, 0.6, horizon).solve()
+    own = cvar(*played(mdp, found.policy, 2), 0.6)
+    assert found.objective - 1e-9 <= own <= best + 1e-9 <= found.upper + 2e-9
+    assert found.gap <= 0.02 * best
+
+
+def test_a_level_below_every_chance_gives_the_worst_case():
+    columns = [0, 0, 0], [0, 0, 0], [0.5, 0.5 - 1e-7, 1e-7], [0, 1, -1e6]
+    mdp = dc.MDP.from_outcomes(*columns, shape=(1, 1), discount=0)
+    found = dc.cvar_program(mdp, 1e-12, 1).solve()
+    assert (found.objective, found.upper) == pytest.approx((-1e6, -1e6), rel=1e-3)
+    assert found.policy.memory.size < 1000
+
+
+@pytest.mark.parametrize(("offset", "level"), [(-1e9, 0.6), (0, 1 - 1e-9)])
+def test_a_controller_is_measured_however_coarse_its_targets(offset, level):
+    rewards = offset + np.array([1, 0, 4, -1e6])
+    columns = [0, 1, 1, 1], [0] * 4, [1, 0.5, 0.5 - 1e-7, 1e-7], rewards
+    mdp = dc.MDP.from_outcomes(*columns, shape=(1, 2), discount=0.9)
+    policy = dc.cvar_program(mdp, level, 3).solve().policy
+    expected = cvar(*played(mdp, policy, 3), level)
+    found = dc.return_distribution(mdp, policy).cvar_bounds(level)
+    assert found == pytest.approx((expected, expected), rel=2e-11, abs=1e-4)
+
+
 def test_an_endless_return_has_its_closed_form():
     # The return is uniform on [0, 2] under one action, and worse under the other.
     columns = [0, 0, 1], [0, 0, 0], [0.5, 0.5, 1], [0, 1, -5]

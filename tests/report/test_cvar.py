@@ -5,6 +5,7 @@ from histories import cvar, every_policy, played
 
 import dualcat as dc
 from dualcat.cli import main
+from dualcat.io.problems.document import find_problem
 
 
 def two_bets(prize=4):
@@ -55,3 +56,16 @@ def test_the_command_takes_a_level(capsys):
     task = json.loads(capsys.readouterr().out)["tasks"][0]
     assert max(row["cvar"] for row in task["methods"].values()) <= task["cvar"]["upper"]
     assert task["methods"]["cvar_oracle"]["cvar_gap"] < 0.05
+
+
+@pytest.mark.parametrize(("flags", "level"), [([], 1), (["--cvar", "0.5"], 0.5)])
+def test_a_problem_file_sets_the_level_unless_the_command_does(flags, level, tmp_path, capsys):
+    text = find_problem("deterministic").read_text()
+    text = text.replace("[compare]", "[compare]\ncvar = 1\ncvar_oracle = false")
+    (path := tmp_path / "own.toml").write_text(text)
+    assert main(["compare", str(path), "--json", *flags]) == 0
+    task = json.loads(capsys.readouterr().out)["tasks"][0]
+    assert task["cvar"]["level"] == level
+    assert "cvar_oracle" not in task["methods"]
+    for row in task["methods"].values():
+        assert row["cvar"] <= row["expected_return"] + 1e-9

@@ -49,6 +49,8 @@ class CompareKeys(Keys):
     beta: Any = None
     baseline: Any = None
     rounds: int | None = None
+    cvar: Any = None
+    cvar_oracle: bool | None = None
 
 
 class ModelKeys(Keys, kw_only=True):

@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,6 +39,10 @@ MAX_ACTIONS = 1_000_000_000
 """The most steps times states times targets, each of which has an action of one or two bytes."""
 SHARE = 0.1
 """The share of the tolerance that stopping the sweeps may cost, and that a roomy grid does."""
+MAX_STRETCH = 20
+"""While it is cheap, the tolerance is relative to so many times the CVaR, or to the best mean."""
+CHEAP_NODES = 150_000
+"""The most states times targets that count as cheap, which take a second or two."""
 NOISE = 1e-10
 """The share of the returns' size below which a gap counts as rounding."""
 
@@ -71,24 +76,25 @@ def check_grid(mdp: MDP, horizon: int | None, points: int = FIRST_POINTS) -> Non
         )
 
 
+class _Attempt(NamedTuple):
+    """A grid's controller, its measured CVaR, and a bound on the best."""
+
+    run: Run
+    found: Bounded
+    upper: float
+    target: float
+    grids: Array
+
+
 def best_cvar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> CVaRSolution:
     """Return a controller whose CVaR is within the tolerance of the best."""
     plan = _Timed(mdp, level, horizon) if horizon else _Endless(mdp, level, tolerance)
     scale, points, before = plan.scale(), FIRST_POINTS, None
     allowed = scale.allowance(tolerance)
     while True:
-        controller, target, upper = plan.solve(points, SHARE * allowed)
-        run = Run(mdp, controller)
-        found = Tail(run, horizon).refined(level, partial(_room, upper, allowed))
+        _, found, upper, *_ = latest = _attempt(plan, points, math.inf, allowed)
         if upper - found.low <= allowed:
-            own = {
-                "level": level,
-                "horizon": horizon,
-                "target": target,
-                "_grids": frozen(plan.latest),
-            }
-            return CVaRSolution.of(run, found.low, upper, scale, **own)
-        tick("CVaR", upper - found.low)
+            break
         # The excess falls with the square of the spacing, but only in proportion beside an atom.
         excess = max(_excess(upper, found), SHARE * allowed) / allowed
         order = math.log(before[1] / excess) / math.log(points / before[0]) if before else 2.0
@@ -98,6 +104,44 @@ def best_cvar(mdp: MDP, level: float, horizon: int | None, tolerance: float) -> 
         # Measuring is far quicker on a grid that leaves it most of the tolerance.
         roomy = min(points * math.sqrt(excess / SHARE), _most_points(mdp, horizon))
         before, points = (points, excess), math.ceil(min(max(needed, roomy), most, 8 * points))
+    run, found, upper, target, grids = _sharpened(plan, latest, points, tolerance)
+    own = {"level": level, "horizon": horizon, "target": target, "_grids": grids}
+    return CVaRSolution.of(run, found.low, upper, scale, **own)
+
+
+def _attempt(plan: _Plan, points: int, reach: float, allowed: float) -> _Attempt:
+    controller, target, upper = plan.solve(points, reach, SHARE * allowed)
+    run = Run(plan.mdp, controller)
+    found = Tail(run, plan.horizon).refined(plan.level, partial(_room, upper, allowed))
+    tick("CVaR", upper - found.low)
+    return _Attempt(run, found, upper, target, frozen(plan.latest))
+
+
+def _sharpened(plan: _Plan, best: _Attempt, points: int, tolerance: float) -> _Attempt:
+    """Refine an answer whose gap is large beside the CVaR itself, for as long as that is cheap.
+
+    A rare, huge loss or prize stretches both the tolerance and the windows. The grids are therefore
+    kept near the means, and widen as they grow, since that cuts off ever less.
+    """
+    cheap = min(CHEAP_NODES // plan.mdp.n_states, _most_points(plan.mdp, plan.horizon))
+    count = points
+    while count <= max(cheap, points):
+        size = max(MAX_STRETCH * abs(best.found.high), abs(plan.best_mean))
+        aim = plan.scale()._replace(size=size).allowance(tolerance)
+        if best.upper - best.found.low <= aim or plan.level == 1:
+            break
+        # The best target lies at most this depth above the CVaR.
+        depth = (plan.best_mean - best.found.low) / (1 - plan.level)
+        reach = depth * count ** (1 / 3)
+        if count > points or 4 * reach < largest(np.diff(plan.windows)):
+            try:
+                latest = _attempt(plan, count, reach, aim)
+            except ModelError:  # Measuring is past its memory limit, but the tolerance is met.
+                break
+            upper = min(best.upper, latest.upper)
+            best = (latest if latest.found.low > best.found.low else best)._replace(upper=upper)
+        count *= 4
+    return best
 
 
 def best_target(start: Array, level: float, grids: Array, table: Array) -> tuple[float, float]:
@@ -112,10 +156,12 @@ def best_target(start: Array, level: float, grids: Array, table: Array) -> tuple
     shortfalls = np.append(0.0, (slopes[:-1] * np.diff(targets)).cumsum())
     if level == 1:
         return float(targets[-1]), float(targets[-1] - shortfalls[-1])
-    # A lower bound may dip below 0, which a small level would magnify; U⁺ turns where it crosses.
-    below = np.flatnonzero(shortfalls < 0)[-1:]
-    crossing = targets[below] - shortfalls[below] / slopes[below]
-    targets, shortfalls = np.append(targets, crossing), np.append(shortfalls.clip(0), 0 * crossing)
+    # A lower bound may dip, which a small level would magnify. U itself never falls, so it is at
+    # least the highest bound so far, which turns where the bound climbs out of a dip.
+    floors = np.maximum.accumulate(shortfalls)
+    below = np.flatnonzero((shortfalls < floors) & (np.diff(floors, append=np.inf) > 0))
+    crossings = targets[below] + (floors - shortfalls)[below] / slopes[below]
+    targets, shortfalls = np.append(targets, crossings), np.append(floors, floors[below])
     best = (values := targets - shortfalls / level).argmax()
     return float(targets[best]), float(values[best])
 
@@ -134,6 +180,15 @@ def _most_points(mdp: MDP, horizon: int | None) -> int:
     return min(MAX_NODES, MAX_ACTIONS // (horizon or 1)) // mdp.n_states
 
 
+def _within(windows: Array, means: Array, reach: float) -> Array:
+    return windows.clip(means[..., None] - reach, means[..., None] + reach)
+
+
+def _covering(windows: Array) -> Array:
+    """Return each state's least window `(S, 2)` that holds those of all steps, `(T, S, 2)`."""
+    return np.column_stack([windows[..., 0].min(axis=0), windows[..., 1].max(axis=0)])
+
+
 class _Plan:
     """Lower bounds on the least shortfall, and their greedy controllers.
 
@@ -149,12 +204,16 @@ class _Plan:
     steps: float
     latest: Array
 
-    def __init__(self, mdp: MDP, level: float) -> None:
-        self.mdp, self.level, self.paid = mdp, level, paid_on_outcomes(mdp)
+    def __init__(self, mdp: MDP, level: float, horizon: int | None) -> None:
+        self.mdp, self.level, self.horizon, self.paid = mdp, level, horizon, paid_on_outcomes(mdp)
         self.starts = np.flatnonzero(mdp.start)
 
-    def solve(self, points: int, slack: float) -> tuple[Controller, float, float]:
-        """Return a controller, its first target, and an upper bound on the best CVaR."""
+    def solve(self, points: int, reach: float, slack: float) -> tuple[Controller, float, float]:
+        """Return a controller, its first target, and an upper bound on the best CVaR.
+
+        No target lies further than `reach` from its state's best mean. The bound holds all the
+        same, since the shortfall is at least 0, and at least z less that mean, at every z.
+        """
         raise NotImplementedError
 
     def scale(self) -> Scale:
@@ -220,7 +279,7 @@ class _Endless(_Plan):
     """Value iteration from below. Every sweep leaves a bound, so it may stop at any."""
 
     def __init__(self, mdp: MDP, level: float, tolerance: float) -> None:
-        super().__init__(mdp, level)
+        super().__init__(mdp, level, None)
         neutral = optimise(mdp, mdp.restrict(mdp.rewards))
         self.means = frozen(action_values(mdp, mdp.rewards, neutral.values + neutral.error))
         self.values, self.steps = self.means.max(axis=1), 1 / mdp.leak
@@ -232,8 +291,9 @@ class _Endless(_Plan):
             if growth <= SHARE**2 * level * tolerance * self.scale().size:
                 break
 
-    def solve(self, points: int, slack: float) -> tuple[Controller, float, float]:
-        mdp, grids = self.mdp, self.grids(self.windows, self.values, points)
+    def solve(self, points: int, reach: float, slack: float) -> tuple[Controller, float, float]:
+        mdp, windows = self.mdp, _within(self.windows, self.values, reach)
+        grids = self.grids(windows, self.values, points)
         table = np.empty((mdp.n_states, points))
         actions = self.back_up(self.means, self.later, grids, table)
         self.later, self.latest = (grids, table), grids[None]
@@ -260,25 +320,26 @@ class _Timed(_Plan):
     """Backward induction. Each step has grids of its own, and the controller's cover them all."""
 
     def __init__(self, mdp: MDP, level: float, horizon: int) -> None:
-        super().__init__(mdp, level)
+        super().__init__(mdp, level, horizon)
         self.values = np.zeros((horizon + 1, mdp.n_states))
         self.each = np.zeros((horizon + 1, mdp.n_states, 2))
         for step in reversed(range(horizon)):
             self.values[step] = (means := self._means(step)).max(axis=1)
             self.each[step] = self.window_before(means, frozen(self.each[step + 1]))
             tick("targets", step)
-        self.windows = np.column_stack([self.each[:-1, :, 0].min(0), self.each[:-1, :, 1].max(0)])
+        self.windows = _covering(self.each[:-1])
         self.best_mean = float(mdp.start @ self.values[0])
         self.steps = float((mdp.discount ** np.arange(horizon)).sum())
 
-    def solve(self, points: int, slack: float) -> tuple[Controller, float, float]:
+    def solve(self, points: int, reach: float, slack: float) -> tuple[Controller, float, float]:
         mdp, horizon, later = self.mdp, len(self.values) - 1, self.sure(self.values[-1])
-        kept = self.grids(self.windows, self.values[0], points)
+        each = _within(self.each, self.values, reach)
+        kept = self.grids(_covering(each[:-1]), self.values[0], points)
         targets, states = kept[:, 0] + np.outer(np.arange(points), kept[:, 1]), np.arange(len(kept))
         steps = np.empty((horizon, targets.size), np.min_scalar_type(mdp.n_actions))
         self.latest = np.zeros(self.each.shape)
         for step in reversed(range(horizon)):
-            self.latest[step] = grids = self.grids(self.each[step], self.values[step], points)
+            self.latest[step] = grids = self.grids(each[step], self.values[step], points)
             table = np.empty((mdp.n_states, points))
             actions, later = self.back_up(self._means(step), later, grids, table), (grids, table)
             places = (targets - grids[:, 0]) / np.where(grids[:, 1] > 0, grids[:, 1], np.inf)
