@@ -14,7 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 SHARED = {"__main__", "families", "log_populations", "peers", "racing"}
 """These modules serve the others, and measure nothing themselves."""
-NEED_FILES = {"four_room_map": "four_room.cfg", "public_models": "qvbs"}
+NEED_FILES = {"four_room_map": "four_room.cfg", "loading_models": "qvbs", "public_models": "qvbs"}
 """These read other people's files, which have these names in the folder `--public`."""
 
 

@@ -1,88 +1,68 @@
-"""Loading UMB files, beside Storm's own build of the same models.
+"""Time dualcat.load against pandas.read_csv alone, on transition tables of 5 million rows."""
 
-python benchmarks/loading.py FOLDER, where the folder holds the instances' PRISM and DRN files.
-"""
-
-import sys
-from functools import partial
+import argparse
+import tempfile
+import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import stormpy
-from racing import run
+import numpy as np
+import pandas as pd
 
-from dualcat.io import load_model
+import dualcat as dc
 
-INSTANCES = [
-    ("haddad-monmege.pm", "N=100,p=0.7"),
-    ("airportA-7-400-40-2-50.drn", ""),
-    ("consensus.4.prism", "K=2"),
-    ("wlan.2.prism", "COL=0"),
-    ("manymecs.prism", "N=10000"),
-    ("csma.3-2.prism", ""),
-    ("consensus.4.prism", "K=4"),
-    ("zeroconf.prism", "N=20,K=2,reset=false"),
-    ("obstacle-mdp.prism", "N=400"),
-    ("refuel-mdp.prism", "N=80,ENERGY=40"),
-    ("csma.3-4.prism", ""),
-    ("zeroconf.prism", "N=1000,K=8,reset=false"),
-]
-CAP = float("inf")
+ACTIONS = 4
+REPEATS = 3
 
 
-def build(path, constants):
-    """Storm's default build, which has the labels and rewards but no variables or action names."""
-    if path.suffix == ".drn":
-        return stormpy.build_model_from_drn(path)
-    program = stormpy.parse_prism_program(path)
-    return stormpy.build_model(stormpy.instantiate_constants(program, constants)[0])
-
-
-def export(archive, model):
-    if not archive.exists():
-        stormpy.io.export_to_umb(model, archive)
-        archive.with_suffix(".txt").write_text(f"{model.nr_states} {model.nr_transitions}")
-    return True
-
-
-def row(path, constants, archive):
-    built = run(
-        "build", lambda: partial(build, path, constants), partial(export, archive), CAP, on_cpu=True
+def table(rows, outcomes):
+    """A random model with `outcomes` rows for each pair, and full-precision numbers."""
+    rng, pairs = np.random.default_rng(0), np.arange(rows) // outcomes
+    return pd.DataFrame(
+        {
+            "state": pairs // ACTIONS,
+            "action": pairs % ACTIONS,
+            "next_state": rng.integers(rows // outcomes // ACTIONS, size=rows),
+            "probability": rng.dirichlet(np.ones(outcomes), rows // outcomes).ravel(),
+            "reward": rng.normal(size=rows),
+        }
     )
-    sizes = tuple(map(int, archive.with_suffix(".txt").read_text().split()))
-    ours = run(
-        "dualcat",
-        lambda: partial(load_model, archive, 1),
-        lambda model: (model.mdp.n_states, model.mdp.dynamics.n_outcomes) == sizes,
-        CAP,
-        on_cpu=True,
-    )
-    storms = run(
-        "Storm",
-        lambda: partial(stormpy.build_model_from_umb, archive),
-        lambda model: model.nr_states == sizes[0],
-        CAP,
-        on_cpu=True,
-    )
-    assert built.outcome == ours.outcome == storms.outcome == "accurate"
-    cells = [
-        f"`{path.stem}` {constants}".strip(),
-        f"{sizes[0]:,}",
-        f"{built.seconds:.2g}",
-        f"{ours.seconds:.2g}",
-        f"{built.seconds / ours.seconds:.1f}×",
-        f"{storms.seconds:.2g}",
-        f"{ours.megabytes:.0f}",
-    ]
-    return f"| {' | '.join(cells)} |"
+
+
+def tables(rows):
+    frame = table(rows, 5)
+    yield "numbers as ids", frame
+    yield "rows shuffled", frame.sample(frac=1, random_state=0)
+    yield "words as ids", frame.assign(**{k: "s" + frame[k].astype(str) for k in frame.columns[:3]})
+    yield "short numbers", frame.assign(probability=0.2, reward=frame["reward"].round().astype(int))
+    yield "one row a pair", table(rows, 1)
+    gaps = frame.astype(dict.fromkeys(frame.columns[:3], "Int64"))
+    yield "empty rows", gaps.reindex(np.insert(frame.index, [rows // 3, rows // 2], -1))
+    padded = frame.astype({"next_state": object})
+    padded.loc[rows // 2, "next_state"] = f"0{rows}"
+    yield "one id like `007`", padded
+
+
+def seconds(read, *arguments):
+    started = time.process_time()
+    read(*arguments)
+    return time.process_time() - started
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=5_000_000, help="a multiple of 20")
+    rows = parser.parse_args().rows
+    print("| Table | `pandas.read_csv` | `dc.load` | Ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "table.csv")
+        for name, frame in tables(rows):
+            frame.to_csv(path, index=False)
+            runs = [
+                (seconds(pd.read_csv, path), seconds(dc.load, path, 0.9)) for _ in range(REPEATS)
+            ]
+            theirs, ours = np.min(runs, axis=0)
+            print(f"| {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    stormpy.developer.set_log_level(stormpy.developer.LogLevel.ERR)
-    print("| Instance | States | Storm builds | dualcat loads | Ratio | Storm loads | Peak MB |")
-    print("|---" * 7 + "|")
-    for name, constants in INSTANCES:
-        with TemporaryDirectory() as folder:
-            print(row(Path(sys.argv[1], name), constants, Path(folder, "model.umb")), flush=True)
+    main()

@@ -1,5 +1,6 @@
 """Where a policy can stay for ever, and from where it can get there."""
 
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -62,14 +63,23 @@ class Components:
 
     def highest(self, per_state: Array) -> Array:
         """Return in each state the largest entry of its component, and 0 outside them."""
-        tops = np.full(self.labels.max() + 2, -np.inf)
-        np.maximum.at(tops, self.labels, per_state.astype(float, copy=False))
-        tops[OUTSIDE] = 0.0
-        return tops[self.labels]
+        members, starts, places = self._groups
+        tops = np.maximum.reduceat(per_state[members], starts)
+        return np.append(tops, 0.0)[places]
 
     def touching(self, states: Array) -> Array:
         """Return the mask of the components that hold one of `states`."""
         return self.highest(states) > 0
+
+    @cached_property
+    def _groups(self) -> tuple[Array, Array, Array]:
+        """The states component by component, where each component starts, and each state's."""
+        members = np.flatnonzero(self.states)
+        members = members[self.labels[members].argsort(kind="stable")]
+        is_first = np.diff(self.labels[members], prepend=OUTSIDE) != 0
+        places = np.full(len(self.labels), OUTSIDE)
+        places[members] = is_first.cumsum() - 1
+        return members, np.flatnonzero(is_first), places
 
 
 def moves(dynamics: Dynamics) -> Array:
