@@ -7,7 +7,7 @@ import sys
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from reference import (
     dense,
@@ -82,6 +82,7 @@ def test_no_action_improves_on_the_policy_of_a_larger_model(seed):
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("kind", ["barrier", "two barriers", "kl", "budgets", "own", "all"])
+@example(seed=20_000_000, discount=0.9, is_large=True)
 @given(seed=seeds, discount=st.sampled_from([0.0, 0.9, 0.99]), is_large=st.booleans())
 def test_the_oracle_equals_the_program_written_by_hand(kind, seed, discount, is_large):
     rng = np.random.default_rng(seed)
@@ -105,7 +106,7 @@ def test_the_oracle_equals_the_program_written_by_hand(kind, seed, discount, is_
     costs = {"budgets": [a, b, e], "all": [e]}.get(kind, [])
     caution = sum(c * terms[name][0] for name in names) or None
     found = dc.solve(mdp, caution, [dc.Budget(cost, limit[id(cost)]) for cost in costs])
-    expected, is_reached = by_hand(
+    expected, _ = by_hand(
         mdp,
         lambda d: c * sum(terms[name][1](d) for name in names),
         lambda d: [spent(cost, d) <= limit[id(cost)] for cost in costs],
@@ -113,9 +114,9 @@ def test_the_oracle_equals_the_program_written_by_hand(kind, seed, discount, is_
     d = cp.Constant(occupancy_of(mdp, found.policy).clip(0))
     earned = spent(mdp.rewards, d) / mdp.leak - c * sum(terms[name][1](d) for name in names)
     assert found.objective == pytest.approx(earned.value, abs=1e-7)
-    assert found.objective == pytest.approx(expected, rel=1e-4, abs=2e-5) or (
-        not is_reached and found.objective > expected
-    )
+    # A policy that is checked here to be feasible, and earns more, shows that CVXPY fell short.
+    assert all(spent(cost, d).value <= limit[id(cost)] + 1e-7 for cost in costs)
+    assert found.objective >= expected - max(1e-4 * abs(expected), 2e-5)
 
 
 @pytest.mark.parametrize("kind", ["barrier", "kl", "variance", "budgets"])
