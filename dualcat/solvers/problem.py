@@ -33,6 +33,8 @@ class Problem:
     caution: BoundCaution
     budgets: tuple[BoundBudget, ...] = ()
     limits: tuple[BoundLimit, ...] = ()
+    # Whether to use column generation wherever it applies, however many statistics there are.
+    prefers_columns: bool = False
 
     @property
     def mdp(self) -> MDP:
@@ -184,7 +186,7 @@ class Problem:
     @property
     def _has_few_statistics(self) -> bool:
         """Whether column generation, whose rounds grow with their square, beats a factorisation."""
-        if len(self.statistics) <= FEW_STATISTICS:
+        if self.prefers_columns or len(self.statistics) <= FEW_STATISTICS:
             return True
         # A budget that is slack costs no rounds.
         are_few_rows = not self.has_cones and len(self.statistics) <= 4 * FEW_STATISTICS

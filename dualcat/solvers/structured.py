@@ -1,6 +1,7 @@
 """The structured solver's entry: choose a method by a convex problem's terms, and certify."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,14 @@ def solve_convex(problem: Problem, tolerance: float, guess: Array | None = None)
     """Return a certified optimum, starting from a `guess` at the values."""
     if problem.is_plain:
         return problem.criterion.best(tolerance, guess)
-    return certified(problem, tolerance, guess)[0]
+    try:
+        return certified(problem, tolerance, guess)[0]
+    except SolverError:
+        # Columns can take an entropic term into their pricing, where the interior point failed.
+        by_columns = replace(problem, prefers_columns=True)
+        if problem.soft or not by_columns.soft:
+            raise
+    return certified(by_columns, tolerance, guess)[0]
 
 
 def certified(problem: Problem, tolerance: float, guess: Array | None) -> tuple[Solution, Proposal]:

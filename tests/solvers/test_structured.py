@@ -82,6 +82,7 @@ def test_no_action_improves_on_the_policy_of_a_larger_model(seed):
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("kind", ["barrier", "two barriers", "kl", "budgets", "own", "all"])
+@example(seed=298, discount=0.99, is_large=False)
 @example(seed=20_000_000, discount=0.9, is_large=True)
 @given(seed=seeds, discount=st.sampled_from([0.0, 0.9, 0.99]), is_large=st.booleans())
 def test_the_oracle_equals_the_program_written_by_hand(kind, seed, discount, is_large):
