@@ -60,6 +60,7 @@ nav:
       - benchmarks/discounted.md
       - benchmarks/oracles.md
       - benchmarks/criteria.md
+      - benchmarks/public-models.md
       - benchmarks/tail-risk.md
       - benchmarks/robust.md
       - benchmarks/transfer.md

@@ -206,6 +206,9 @@ def main():
         # A first call of each compiles its kernels, for this process and its children.
         for _, call in wanted(100):
             call()
+        for name, call in wanted(options.states):
+            if name.startswith("solve"):
+                call()
         for n_states in sizes:
             for name, call in wanted(n_states):
                 found = run(name, lambda call=call: call, lambda answer: True, options.cap)
