@@ -15,7 +15,7 @@ for is_warm, n_states in ((False, 600), (True, 600), (True, 60_000)):
     library = dc.Library(mdp, [policy])
     calls = {
         "entropic_program, 100 steps": dc.entropic_program(mdp, -1, 100).solve,
-        "return_distribution": partial(dc.return_distribution, mdp, policy),
+        "return_distribution": lambda m=mdp, p=policy: dc.return_distribution(m, p).probabilities,
         "risk_aware_library, a source": partial(risk_aware_library, [mdp], -1),
         "rasf, a source": partial(dc.rasf, library, mdp, -1),
         "rasf entropic, a source": partial(dc.rasf, library, mdp, -1, "entropic"),
