@@ -18,7 +18,7 @@ def bootstrap_covers(case, truth):
     """Say whether the range of 40 resamples, a 95% percentile interval, holds the truth."""
     log = case.log()
     values = [
-        dc.evaluate(log.resample(seed).mdp, case.policy).expected_return
+        dc.evaluate(log.resample(seed)._evidence.widest, case.policy).expected_return
         for seed in range(RESAMPLES)
     ]
     return min(values) <= truth <= max(values)

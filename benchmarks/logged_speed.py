@@ -30,7 +30,11 @@ def intervals():
     for name, noise in {"fixed": 0, "all different": rng.normal(size=len(rows))}.items():
         load = partial(dc.from_log, rows.assign(reward=rows["reward"] + noise), 0.95, like=mdp)
         log = load()
-        calls = load, partial(evaluations, log.mdp, policy), partial(log.estimate, policy)
+        calls = (
+            load,
+            partial(evaluations, log.mdp, log.restricted(policy)),
+            partial(log.estimate, policy),
+        )
         loading, evaluating, estimating = map(seconds, calls)
         print(
             f"rewards {name}: load {loading:.2f} s, 300 evaluations {evaluating:.2f} s, "

@@ -158,12 +158,10 @@ def transfer(mdp, rng):
     exact = dc.cat(dc.Library(mdp, sources), mdp, caution)
     for size in SIZES:
         log = logged(mdp, play(mdp, logging, size, STEPS, rng))
-        model, library = log.mdp, dc.Library(log.mdp, sources)
-        wary = 0.05 * dc.Barrier(log.cost(danger), DELTA)
+        model, library = log.mdp, dc.Library(log.mdp, [log.restricted(each) for each in sources])
         found = {
             "CAT, true model": exact,
             "CAT": dc.cat(library, model, caution),
-            "CAT, untried pairs as dangers": dc.cat(library, model, wary),
             "GPI": dc.gpi(library, model),
         }
         try:

@@ -71,6 +71,22 @@ def label_index(labels: Sequence[Hashable], name: str) -> pd.Index:
     return pd.Index(labels, name=name, tupleize_cols=False)
 
 
+def pair_frame(
+    labels: Sequence[Sequence[Hashable]], shown: Array, columns: dict[str, Array], rows: int | None
+) -> pd.DataFrame:
+    """Return `(S, A)` tables as columns, with a row for each pair at which `shown` is not 0."""
+    import pandas as pd
+
+    states, actions = (index[:rows] for index in np.nonzero(shown))
+    return pd.DataFrame(
+        {
+            "state": label_index(labels[0], "state")[states],
+            "action": label_index(labels[1], "action")[actions],
+            **{name: table[states, actions] for name, table in columns.items()},
+        }
+    )
+
+
 def likeliest(policy: Array, actions: Sequence[Hashable]) -> dict[str, Any]:
     """Return each row's likeliest action and its probability, given actions or probabilities."""
     best = policy if policy.ndim == 1 else policy.argmax(axis=1)

@@ -100,7 +100,8 @@ imitators = {"logging policy": log.policy, "SMODICE": smodice, "KL itself": dire
 # ## What a log promises, and what it delivers
 #
 # We choose policies on a growing share of the episodes, and keep half of them out. CAT needs no
-# solve: its sources, the optima of four noisy copies of the task, are only evaluated on the log.
+# solve: its sources, the optima of four noisy copies of the task, are only evaluated on the log,
+# once they are restricted to the actions that it tried.
 
 # %%
 results, checks = [], []
@@ -112,11 +113,12 @@ for seed in range(3):
     best = dc.solve(world).objective
     for part in (kept.split(0.05)[0], kept.split(0.25)[0], kept):
         model, weight = part.mdp, 3 / (part.episodes * h)
+        library = dc.Library(model, [part.restricted(each) for each in sources])
         chosen = {
             "empirical optimum": dc.solve(model),
             "χ²": dc.solve(model, weight / 2 * dc.ChiSquared(part.occupancy)),
             "KL": dc.solve(model, weight * dc.KL(part.occupancy)),
-            "CAT": dc.cat(dc.Library(model, sources), model, 0.1 * dc.Variance()),
+            "CAT": dc.cat(library, model, 0.1 * dc.Variance()),
         }
         for name, each in chosen.items():
             own, true = (dc.evaluate(mdp, each).expected_return / best for mdp in (model, world))

@@ -13,7 +13,7 @@ from dualcat.arrays import Array, frozen
 from dualcat.cautions.caution import Caution
 from dualcat.cautions.terms import UNBOUNDED, Constants, LinearLimit, OccupancyError, Term
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, on_model, on_pairs
+from dualcat.model.tables import as_cost, as_weights, on_pairs
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -42,10 +42,11 @@ class Barrier(Caution):
         self.__dict__.update(danger=as_weights(danger, "danger"), delta=delta)
 
     def _term(self, mdp: MDP, weight: float) -> Term:
-        return BarrierTerm(weight, frozen(on_pairs(mdp, self.danger, "danger")[None]), self.delta)
+        danger = on_pairs(mdp, as_cost(mdp, self.danger, "danger"), "danger")
+        return BarrierTerm(weight, frozen(danger[None]), self.delta)
 
     def _dangers(self, mdp: MDP) -> list[Array]:
-        return [on_model(mdp, self.danger, "danger")]
+        return [as_cost(mdp, self.danger, "danger")]
 
     def __repr__(self) -> str:
         return f"Barrier(delta={self.delta:g})"

@@ -11,7 +11,7 @@ from dualcat.arguments import as_number
 from dualcat.arrays import Array, Immutable, extremes, frozen, largest
 from dualcat.cautions.terms import OccupancyError
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_table, on_pairs
+from dualcat.model.tables import as_cost, as_table, on_pairs
 
 LIMIT_TOLERANCE = 1e-6
 """How far a hard limit may be exceeded, as a share of its scale."""
@@ -54,7 +54,7 @@ class Budget(Constraint):
 
     def bind(self, mdp: MDP, name: str) -> BoundBudget:
         """Return this budget on a model, under the name that messages will use."""
-        costs = on_pairs(mdp, self.cost, "a budget's cost")
+        costs = on_pairs(mdp, as_cost(mdp, self.cost, "a budget's cost"), "a budget's cost")
         return BoundBudget.of(name, costs, self.limit, mdp.allowed)
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from dualcat.cautions.budget import LIMIT_TOLERANCE, PROHIBITIVE, BoundBudget, C
 from dualcat.errors import ModelError
 from dualcat.model.endings import check_danger
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, on_model
+from dualcat.model.tables import as_cost, as_weights
 
 LEAST_LIMIT = 1e-6
 """A smaller limit, such as 0, is met as closely as this one is."""
@@ -68,7 +68,7 @@ class Chance(Constraint):
 
     def bind(self, mdp: MDP, name: str) -> BoundChance:
         """Return this limit on a model, under the name that messages will use."""
-        danger = frozen(on_model(mdp, self.danger, "danger") > 0)
+        danger = frozen(as_cost(mdp, self.danger, "danger") > 0)
         if danger.ndim == 1:
             check_danger(mdp, danger)
         scale, unpriced = min(1.0, PROHIBITIVE * (self.limit + LEAST_LIMIT)), np.zeros(mdp.shape)

@@ -149,8 +149,8 @@ def from_log(
             rows are in the order of time. Or arrays: a dict as D4RL's, or a list of episodes as
             Minari's.
         discount: γ.
-        like: A model that lends its labels, in their order, and its allowed actions, so that its
-            masks, policies and libraries fit the log's model.
+        like: A model that lends its labels, in their order, and its forbidden actions, so that its
+            masks and policies line up with the log's model.
         reward_range: The least and the most that any step can pay, logged or not. By default it
             spans the logged rewards and 0.
         start: Probabilities by label, or `"uniform"` over the states that have rows. By default,

@@ -51,6 +51,8 @@ class MDP(Displayable):
         outcome_rewards: The reward of each outcome, or None if it depends on the pair alone.
         diverted: The `(S,)` mask of the states in whose place `from_outcomes` sent a move to
             `"terminal"`, or None if it sent none.
+        dead_ends: In a log's model, the `(S,)` mask of the states that were entered but never
+            left; otherwise None. Barriers, budgets and chance constraints assume the worst there.
 
     Examples:
         >>> transitions = [[[1, 0], [0, 1]], [[1, 0], [0, 1]]]  # action k leads to state k
@@ -68,6 +70,7 @@ class MDP(Displayable):
     states: Labels
     actions: Labels
     diverted: Array | None = None
+    dead_ends: Array | None = None
 
     def __init__(
         self,

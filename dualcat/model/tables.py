@@ -42,7 +42,11 @@ def as_policy(mdp: MDP, policy: Any) -> Array:
         raise ModelError(f"{mdp.name_pair(pair)}: the policy's probability is {table.flat[pair]:g}")
     if (strays := (table > 0) & ~mdp.allowed).any():
         pair = int(strays.argmax())
-        raise ModelError(f"{mdp.name_pair(pair)}: the policy takes this forbidden action")
+        hint = (
+            "; a log's model forbids what was never tried, so use log.estimate(policy), or keep "
+            "to the data with log.restricted(policy)"
+        ) * (mdp.dead_ends is not None)
+        raise ModelError(f"{mdp.name_pair(pair)}: the policy takes this forbidden action{hint}")
     sums = table @ np.ones(mdp.n_actions)
     excess = np.abs(sums - 1)
     if excess.max() > SUM_TOLERANCE:
@@ -149,6 +153,18 @@ def on_model(mdp: MDP, table: Array, name: str) -> Array:
             f"(S, A) = {mdp.shape}; mdp.mask(labels) makes one from a list of states"
         )
     return frozen(table)
+
+
+def as_cost(mdp: MDP, table: Array, name: str) -> Array:
+    """Return a cost or a danger as `on_model` does, but at its highest in a log's dead ends.
+
+    Nothing is known of what follows them, so a policy must not seem safe for going there.
+    """
+    table = on_model(mdp, table, name)
+    if mdp.dead_ends is None:
+        return table
+    highest = on_pairs(mdp, table, name).max(initial=0)
+    return frozen(np.where(mdp.dead_ends, highest, table.T).T)
 
 
 def on_pairs(mdp: MDP, table: Array, name: str) -> Array:

@@ -27,7 +27,7 @@ from dualcat.evaluation.reach import reach_probability
 from dualcat.model.endings import check_danger, check_goal, ended_states
 from dualcat.model.likeness import check_alike
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import as_weights, on_model
+from dualcat.model.tables import as_cost, as_weights, on_model
 from dualcat.programs.base.flow import as_limits
 from dualcat.programs.occupancy import OccupancyProgram, solve
 from dualcat.programs.tail import cvar_program
@@ -94,7 +94,8 @@ class Pipeline:
             danger = next((c.danger for c in self._limits if isinstance(c, BoundChance)), None)
         self._usages: dict[Evaluation, dict[str, Usage]] = {}
         self.goal = self._checked(goal, "goal", check_goal)
-        self.danger = self._checked(danger, "danger", check_danger)
+        danger = self._checked(danger, "danger", check_danger)
+        self.danger = None if danger is None else as_cost(self.mdp, danger, "danger")
         self.evaluations: dict[str, Evaluation] = {}
         self.transfers: dict[str, Transfer] = {}
         self._measures: dict[Evaluation, dict[str, Any]] = {}

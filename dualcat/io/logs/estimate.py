@@ -13,7 +13,7 @@ import pandas as pd
 
 from dualcat.arguments import as_count, as_strict_share
 from dualcat.arrays import Array, frozen
-from dualcat.display import Displayable, label_index
+from dualcat.display import Displayable, pair_frame
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
 from dualcat.evaluation.memory.controller import as_controller
@@ -73,16 +73,8 @@ class Estimate(Displayable):
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return the pairs that the policy takes, with their counts in the log and their shares."""
-        mdp, occupancy = self._evidence.widest, self._occupancy
-        states, actions = (index[:rows] for index in np.nonzero(occupancy))
-        return pd.DataFrame(
-            {
-                "state": label_index(mdp.states, "state")[states],
-                "action": label_index(mdp.actions, "action")[actions],
-                "count": self._evidence.counts[states, actions],
-                "occupancy": occupancy[states, actions],
-            }
-        )
+        columns = {"count": self._evidence.counts, "occupancy": self._occupancy}
+        return pair_frame(self._evidence.setting.labels, self._occupancy, columns, rows)
 
 
 def estimate(
@@ -111,7 +103,6 @@ def estimate(
             f"more than {MOST_OUTCOMES:,} together, the limit; round the rewards, or use a policy "
             "with less memory, as a looser tolerance gives"
         )
-    # In the model itself a random policy would draw again after an untried pair, as if unharmed.
     excursion = Excursion(mdp, controller, evidence.is_unknown)
     occupancy = excursion.occupancy()
     if any(evidence.setting.reward_range):

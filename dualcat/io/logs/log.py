@@ -13,7 +13,7 @@ import pandas as pd
 
 from dualcat.arguments import as_count, as_strict_share
 from dualcat.arrays import Array, frozen
-from dualcat.display import Displayable, label_index
+from dualcat.display import Displayable, pair_frame
 from dualcat.errors import ModelError
 from dualcat.evaluation.evaluate import occupancy_of
 from dualcat.io.logs.estimate import Estimate, estimate
@@ -21,7 +21,7 @@ from dualcat.io.logs.evidence import Evidence, spanned
 from dualcat.io.logs.steps import Steps
 from dualcat.model.mdp import MDP
 from dualcat.model.signal import Signal
-from dualcat.model.tables import as_table, on_pairs
+from dualcat.model.tables import as_policy, as_table, on_pairs, policy_of
 
 Pairs = tuple[tuple[Hashable, Hashable], ...]
 
@@ -33,9 +33,8 @@ class Log(Displayable):
     The examples use one log of 200 episodes, in which "safe" pays 1, and "bold" 0 or 4.
 
     Attributes:
-        mdp: The empirical model. An action that was never tried is forbidden or, under `like`,
-            stays in its state and pays the least of `reward_range`. A random policy then draws
-            again, so `estimate` is the safe way to evaluate one.
+        mdp: The empirical model, which forbids the actions that were never tried. A state in which
+            none was tried is absorbing, and pays the least of `reward_range`.
         dropped: How many rows were left out, since they only record an automatic reset.
 
     Examples:
@@ -77,20 +76,13 @@ class Log(Displayable):
     @cached_property
     def dead_ends(self) -> tuple[Hashable, ...]:
         """The states seen only at a cut-off, each of which earns the least reward for ever."""
-        evidence = self._evidence
-        is_seen = evidence.start > 0
-        is_seen[evidence.samples.successors] = True
-        return tuple(compress(self.mdp.states, is_seen & evidence.is_unknown.all(axis=1)))
-
-    @cached_property
-    def forbidden(self) -> Pairs:
-        """The `(state, action)` labels of the pairs that the model forbids."""
-        return self._labelled(~self.mdp.allowed)
+        return tuple(compress(self.mdp.states, _dead_ends(self._evidence)))
 
     @cached_property
     def untried(self) -> Pairs:
-        """The labels of the pairs that the model allows, although nothing is known of them."""
-        return self._labelled(self.mdp.allowed & self._evidence.is_unknown)
+        """The `(state, action)` labels of the pairs of which nothing is known."""
+        states, actions = self.mdp.labels
+        return tuple((states[s], actions[a]) for s, a in np.argwhere(self._is_untried).tolist())
 
     @cached_property
     def policy(self) -> Array:
@@ -106,8 +98,7 @@ class Log(Displayable):
     def cost(self, name: Any) -> Array:
         """Return a cost for each pair, `(S, A)`, as budgets and barriers take it.
 
-        A pair of which nothing is known costs the most of any, or 0 if that is more, so that no
-        policy meets a budget or avoids a danger by leaving the data.
+        A dead end costs the most of any pair, or 0 if that is more.
 
         Args:
             name: A column, whose mean is taken; or known costs or a mask, `(S,)` or `(S, A)`.
@@ -158,15 +149,23 @@ class Log(Displayable):
         """
         return estimate(self._evidence, self._steps, self.policy, policy, confidence, seed)
 
+    def restricted(self, policy: Any) -> Array:
+        """Return a stationary policy without its untried actions, `(S, A)`, so that it fits `mdp`.
+
+        Its other probabilities are scaled up. Where it has none left, the logging policy acts.
+        """
+        return policy_of(as_policy(self._evidence.widest, policy) * self.mdp.allowed, self.policy)
+
     def resample(self, seed: int = 0) -> Log:
-        """Return a log of as many episodes, drawn with replacement, on the same pairs."""
+        """Return a log of as many episodes, drawn with replacement, on the same labels."""
         count, rng = self._several_episodes(), np.random.default_rng(as_count(seed, "seed", 0))
         return self._of_episodes(rng.integers(count, size=count))
 
     def split(self, share: float = 0.5, seed: int = 0) -> tuple[Log, Log]:
-        """Return a log of a random `share` of the episodes, and one of the rest, on the same pairs.
+        """Return a log of a random `share` of the episodes, and one of the rest.
 
-        Choose a policy on the first, and estimate it on the second. Neither is ever empty.
+        Choose a policy on the first, and estimate it on the second. They keep this log's states and
+        actions, and neither is ever empty.
         """
         count, rng = self._several_episodes(), np.random.default_rng(as_count(seed, "seed", 0))
         size = min(max(round(as_strict_share(share, "share") * count), 1), count - 1)
@@ -186,26 +185,17 @@ class Log(Displayable):
             "rows": int(self.counts.sum()) + self.dropped,
             "dropped": self.dropped,
             "dead_ends": len(self.dead_ends),
-            "forbidden": int((~self.mdp.allowed).sum()),
-            "untried": int((self.mdp.allowed & self._evidence.is_unknown).sum()),
+            "untried": int(self._is_untried.sum()),
         }
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
         """Return each allowed pair's count, logging probability and mean reward."""
-        states, actions = (index[:rows] for index in np.nonzero(self.mdp.allowed))
-        return pd.DataFrame(
-            {
-                "state": label_index(self.mdp.states, "state")[states],
-                "action": label_index(self.mdp.actions, "action")[actions],
-                "count": self.counts[states, actions],
-                "policy": self.policy[states, actions],
-                "reward": self.mdp.rewards[states, actions],
-            }
-        )
+        columns = {"count": self.counts, "policy": self.policy, "reward": self.mdp.rewards}
+        return pair_frame(self.mdp.labels, self.mdp.allowed, columns, rows)
 
-    def _labelled(self, mask: Array) -> Pairs:
-        states, actions = self.mdp.labels
-        return tuple((states[s], actions[a]) for s, a in np.argwhere(mask).tolist())
+    @property
+    def _is_untried(self) -> Array:
+        return self._evidence.is_unknown & _possible(self._evidence)
 
     def _rows(self, wanted: str) -> Steps:
         if self._steps is None:
@@ -233,12 +223,26 @@ class Log(Displayable):
 
     def _of_steps(self, steps: Steps, reward_range: tuple[float, float], dropped: int) -> Log:
         evidence = steps.evidence(self._evidence.setting._replace(reward_range=reward_range))
-        return Log(evidence.model(self.mdp.allowed), dropped, evidence, steps)
+        return Log(model_of(evidence), dropped, evidence, steps)
 
 
 def model_of(evidence: Evidence) -> MDP:
-    """Return a new log's model, which forbids untried actions unless the true mask is known."""
-    if evidence.setting.allowed is not None:
-        return evidence.widest
+    """Return a log's model, which forbids an untried action wherever another was tried.
+
+    Such an action has no outcomes to give it. If it stayed in its state instead, a random policy
+    would draw again unharmed, and a cautious one could hide there from every danger.
+    """
     tried = evidence.counts > 0
-    return evidence.model(tried | ~tried.any(axis=1, keepdims=True))
+    allowed = (tried | ~tried.any(axis=1, keepdims=True)) & _possible(evidence)
+    return evidence.model(allowed)._sibling(dead_ends=frozen(_dead_ends(evidence)))
+
+
+def _possible(evidence: Evidence) -> Array | bool:
+    """Return the mask of the pairs that the true model may allow."""
+    return True if evidence.setting.allowed is None else evidence.setting.allowed
+
+
+def _dead_ends(evidence: Evidence) -> Array:
+    is_seen = evidence.start > 0
+    is_seen[evidence.samples.successors] = True
+    return is_seen & evidence.is_unknown.all(axis=1)

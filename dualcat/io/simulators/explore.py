@@ -105,7 +105,7 @@ def from_simulator(
         cause = f"max_steps = {max_steps:,} ran out" if log.is_capped else "they are hard to reach"
         warnings.warn(
             f"{len(log.undersampled):,} pair(s) have fewer than {samples:,} tries, since {cause}; "
-            "see .undersampled, .forbidden and .dead_ends",
+            "see .undersampled, .untried and .dead_ends",
             stacklevel=2,
         )
     return log

@@ -33,15 +33,15 @@ ROWS = pd.DataFrame(
 )
 
 
-def test_like_lends_its_labels_and_allowed_actions_but_not_its_start():
+def test_like_lends_its_labels_and_forbidden_actions_but_not_its_start():
     log = dc.from_log(ROWS, 0.5, like=RIVER)
     assert log.mdp.labels == RIVER.labels
-    assert np.array_equal(log.mdp.allowed, RIVER.allowed)
+    assert log.mdp.allowed.tolist() == [[1, 0], [1, 0], [1, 1], [1, 1]]
     assert log.mdp.start.tolist() == [0, 0, 1, 0]
     assert log.counts.tolist() == [[0, 0], [2, 0], [2, 1], [0, 0]]
     assert log.untried == (("rapids", "rest"), ("island", "swim"), ("island", "rest"))
     assert (log.dead_ends, log.reward_range, log.episodes) == ((), (-2, 20), 2)
-    np.testing.assert_allclose(dc.evaluate(log.mdp, [0, 1, 0, 0]).values, [0, -4, -4, -4])
+    assert log.estimate([0, 1, 0, 0]).value == pytest.approx(-4)
     np.testing.assert_allclose(dc.solve(log.mdp).values, [0, 20, 8, -4])
 
 
@@ -55,9 +55,25 @@ def test_a_random_policy_does_not_draw_again_after_an_untried_pair():
     assert found.ratios[1].tolist() == pytest.approx([0.125 / 0.2, 0])
 
 
-def test_an_untried_pair_counts_as_a_danger():
-    log = dc.from_log(ROWS, 0.5, like=RIVER)
-    assert log.cost(RIVER.mask(["sea"])).tolist() == [[1, 0], [0, 1], [0, 0], [1, 1]]
+def test_the_model_takes_only_a_policy_that_keeps_to_the_data():
+    log, policy = dc.from_log(ROWS, 0.5, like=RIVER), [[1, 0], [0.5, 0.5], [1, 0], [1, 0]]
+    with pytest.raises(dc.ModelError, match=r"'rapids', action 'rest'.*log\.estimate"):
+        dc.evaluate(log.mdp, policy)
+    for given in (policy, [0, 1, 0, 0]):
+        assert dc.evaluate(log.mdp, log.restricted(given)).objective == pytest.approx(-2 + 20 / 2)
+
+
+def test_no_policy_hides_from_danger_in_a_dead_end():
+    rows = [("bank", "swim", 1, "rapids", True), ("bank", "walk", 0, "fog", False)]
+    model = dc.from_log(pd.DataFrame(rows, columns=COLUMNS), 0.5).mdp
+    rapids = model.mask(["rapids"])
+    for limit in (dc.Budget(rapids, 0.4), dc.Chance(rapids, 0.4), dc.Barrier(rapids, 0.4) <= 9):
+        with pytest.raises(dc.InfeasibleError):
+            dc.solve(model, constraints=[limit])
+    report = dc.compare(None, model, None, rapids, policies={"walk": lambda _: "walk"})
+    assert report.table.loc["walk", ["time_in_danger", "failure"]].tolist() == pytest.approx(
+        [0.5, 1]
+    )
 
 
 @pytest.mark.parametrize("other", ["7", "1.10"])
@@ -71,9 +87,9 @@ def test_labels_that_look_like_numbers_are_matched_unless_two_are_the_same_numbe
             dc.from_log(pd.read_csv(path), 0.5, like=like)
 
 
-def test_the_reward_range_sets_what_an_untried_pair_pays():
+def test_the_reward_range_sets_what_an_unknown_state_pays():
     log = dc.from_log(ROWS, 0.5, like=RIVER, reward_range=(-5, 30))
-    assert log.mdp.rewards.tolist() == [[0, 0], [20, -5], [-2, 1], [-5, -5]]
+    assert log.mdp.rewards.tolist() == [[0, 0], [20, 0], [-2, 1], [-5, -5]]
     assert log.mdp.with_rewards(log.features() @ [1]).rewards.tolist() == log.mdp.rewards.tolist()
     assert dc.from_log(ROWS[:1], 0.5, reward_range=(1, 2)).reward_range == (1, 2)
     assert dc.from_log(ROWS[2:3], 0.5, reward_range=(1, 20)).reward_range == (0, 20)
@@ -104,9 +120,9 @@ def test_what_does_not_fit_is_refused_with_its_line(change, options, message, tm
 
 def test_further_columns_are_costs_features_and_rewards():
     log = dc.from_log(ROWS, 0.5, like=RIVER)
-    assert log.cost("fuel").tolist() == [[0, 0], [3, 4], [3, 0], [4, 4]]
+    assert log.cost("fuel").tolist() == [[0, 0], [3, 0], [3, 0], [4, 4]]
     task = log.mdp.with_rewards(log.features("reward", "fuel") @ [1, -1])
-    assert task.rewards.tolist() == [[0, 0], [17, -2], [-5, 1], [-2, -2]]
+    assert task.rewards.tolist() == [[0, 0], [17, 0], [-5, 1], [-2, -2]]
     thirsty = log.with_rewards("fuel")
     assert (thirsty.mdp.reward_variances[2, 0], thirsty.reward_range) == (1, (0, 4))
     with pytest.raises(dc.ModelError, match="is it 'fuel'"):
@@ -257,7 +273,7 @@ def test_a_split_parts_whole_episodes(tagged):
     assert not (first.counts * second.counts).any()
     for part in (first, pickle.loads(pickle.dumps(second))):
         assert part.mdp.labels == tagged.mdp.labels
-        assert np.array_equal(part.mdp.allowed, tagged.mdp.allowed)
+        assert np.array_equal(part.mdp.allowed, part.counts > 0)
         np.testing.assert_allclose(part.mdp.start, (part.counts > 0).sum(axis=1) / part.episodes)
         assert np.array_equal(part.cost("fuel")[part.counts > 0], part.counts[part.counts > 0] - 1)
     assert np.array_equal(tagged.split(0.7, seed=3)[0].counts, first.counts)

@@ -65,7 +65,7 @@ def test_taxi_has_the_values_of_its_table_at_the_same_indices():
     starts = np.flatnonzero(exact.start)
     assert dc.solve(log.mdp).values[starts] == pytest.approx(dc.solve(exact).values[starts])
     # The passenger is never at the destination, but for the four places where a delivery ends.
-    assert (len(log.unseen), log.dead_ends, log.forbidden) == (96, (), ())
+    assert (len(log.unseen), log.dead_ends, log.mdp.allowed.all()) == (96, (), True)
 
 
 def test_a_slippery_lake_is_seeded_and_within_sampling_error():
