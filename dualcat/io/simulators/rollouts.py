@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
 import numpy as np
 
 from dualcat.arguments import as_count, as_share
 from dualcat.arrays import Array, frozen
 from dualcat.display import Displayable
+from dualcat.errors import ModelError
 from dualcat.evaluation.intervals import interval
 from dualcat.io.simulators.players import Act, as_player
 from dualcat.io.simulators.recording import Recorder, log_path
@@ -24,10 +28,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NEGLIGIBLE = 1e-9
-"""Without a time limit, an episode is cut once the discount has shrunk its rewards to this."""
+"""By default, an episode is cut once the discount has shrunk its rewards to this."""
 LONGEST = 100_000
-NOTICEABLE = 0.01
-"""Cutting off more than this share of the discounted time, unasked, gets a warning."""
+NOTICEABLE = 1e-4
+"""Cutting off more than this share of the discounted time, unasked, is refused."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,8 +41,7 @@ class Simulation(Displayable):
     Attributes:
         returns: Each episode's discounted return, `(N,)`. A vector reward counts as its sum.
         lengths: Each episode's number of steps, `(N,)`.
-        was_cut: Whether a time limit ended each episode, `(N,)`. Its return then lacks whatever a
-            model without that limit goes on to earn.
+        was_cut: Whether each episode was cut off before its end, `(N,)`.
         mean: The mean return.
         low: The lower end of Student's 95% interval for it; NaN for one episode.
         high: The upper end.
@@ -62,7 +65,7 @@ class Simulation(Displayable):
 
     @property
     def truncated(self) -> int:
-        """The number of episodes that a time limit cut."""
+        """The number of episodes that were cut off."""
         return int(self.was_cut.sum())
 
     def summary(self) -> dict[str, object]:
@@ -91,8 +94,8 @@ def simulate(
 ) -> Simulation:
     """Run a policy in a Gymnasium environment, and return the episodes' discounted returns.
 
-    The returns are those of the environment as given, so its time limit applies, though a model
-    has none. It warns if that limit cuts off more than 1% of the discounted time.
+    The mean estimates the return in a model, which has no time limit. So Gymnasium's `TimeLimit` is
+    lifted for the run, and if anything else cuts episodes short unasked, a `ModelError` says so.
 
     Args:
         env: An environment or a registered id.
@@ -105,8 +108,8 @@ def simulate(
             same starts.
         mdp: The model whose labels say which row of a table is which observation. A result knows
             its own, and `Discrete` observations need none.
-        max_steps: Cuts an episode, beside the environment's own limit and a policy's horizon. By
-            default it is where γᵗ falls below 1e-9, and at most 100,000.
+        max_steps: Cuts an episode, as a policy's horizon also does. By default it is where γᵗ
+            falls below 1e-9, and at most 100,000.
         log: Whether to keep every step in the result's `log`. A path to a `.csv` file also writes
             them there.
 
@@ -120,41 +123,51 @@ def simulate(
     path = log_path(log)
     count, discount = as_count(episodes, "episodes"), as_share(discount, "discount")
     seed, records = as_count(seed, "seed", 0), []
-    with opened(env) as world:
+    asked = math.inf if max_steps is None else as_count(max_steps, "max_steps")
+    with opened(env) as world, _without_time_limit(world):
         player, horizon = as_player(world, policy, mdp)
         recorder = Recorder(world) if log else None
-        limit = (
-            _default_limit(discount, world)
-            if max_steps is None
-            else as_count(max_steps, "max_steps")
-        )
-        stepped = recorder or world
+        asked, stepped, lost = min(asked, horizon or math.inf), recorder or world, 0.0
+        limit = _default_limit(discount) if asked == math.inf else int(asked)
         for episode in progress_bar(range(count), "episodes"):
             rng = np.random.default_rng([seed, episode])
             start = stepped.reset(seed=int(rng.integers(2**31)))[0]
-            records.append(
-                _play(stepped, start, player(rng), discount, min(limit, horizon or limit))
-            )
+            earned, length, is_cut = _play(stepped, start, player(rng), discount, limit)
+            records.append((earned, length, is_cut))
+            lost += (is_cut and length < asked) * discount**length / count
+            if lost > NOTICEABLE:
+                raise ModelError(
+                    f"episode {episode} was cut off after {length:,} steps, while its rewards "
+                    "still counted, so the mean would not be a model's return. If only so many "
+                    f"steps should count, pass max_steps={length} or fewer; otherwise raise "
+                    f"{'max_steps' if length == limit else 'the limit within the environment'}"
+                )
     returns, lengths, was_cut = (frozen(np.array(column)) for column in zip(*records, strict=True))
-    is_unasked = was_cut & (lengths < min(max_steps or math.inf, horizon or math.inf))
-    if (lost := np.mean(is_unasked * discount**lengths)) > NOTICEABLE:
-        warnings.warn(
-            f"a time limit cut {is_unasked.sum():,} of {count:,} episodes, and with them "
-            f"{lost:.0%} of the discounted time, so the mean and its interval are not those of a "
-            "model's return; for that, make the environment with a larger max_episode_steps. If "
-            f"the cut is meant, pass max_steps={lengths[is_unasked].min()}",
-            stacklevel=2,
-        )
     frame = recorder.to_frame() if recorder else None
     if recorder and path:
         recorder.write(path)
     return Simulation(returns, lengths, was_cut, **interval(returns), log=frame)
 
 
-def _default_limit(discount: float, env: Any) -> int:
-    """Return the default limit on an episode's steps; the environment's own is never undercut."""
+@contextmanager
+def _without_time_limit(env: gymnasium.Env) -> Iterator[None]:
+    """Lift the limit of each `TimeLimit` wrapper, and put it back afterwards."""
+    limits: list[tuple[Any, int]] = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append((env, env._max_episode_steps))
+            env._max_episode_steps = sys.maxsize
+        env = env.env
+    try:
+        yield
+    finally:
+        for wrapper, limit in limits:
+            wrapper._max_episode_steps = limit
+
+
+def _default_limit(discount: float) -> int:
     fading = math.log(NEGLIGIBLE) / math.log(max(discount, NEGLIGIBLE)) if discount < 1 else LONGEST
-    return getattr(env.spec, "max_episode_steps", None) or min(math.ceil(fading), LONGEST)
+    return min(math.ceil(fading), LONGEST)
 
 
 def _play(env: Any, seen: Any, act: Act, discount: float, limit: int) -> tuple[float, int, bool]:

@@ -32,11 +32,10 @@ def test_every_form_walks_along_the_cliff_in_thirteen_steps(form):
     assert (run.lengths.tolist(), run.truncated) == ([13, 13], 0)
 
 
-def test_the_time_limit_costs_what_the_model_over_that_horizon_says():
+def test_a_cut_costs_what_the_model_over_that_horizon_says():
     mdp = dc.from_gymnasium("FrozenLake-v1", 0.99)
     found = dc.solve(mdp)
-    with pytest.warns(UserWarning, match="a time limit cut .* of 1,500 episodes.*max_steps=30"):
-        run = dc.simulate(gym.make("FrozenLake-v1", max_episode_steps=30), found, 1500, 0.99)
+    run = dc.simulate("FrozenLake-v1", found, 1500, 0.99, max_steps=30)
     exact = dc.return_distribution(mdp, found, horizon=30).mean
     assert stats.ttest_1samp(run.returns, exact).pvalue > 0.001
     assert run.high < found.expected_return
@@ -59,16 +58,23 @@ def test_random_actions_are_seeded_and_have_their_chances(policy):
     assert run(10, 1).returns.tolist() not in (first.returns[k : k + 10].tolist() for k in (0, 1))
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_cut_is_announced_unless_it_was_asked_for_or_costs_little():
-    def run(limit, policy=(0,), **options):
-        env = gym.wrappers.TimeLimit(TabularEnv(BANDIT), limit)
-        return dc.simulate(env, list(policy), 2, 0.5, **options).mean
+def test_the_time_limit_is_lifted_for_the_run_alone():
+    env = gym.wrappers.RecordEpisodeStatistics(gym.wrappers.TimeLimit(TabularEnv(BANDIT), 2))
+    assert dc.simulate(env, [0], 2, 0.5).mean == pytest.approx(2, abs=1e-8)
+    assert dc.simulate(env, [0], 2, 0.5, max_steps=3).mean == 1.75
+    env.reset()
+    assert [env.step(0)[3] for _ in range(2)] == [False, True]
 
-    with pytest.warns(UserWarning, match="cut 2 of 2 episodes, and with them 25% of"):
-        assert run(2, max_steps=3) == 1.5
-    assert run(2, max_steps=2) == run(9, [[[1, 0]]] * 2) == 1.5
-    assert run(7) == 2 - 2 * 0.5**7
+
+def test_any_other_cut_is_refused_unless_it_was_asked_for():
+    class Hasty(gym.Wrapper):
+        def step(self, action):
+            seen, reward, terminated, _, info = self.env.step(action)
+            return seen, reward, terminated, True, info
+
+    with pytest.raises(dc.ModelError, match=r"cut off after 1 steps.*max_steps=1 "):
+        dc.simulate(Hasty(TabularEnv(BANDIT)), [0], 2, 0.5)
+    assert dc.simulate(Hasty(TabularEnv(BANDIT)), [0], 2, 0.5, max_steps=1).mean == 1
 
 
 def test_an_endless_episode_stops_where_the_discount_leaves_nothing():
