@@ -21,7 +21,7 @@ class Axis:
         low: The first node.
         high: The last node or, on a periodic axis, the value that is the same as `low`.
         size: The number of nodes.
-        periodic: Whether a value beyond the ends wraps round; otherwise it counts as the end.
+        periodic: Whether a value beyond the ends wraps round, as an angle does.
 
     Examples:
         >>> dc.domains.Axis(0, 1, 5).nodes

@@ -84,7 +84,8 @@ class Discretiser(Immutable):
             discount: γ.
             start: A point `(D,)`, or equally likely points `(M, D)`; by default, any node.
             clip: Whether a next state beyond an axis is moved back to its end. That gives the model
-                a wall, which a planner will exploit, so by default such a step is refused.
+                a wall, which a planner will exploit, so by default such a step is refused. A start
+                beyond an axis always is.
         """
         if not isinstance(actions, Sized):
             raise ModelError(f"actions must be a list, such as [0, 1, 2], not {actions!r}")
@@ -101,9 +102,18 @@ class Discretiser(Immutable):
             actions=actions,
         )
 
-    def spread(self, points: Any) -> sparse.csr_array:
-        """Return `(N, S)` distributions, each with the mean of its M points `(N, M, D)`."""
-        nodes, weights = self._simplex(self._checked(points, "points"))
+    def spread(self, points: Any, *, clip: bool = False) -> sparse.csr_array:
+        """Return `(N, S)` distributions, each with the mean of its M points `(N, M, D)`.
+
+        A point beyond an axis is refused, unless `clip` moves it back to the end.
+        """
+        checked = self._checked(points, "points")
+        if not clip and (beyond := self._first_beyond(checked)):
+            raise ModelError(
+                f"the point at {beyond[0]} is {beyond[1]}; widen the axis, or pass clip=True to "
+                "move it back to the end"
+            )
+        nodes, weights = self._simplex(checked)
         if nodes.ndim != 3:
             raise ModelError(f"points has shape {np.shape(points)}, but must be (N, M, D)")
         width = nodes[0].size
@@ -118,6 +128,8 @@ class Discretiser(Immutable):
     def distribution(self, points: Any) -> Array:
         """Return the `(S,)` distribution for a point `(D,)`, or equally likely points `(M, D)`."""
         batch = self._checked(points, "start").reshape(1, -1, len(self.axes))
+        if beyond := self._first_beyond(batch):
+            raise ModelError(f"the start is {beyond[1]}; widen the axis")
         return self.spread(batch).toarray()[0]
 
     def interpolate(self, table: Any, points: Any) -> Array:
@@ -179,25 +191,27 @@ class Discretiser(Immutable):
 
         rewards = per_outcome(result[1], "rewards")
         terminated = per_outcome(result[2] if len(result) == 3 else False, "terminated")
-        if not clip:
-            is_allowed = (rewards[..., 0] != -np.inf).all(axis=1, keepdims=True)
-            self._check_inside(reached, is_allowed & (terminated[..., 0] == 0), actions[index])
+        is_allowed = (rewards[..., 0] != -np.inf).all(axis=1, keepdims=True)
+        goes_on = is_allowed & (terminated[..., 0] == 0)
+        if not clip and (beyond := self._first_beyond(reached, goes_on)):
+            raise ModelError(
+                f"action {actions[index]!r} takes the state {self.nodes[beyond[0][0]].tolist()} to "
+                f"{beyond[1]}; forbid such actions with a reward of -inf, or end the episode "
+                "there. Or pass clip=True to stop the state at the end, as a wall would, which a "
+                "planner may exploit"
+            )
         pairs = np.repeat(np.arange(n) * len(actions) + index, nodes[0].size)
         columns = pairs, nodes, weights / nodes.shape[1], rewards, terminated
         return [column.ravel() for column in columns]
 
-    def _check_inside(self, reached: Array, goes_on: Array, action: Hashable) -> None:
-        """Refuse next states `(S, M, D)` that lie beyond an axis, unless nothing follows them."""
+    def _first_beyond(self, points: Array, counted: Any = True) -> tuple[list[int], str] | None:
+        """Return the index of a counted point `(..., D)` beyond an axis, and where it lies."""
         for k, axis in enumerate(self.axes):
-            if (beyond := axis.is_beyond(reached[..., k]) & goes_on).any():
-                node, outcome = np.argwhere(beyond)[0]
-                raise ModelError(
-                    f"action {action!r} takes the state {self.nodes[node].tolist()} to "
-                    f"{reached[node, outcome, k]:g} on axis {k}, which runs from {axis.low:g} to "
-                    f"{axis.high:g}; forbid such actions with a reward of -inf, or end the episode "
-                    "there. Or pass clip=True to stop the state at the end, as a wall would, "
-                    "which a planner may exploit"
-                )
+            if (beyond := axis.is_beyond(points[..., k]) & counted).any():
+                index = np.argwhere(beyond)[0].tolist()
+                ends = f"{axis.low:g} to {axis.high:g}"
+                return index, f"{points[(*index, k)]:g} on axis {k}, which runs from {ends}"
+        return None
 
     def _checked(self, points: Any, name: str) -> Array:
         array = as_floats(points, name)

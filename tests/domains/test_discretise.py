@@ -54,7 +54,7 @@ def test_interpolation_equals_scipys(shape, seed):
 )
 def test_an_axis_wraps_or_clips(periodic, point, expected):
     grid = Discretiser([Axis(0, 4, 4, periodic)])
-    np.testing.assert_allclose(grid.distribution([point]), expected)
+    np.testing.assert_allclose(grid.spread([[[point]]], clip=True).toarray()[0], expected)
     np.testing.assert_allclose(grid.interpolate(np.eye(4), [point]), expected)
 
 
@@ -131,6 +131,8 @@ def test_a_controller_obeys_what_the_nearest_node_forbids():
         (lambda: LINE.controller(np.zeros(5)), r"\(S, A\) table"),
         (lambda: LINE.controller(np.zeros((5, 2)))([1, 2]), "1 coordinates"),
         (lambda: LINE.spread([[1.0]]), r"\(N, M, D\)"),
+        (lambda: LINE.spread([[[0.0]], [[99.0]]]), r"point at \[1, 0\] is 99 on axis 0"),
+        (lambda: LINE.mdp(lambda x, _: (x, 0), [0], 0.9, start=[-99]), "start is -99 on axis 0"),
     ],
 )
 def test_bad_input_is_named(call, message):

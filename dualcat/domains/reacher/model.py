@@ -80,7 +80,7 @@ def _transitions(grid: Discretiser, simulator: Simulator, noise: float) -> spars
     torques = (TORQUES[:, None] + errors).reshape(-1, 2)
     states = np.repeat(grid.nodes[:stride], len(torques), axis=0)
     reached = simulator.step(states, np.tile(torques, (stride, 1)))[:, -1]
-    first = grid.spread(reached.reshape(-1, len(errors), 4))
+    first = grid.spread(reached.reshape(-1, len(errors), 4), clip=True)
     check_size((grid.n_states, len(TORQUES)), turns * first.nnz)
     shifts = np.arange(turns, dtype=np.int32)[:, None]
     matrix = sparse.csr_array(
