@@ -224,3 +224,16 @@ def test_a_new_divergence_works_wherever_a_caution_does():
     report = dc.compare(dc.Library(mdp, [random_policy(mdp, 1)]), mdp, 3 * Hellinger(expert))
     assert report.table.objective["oracle"] == pytest.approx(best, abs=1e-5)
     assert report.table.objective["cat_action"] <= report.table.objective["guarded"] <= best + 1e-6
+
+
+def test_a_variable_of_your_own_counts_however_large_it_must_be():
+    mdp = dc.MDP(np.ones((1, 2, 1)), [[1, 0]], 0.5)
+
+    def waived(d):
+        return d[0, 0] + 10 * cp.abs(d[0, 0] + 1 - 1e-12 * cp.Variable(nonneg=True))
+
+    assert dc.solve(mdp, dc.Caution.of(waived)).objective == pytest.approx(2 - 1)
+    z = cp.Variable(nonneg=True)
+    limits = [lambda d: [d[0, 0] <= 0.25 + 1e-12 * z, z <= 5e11]]
+    assert dc.solve(mdp, constraints=limits).objective == pytest.approx(1.5)
+    assert z.value == pytest.approx(5e11, rel=1e-5)

@@ -32,6 +32,9 @@ RESCALINGS = 3
 SMALL = 50_000
 """A form with at most this many entries is held densely."""
 
+FAINT = 1e-3
+"""A variable whose coefficients are all below this is measured in larger units."""
+
 REACH = 10.0
 """What y misses of Bᵀy = c is charged as if each z could be this many times the one found."""
 
@@ -73,6 +76,9 @@ class ConeForm:
         self.n_equal = dims.zero - n
         self.n_linear = int(np.searchsorted(self._kept, dims.zero + dims.nonneg))
         self.cones = list(cones_of(dims, self.n_linear))
+        self._row_units, self._z_units = rows, units = self._units(matrix)
+        self.a_z = sparse.csr_array(sparse.diags_array(rows) @ self.a_z @ sparse.diags_array(units))
+        self.b, self.c_z = rows * self.b, units * self.c_z
 
     @property
     def is_linear(self) -> bool:
@@ -101,6 +107,7 @@ class ConeForm:
     def unpack(self, x: Array, z: Array, y: Array) -> None:
         """Give the constraints' own variables these values, and them these multipliers."""
         point, duals = np.empty(len(x) + len(z)), np.zeros(self._n_rows)
+        z, y = self._z_units * z, self._row_units * y
         point[self._own], point[self._others], duals[self._kept] = x, z, y
         info = {"status_val": 1, "pobj": 0.0, "iter": 0, "solve_time": 0.0, "setup_time": 0.0}
         with np.errstate(all="ignore"):
@@ -195,6 +202,21 @@ class ConeForm:
             clarabel.NonnegativeConeT(self.n_linear - self.n_equal),
         ]
         return np.concatenate(order), cones + [c for cone in self.cones for c in cone.clarabel()]
+
+    def _units(self, matrix: sparse.csr_array) -> tuple[Array, Array]:
+        """Return a factor for each row, and units in which no z has only tiny coefficients.
+
+        A solver overlooks a variable that must be huge to matter, and so would `REACH`. A row that
+        only bounds one z says nothing of its size, and is rescaled with it.
+        """
+        is_bound = (np.diff(matrix.indptr) == 1) & (np.arange(len(self.b)) < self.n_linear)
+        entries, sizes = self.a_z.tocoo(), np.abs(self.c_z)
+        bounding = is_bound[entries.row]
+        np.maximum.at(sizes, entries.col[~bounding], np.abs(entries.data[~bounding]))
+        units = 1 / np.where((sizes > 0) & (sizes < FAINT), sizes, 1.0)
+        rows = np.ones(len(self.b))
+        rows[entries.row[bounding]] = 1 / units[entries.col[bounding]]
+        return rows, units
 
     def _miss(self, y: Array) -> Array:
         return np.abs(self.c_z + y @ self._tables[1])
