@@ -17,7 +17,15 @@ from dualcat.theory.claims.check import Checks, Claims, as_claims, check_all, sh
 from dualcat.theory.claims.claim import NOT_APPLICABLE, Check, Claim
 from dualcat.theory.claims.reading import Reading
 from dualcat.transfer.library import Library
-from dualcat.transfer.methods import METHODS, NOMINAL, OwnMethod, chosen_methods, default_methods
+from dualcat.transfer.methods import (
+    METHODS,
+    NOMINAL,
+    OwnMethod,
+    chosen_methods,
+    default_methods,
+    transfer_methods,
+)
+from dualcat.transfer.rasf import best_baseline_weight
 
 
 def compare(
@@ -54,7 +62,8 @@ def compare(
         methods: Some of `"gpi"`, `"cat"`, `"cat_state"`, `"cat_action"`, `"baseline"`, `"rasf"`
             and `"guarded"`; by default all that apply.
         beta: RaSF's β, which adds its row.
-        baseline: The weight on the return's variance in the paper's baseline; by default c.
+        baseline: The weight on the return's variance in the paper's baseline. By default it is
+            tuned on the task: the best of c and six weights that suit the size of the returns.
         rounds: Those of guarded transfer.
         transfers: Your own methods by name. Each is called once with `(library, task, caution)`
             as given here, is timed, and returns a policy in any form that `evaluate` takes.
@@ -102,9 +111,8 @@ def compare(
     ours = ours if level is None else (*ours, CVAR_ORACLE)
     names = default_methods(library, rows.bound, beta) if methods is None else methods
     transfers, policies = _by_name(transfers, "transfers"), _by_name(policies, "policies")
-    weight = rows.bound.weight if baseline is None else baseline
     others = [*ours[len(METHODS) :], *transfers, *policies]
-    chosen = chosen_methods(names, beta, weight, rounds, others, rows.constraints)
+    chosen = chosen_methods(names, beta, baseline or 0.0, rounds, others, rows.constraints)
     options = Reading.of(**(reading or {})).options
     shipped = shipped_claims(library is not None and library.is_carried)
     checked = as_claims([*shipped, *(as_claims(claims) if claims else ())])
@@ -137,6 +145,9 @@ def compare(
         rows.add_nominal()
     if level and cvar_oracle:
         rows.add_cvar_oracle(level)
+    if library is not None and baseline is None and "baseline" in chosen:
+        baseline = best_baseline_weight(library, task, caution)
+        chosen["baseline"] = transfer_methods(baseline=baseline)["baseline"]
     rows.add_methods(chosen)
     rows.add_own_methods(transfers)
     for name, policy in fixed.items():
@@ -159,6 +170,7 @@ def compare(
         rows.planned if is_misled else None,
         level,
         rows.cvar_oracle,
+        baseline if "baseline" in chosen else None,
         rows.chance_columns(),
     )
 

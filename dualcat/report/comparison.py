@@ -39,6 +39,7 @@ class Comparison(Displayable):
         cvar_level: The share of worst returns that the column `cvar` averages, if there is one.
         cvar_oracle: The certified best CVaR, if it has a row. `cvar_gap` is the best CVaR in the
             table less the row's.
+        baseline: The baseline's weight, given or tuned, if it has a row.
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
@@ -60,6 +61,7 @@ class Comparison(Displayable):
     planned_on: MDP | None = None
     cvar_level: float | None = None
     cvar_oracle: CVaRSolution | None = None
+    baseline: float | None = None
     _chances: tuple[str, ...] = ()
 
     @cached_property
@@ -105,6 +107,7 @@ class Comparison(Displayable):
             "caution": repr(self.caution) if self.caution else None,
             "horizon": self.horizon,
             "planned_on_another_model": self.planned_on is not None,
+            "baseline": self.baseline,
             "sources": list(self.sources),
             "methods": self.table.to_dict("index"),
             "certificate": {"gap": oracle.gap, "residual": oracle.residual},
@@ -145,6 +148,8 @@ class Comparison(Displayable):
             parts.append("In danger: discounted share of time.")
         if sets:
             parts.append(f"{', '.join(sets).capitalize()}: chance within {self.horizon} steps.")
+        if self.baseline is not None:
+            parts.append(f"Baseline: at the weight {self.baseline:.3g}.")
         return " ".join([*parts, "Time: to answer this task, given the library."])
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,16 +1,19 @@
 """Risk-aware successor features (RaSF): GPI on the entropic utility of the sources' returns."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from dualcat.arguments import as_choice, as_non_negative, as_number, listed
-from dualcat.arrays import Array
+from dualcat.arrays import Array, largest
+from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.evaluation.distribution import return_distribution
+from dualcat.evaluation.evaluate import evaluate
 from dualcat.evaluation.utility import action_utilities
 from dualcat.model.mdp import MDP
 from dualcat.progress import watched
@@ -21,6 +24,10 @@ from dualcat.transfer.library import Library, check_library
 from dualcat.transfer.ties import risk_aware_optimum
 
 Scores = Literal["mean_variance", "entropic", "categorical"]
+
+BASELINE_MULTIPLES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
+NO_DEVIATION = 1e-6
+"""A deviation below this share of the values may be only their rounding."""
 
 
 def rasf(
@@ -69,6 +76,28 @@ def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
     """
     # Q − c·σ² is RaSF's mean-variance score at β = −2c.
     return rasf(library, task, -2 * as_non_negative(weight, "weight"))
+
+
+def best_baseline_weight(library: Library, task: Any, caution: Caution | None) -> float:
+    """Return the weight, of a few, at which `variance_baseline` has the best objective.
+
+    The weight is in 1/reward, so those tried are multiples of 1/σ, for a typical deviation σ of
+    the sources' returns. The caution's own weight is tried too, and wins a tie.
+    """
+    appraisal = Appraisal(library, task, caution)
+    variances, own = library.return_variances(task, appraisal.values), appraisal.caution.weight
+    deviation = math.sqrt(variances[:, library.allowed].mean())
+
+    @cache
+    def objective(actions: bytes) -> float:
+        return evaluate(appraisal.task, np.frombuffer(actions, np.intp), caution).objective
+
+    def score(weight: float) -> float:
+        return objective(greedy_over(library, appraisal.q - weight * variances).actions.tobytes())
+
+    if not caution or deviation <= NO_DEVIATION * largest(appraisal.values):
+        return own
+    return max([own, *(multiple / deviation for multiple in BASELINE_MULTIPLES)], key=score)
 
 
 def risk_scores(

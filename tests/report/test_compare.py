@@ -258,3 +258,17 @@ def test_summaries_keep_the_users_methods_and_leave_out_the_sources():
     sweep = dc.report.sweep_weight(library, task, caution, [1, 2], methods=[], policies=mine)
     legend = dc.report.plot_sweep(sweep).get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["oracle", "stay", "_go"]
+
+
+def test_the_baseline_is_tuned_whatever_the_unit_of_reward():
+    problem = dc.report.load_problem("gridworld")
+    test, gaps = problem.tests[0], []
+    for unit in (1, 100):
+        task = test.mdp.with_rewards(dc.Signal(unit * test.mdp.outcome_rewards, "outcome"))
+        report = dc.compare(problem.library, task, unit * test.caution, methods=["baseline"])
+        gaps.append(report.table.loc["baseline", "gap"] / unit)
+        policy = dc.variance_baseline(problem.library, task, report.baseline).policy
+        assert np.array_equal(report.evaluations["baseline"].policy, policy)
+    untuned = dc.compare(problem.library, test.mdp, test.caution, methods=["baseline"], baseline=7)
+    assert gaps[0] == pytest.approx(gaps[1], rel=1e-4)
+    assert gaps[0] < untuned.table.loc["baseline", "gap"] / 2
