@@ -82,3 +82,10 @@ def test_a_problem_file_takes_constraints(tmp_path):
     path.write_text(FILE.replace("limit = 0.05", "limit = 5"))
     with pytest.raises(dc.ModelError, match=r"constraint.*must lie in \[0, 1\]"):
         dc.report.compare_problem(path)
+
+
+def test_a_guarded_policy_with_memory_is_not_shown_as_a_table_of_actions():
+    library = dc.Library.from_tasks([LAKE])
+    found = dc.guarded_transfer(library, LAKE, None, constraints=[dc.Chance(HOLES, 0.05, 20)])
+    assert isinstance(found.policy, dc.Controller)
+    assert list(found.to_frame())[:2] == ["most_frequent", "frequency"]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -50,6 +51,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 POLICY_KEYS = ("policy", "caution", "beta")
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +128,23 @@ class TransferProblem(Displayable):
         }
         kept = {name: value for name, value in given.items() if value is not None}
         return {"library": self.library, "caution": None, **kept}
+
+    def apply(self, function: Callable[..., Result], test: int | str = 0, **options: Any) -> Result:
+        """Call a function with those of one test's `arguments` that it takes, and with `options`.
+
+        So `cat` gets the library, the task and the caution; `guarded_transfer` also gets the
+        constraints and the rounds; and `check_theorem1` gets the file's `[check]`.
+
+        Examples:
+            >>> problem = dc.report.load_problem("gridworld")
+            >>> problem.apply(dc.cat, scope="action").policy.shape
+            (64, 4)
+        """
+        takes = inspect.signature(function).parameters
+        given = {name: value for name, value in self.arguments(test).items() if name in takes}
+        if "reading" in takes and takes["reading"].kind is inspect.Parameter.VAR_KEYWORD:
+            given |= given.pop("reading", {})
+        return function(**given | options)
 
     def summary(self) -> dict[str, object]:
         """Return the problem's name and sizes."""

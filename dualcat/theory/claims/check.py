@@ -33,8 +33,7 @@ class Checks(Displayable, Mapping[str, Check]):
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
-        >>> checks = dc.theory.check_all(problem.library, test.mdp, test.caution)
+        >>> checks = problem.apply(dc.theory.check_all)
         >>> checks["bound_b"].verdict
         'holds'
     """

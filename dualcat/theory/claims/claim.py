@@ -54,9 +54,8 @@ class Claim:
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
         >>> near = dc.Claim("near", lambda x: x.oracle.objective - x.cat.objective, lambda x: 0.1)
-        >>> near.check(dc.theory.Instance(problem.library, test.mdp, test.caution)).verdict
+        >>> near.check(problem.apply(dc.theory.Instance)).verdict
         'holds'
     """
 
@@ -210,8 +209,7 @@ class Check(Displayable):
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
-        >>> check = dc.check_theorem1(problem.library, test.mdp, test.caution)
+        >>> check = problem.apply(dc.check_theorem1)
         >>> print(check.verdict, round(check.gap, 2), round(check.bound, 1))
         holds 0.69 67.7
     """

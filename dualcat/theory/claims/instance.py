@@ -45,8 +45,7 @@ class Instance(Policies):
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
-        >>> x = dc.theory.Instance(problem.library, test.mdp, test.caution)
+        >>> x = problem.apply(dc.theory.Instance)
         >>> round(x.oracle.objective - x.cat.objective, 2)
         0.01
     """

@@ -59,8 +59,7 @@ class GuardedTransfer(Transfer):
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
-        >>> result = dc.guarded_transfer(problem.library, test.mdp, test.caution)
+        >>> result = problem.apply(dc.guarded_transfer)
         >>> print(result.objective >= result.candidates["cat"], result.gap < 0.1)
         True True
     """
@@ -84,11 +83,15 @@ class GuardedTransfer(Transfer):
         return as_controller(self._task, self.policy).agent(seed)
 
     def to_frame(self, rows: int | None = None) -> pd.DataFrame:
-        """Return each state's most frequent action, its share, and the candidate that decided."""
-        has_memory = isinstance(self.policy, Controller)
-        return Transfer.to_frame(
-            replace(self, policy=self.evaluation.typical) if has_memory else self, rows
-        )
+        """Return each state's likeliest action, its probability, and the candidate that decided.
+
+        A policy with memory has no such table. Its columns `most_frequent` and `frequency` only
+        describe it; run `policy` or `agent()`.
+        """
+        if not isinstance(self.policy, Controller):
+            return super().to_frame(rows)
+        frame = Transfer.to_frame(replace(self, policy=self.evaluation.typical), rows)
+        return frame.rename(columns={"action": "most_frequent", "probability": "frequency"})
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -141,8 +144,7 @@ def guarded_transfer(
 
     Examples:
         >>> problem = dc.report.load_problem("gridworld")
-        >>> test = problem.tests[0]
-        >>> result = dc.guarded_transfer(problem.library, test.mdp, test.caution)
+        >>> result = problem.apply(dc.guarded_transfer)
         >>> round(result.objective, 2)
         -0.47
     """

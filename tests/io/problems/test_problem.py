@@ -289,3 +289,17 @@ def test_one_line_adds_a_format_to_load_the_command_and_problem_files(read, tmp_
     assert dc.solve(dc.load(path, 0.5)).expected_return == pytest.approx(6)
     assert main(["solve", str(path), "--discount", "0.5"]) == 0
     assert read(f'[model]\nfile = "m.number"\ndiscount = 0.5\n{SOURCE}').tests[0].mdp.rewards == 3
+
+
+def test_a_function_gets_what_it_takes_of_a_problem(tmp_path):
+    (path := tmp_path / "limited.toml").write_text("""
+        model = { transitions = [[[1], [1]]], rewards = [[1, 0]], discount = 0.5 }
+        source = [{ name = "greedy" }]
+        constraint = [{ kind = "budget", cost = [[1, 0]], limit = 0.25 }]
+        check = { scope = "state" }
+    """)
+    problem = dc.report.load_problem(path)
+    assert problem.apply(dc.gpi).actions.tolist() == [0]
+    assert problem.apply(dc.guarded_transfer).objective == pytest.approx(0.5)
+    assert problem.apply(dc.guarded_transfer, constraints=()).objective == pytest.approx(2)
+    assert problem.apply(dc.check_theorem1).instance.reading.scope == "state"
