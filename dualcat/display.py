@@ -6,7 +6,7 @@ import html
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,6 +69,13 @@ def label_index(labels: Sequence[Hashable], name: str) -> pd.Index:
     import pandas as pd
 
     return pd.Index(labels, name=name, tupleize_cols=False)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """Return a name, with as many primes as set it apart from those taken."""
+    while name in taken:
+        name += "'"
+    return name
 
 
 def pair_frame(

@@ -86,7 +86,7 @@ for place in (0, -1):
 # ## The whole frontier
 #
 # Every budget's answer lies on one broken line, and its price is the slope there. Each vertex is a
-# deterministic policy; between two, the best policy draws lots.
+# deterministic policy; between two, the best policy randomises.
 
 # %%
 trade = dc.frontier(lake, [-falls, lake.rewards], names=["−falls", "goal"])

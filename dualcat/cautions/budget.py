@@ -54,8 +54,11 @@ class Budget(Constraint):
 
     def bind(self, mdp: MDP, name: str) -> BoundBudget:
         """Return this budget on a model, under the name that messages will use."""
-        costs = on_pairs(mdp, as_cost(mdp, self.cost, "a budget's cost"), "a budget's cost")
-        return BoundBudget.of(name, costs, self.limit, mdp.allowed)
+        return BoundBudget.of(name, self._costs(mdp), self.limit, mdp.allowed)
+
+    def _costs(self, mdp: MDP) -> Array:
+        name = "a budget's cost"
+        return on_pairs(mdp, as_cost(mdp, self.cost, name), name)
 
     def __repr__(self) -> str:
         return f"Budget(limit={self.limit:g}{f', name={self.name!r}' if self.name else ''})"

@@ -36,7 +36,7 @@ def return_variance(mdp: MDP, policy: Any) -> Array:
         then = one_hot(controller.then, mdp.n_actions)
         values = chain_of(model, then).values(under(then, model.rewards))
         variances = _variances(model, then, values)[0]
-    # The law of total variance carries it back through the clock, and over the first toss.
+    # The law of total variance carries it back through the clock, and over the first draw.
     for table in controller.steps[::-1]:
         returns = paid + mdp.discount * values[dynamics.successors]
         values = under(table, dynamics.mean(returns))

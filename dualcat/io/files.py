@@ -179,7 +179,8 @@ def save(path: str | os.PathLike[str], saved: MDP | Library) -> None:
     """Write a model or a library to an `.npz` archive, or a model to a `.csv` table.
 
     The file appears whole or not at all. An archive holds everything. A table holds all of a model
-    but its discount, which `load` then asks for, and the outcomes of its forbidden actions.
+    but its discount, which `load` then asks for, the outcomes of its forbidden actions, and which
+    states are a log's dead ends.
 
     Examples:
         >>> dc.save("model.npz", dc.domains.garnet(5, 2, discount=0.8))

@@ -18,6 +18,8 @@ from dualcat.kernels.sharing import kinds_of_rows
 
 MAX_SIZE = 2**31 - 1
 """The most pairs, and the most outcomes, that 32-bit indices can number."""
+PAIRS_ALWAYS_ALLOWED = 20_000_000
+PAIRS_PER_ROW = 16
 SMALL = 100
 NARROW = 24
 LARGE = 2_000
@@ -199,6 +201,11 @@ class Dynamics(Immutable):
     def pair_of(self, outcome: int) -> int:
         """Return the pair to which an outcome belongs."""
         return int(np.searchsorted(self.offsets, outcome, side="right")) - 1
+
+
+def most_pairs(rows: int) -> int:
+    """Return how many pairs a file with this many rows may have, before tables would dwarf it."""
+    return max(PAIRS_ALWAYS_ALLOWED, PAIRS_PER_ROW * rows)
 
 
 def check_size(shape: tuple[int, int], n_outcomes: int) -> None:

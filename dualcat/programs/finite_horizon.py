@@ -17,7 +17,7 @@ from dualcat.cautions.caution import Caution, bind
 from dualcat.cautions.chance import Chance
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
-from dualcat.model.tables import as_table, on_model, on_pairs
+from dualcat.model.tables import as_table, on_model
 from dualcat.programs.base.flagged_flow import step_by_step
 from dualcat.programs.base.flow import FlowProgram, only_on, sign_duals
 from dualcat.programs.base.program import Scaling
@@ -93,7 +93,7 @@ class FiniteHorizonProgram(FlowProgram[HorizonSolution]):
 
     def _bound_budget(self, budget: Budget, name: str) -> BoundBudget:
         # The shares sum to 1, and the budget is on the total.
-        costs = on_pairs(self.mdp, budget.cost, "a budget's cost") * self._criterion.duration
+        costs = budget._costs(self.mdp) * self._criterion.duration
         return BoundBudget.of(name, costs, budget.limit, self.mdp.allowed)
 
     def _capped(self, given: Any) -> Any:

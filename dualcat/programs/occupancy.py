@@ -189,7 +189,7 @@ class OccupancyProgram(FlowProgram[Solution]):
     def _new_variables(self) -> list[cp.Variable]:
         import cvxpy as cp
 
-        # CVXPY then rounds a solver's negative dust up to 0, where such a caution is finite.
+        # CVXPY then rounds a solver's tiny negative entries up to 0, where such a caution is finite.
         cautions = [self._data.caution, *(limit.caution for limit in self._data.limits)]
         nonneg = any(term.needs_sign for caution in cautions for term in caution.terms)
         return [cp.Variable(self.shape, name=self.variable_name, nonneg=nonneg)]
@@ -226,9 +226,7 @@ class OccupancyProgram(FlowProgram[Solution]):
         if self._has_memory:
             return [answer.occupancy], self._limited_duals(answer, 2 + (not self.mdp.allowed.all()))
         mdp, is_open = self.mdp, self._data.open_pairs
-        pairs = list(zip(self.constraints, answer.prices, strict=True))
-        of_budgets = [price for given, price in pairs if isinstance(given, Budget)]
-        of_limits = [price for given, price in pairs if isinstance(given, Limit)]
+        of_budgets, of_limits = self._prices(answer, Budget), self._prices(answer, Limit)
         costs = np.where(is_open, 0.0 if answer._costs is None else answer._costs, 0.0)
         q = action_values(mdp, mdp.rewards - mdp.leak * costs, answer.duals)
         reduced_costs = np.where(is_open, answer.duals[:, None] - q, 0.0).clip(0) / mdp.leak

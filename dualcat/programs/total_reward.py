@@ -18,7 +18,7 @@ from dualcat.model.endings import check_danger, ended_states
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP, check_model
 from dualcat.model.sets import as_mask, stopped_at
-from dualcat.model.tables import on_pairs, outflow_matrix
+from dualcat.model.tables import outflow_matrix
 from dualcat.programs.base.flow import (
     FlowProgram,
     as_constraints,
@@ -120,7 +120,7 @@ class TotalRewardProgram(FlowProgram[TotalSolution]):
 
     def _costs_of(self, budget: Budget) -> Array:
         """Return a budget's costs `(S, A)`, which stop when the episode ends."""
-        given = on_pairs(self.mdp, budget.cost, "a budget's cost")
+        given = budget._costs(self.mdp)
         costs = given * ~ended_states(self.mdp)[:, None]
         if given.any() and not costs.any():
             raise ModelError(

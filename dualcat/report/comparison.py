@@ -124,6 +124,8 @@ class Comparison(Displayable):
                 f"The best CVaR of any policy lies between {best.objective:z.6g} and "
                 f"{best.upper:z.6g}. Its oracle ignores the caution and the constraints."
             )
+        if self.baseline is not None:
+            found.append(f"The baseline's weight is {self.baseline:.3g}.")
         if self.planned_on:
             found.append(
                 "Every row is measured on the true model, which the oracle knows. The methods "
@@ -148,8 +150,6 @@ class Comparison(Displayable):
             parts.append("In danger: discounted share of time.")
         if sets:
             parts.append(f"{', '.join(sets).capitalize()}: chance within {self.horizon} steps.")
-        if self.baseline is not None:
-            parts.append(f"Baseline: at the weight {self.baseline:.3g}.")
         return " ".join([*parts, "Time: to answer this task, given the library."])
 
     def __getstate__(self) -> dict[str, Any]:

@@ -25,27 +25,6 @@ INNER_SHARES = (0.2, 1e-3, 1e-6)
 ConvexSolver = Callable[[Problem, float, Array | None], Solution]
 
 
-def solve_any(
-    problem: Problem, tolerance: float, solve: ConvexSolver, last: ConvexSolver | None = None
-) -> Solution:
-    """Solve a problem that need not be convex, given a solver for those that are.
-
-    The answer is the policy of the `last` solver if one is given, whatever its gap.
-    """
-    if (term := problem.caution.envelope) is None:
-        return (last or solve)(problem, tolerance, None)
-    for share in INNER_SHARES:
-        search = _Search(problem, term, share * tolerance, solve)
-        best = search.run(aim(problem.mdp, tolerance))
-        solution = search.solution(best.parameter, best.inner, tolerance)
-        if solution.meets(tolerance):
-            if last:
-                inner = last(search.at(best.parameter), tolerance, None)
-                return search.solution(best.parameter, inner, tolerance)
-            return solution
-    raise unmet(solution, tolerance)
-
-
 def peak_between(
     low: float, left: float, high: float, right: float, weight: float
 ) -> tuple[float, float]:
@@ -94,7 +73,7 @@ def branch_and_bound(
     return heap[0][1].top
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     """The inner solve at one m, a lower bound on its policy's objective, and its own m."""
 
     lower: float
@@ -103,19 +82,46 @@ class _Trial(NamedTuple):
     inner: Solution
 
 
-class _Search:
+class VarianceSearch:
+    """One search over m, with inner solves to one tolerance. `solve_any` runs it."""
+
     def __init__(self, problem: Problem, term: Envelope, tolerance: float, solve: ConvexSolver):
         self.problem, self.term, self.tolerance, self.solve = problem, term, tolerance, solve
         self.rest = problem.caution.without([term])
         self.uppers: dict[float, float] = {}
         self.upper = math.inf
-        self.best: _Trial | None = None
+        self.best: Trial | None = None
+
+    @classmethod
+    def solve_any(
+        cls,
+        problem: Problem,
+        tolerance: float,
+        solve: ConvexSolver,
+        last: ConvexSolver | None = None,
+    ) -> Solution:
+        """Solve a problem that need not be convex, given a solver for those that are.
+
+        The answer is the policy of the `last` solver if one is given, whatever its gap.
+        """
+        if (term := problem.caution.envelope) is None:
+            return (last or solve)(problem, tolerance, None)
+        for share in INNER_SHARES:
+            search = cls(problem, term, share * tolerance, solve)
+            best = search.run(aim(problem.mdp, tolerance))
+            solution = search.solution(best.parameter, best.inner, tolerance)
+            if solution.meets(tolerance):
+                if last:
+                    inner = last(search.at(best.parameter), tolerance, None)
+                    return search.solution(best.parameter, inner, tolerance)
+                return solution
+        raise unmet(solution, tolerance)
 
     def at(self, parameter: float) -> Problem:
         """Return the convex problem at one m."""
         return self.problem.charged(self.term.costs(parameter), self.rest)
 
-    def run(self, relative: float) -> _Trial:
+    def run(self, relative: float) -> Trial:
         """Split the range of m until no part of it can beat the best trial."""
         mdp = self.problem.mdp
         means = mdp.rewards[mdp.allowed]
@@ -156,7 +162,7 @@ class _Search:
             _gap_scale=Scale(size, floor),
         )
 
-    def _least_parameter(self, low: float, best: _Trial) -> float:
+    def _least_parameter(self, low: float, best: Trial) -> float:
         """Return a mean below which a policy earns too little, whatever it saves in caution."""
         mdp, saving = self.problem.mdp, 0.0
         if self.rest:
@@ -167,7 +173,7 @@ class _Search:
             saving = self.solve(unpaid, self.tolerance, None).upper
         return max(low, mdp.leak * (best.lower - saving))
 
-    def _centred(self, roughly: bool) -> _Trial:
+    def _centred(self, roughly: bool) -> Trial:
         """Move m to the best policy's own mean, so that its multipliers price the true gradient.
 
         `roughly` does so only while the distance swamps the objective, and with it its digits.
@@ -184,7 +190,7 @@ class _Search:
         assert self.best
         return self.best
 
-    def _try(self, parameter: float, is_preferred: bool = False) -> _Trial:
+    def _try(self, parameter: float, is_preferred: bool = False) -> Trial:
         if parameter not in self.uppers or self.best is None:
             guess = self.best.inner.duals if self.best else None
             inner = self.solve(self.at(parameter), self.tolerance, guess)
@@ -193,7 +199,7 @@ class _Search:
             # E(r − m)² exceeds the variance by the squared distance of m from the policy's mean.
             lower = inner.objective + self.term.weight * (own - parameter) ** 2 * (1 - 1e-9) - gap
             if self.best is None or lower > self.best.lower - 2 * gap * is_preferred:
-                self.best = _Trial(lower, parameter, own, inner)
+                self.best = Trial(lower, parameter, own, inner)
         return self.best
 
     def _interval(self, low: float, high: float) -> Interval:

@@ -156,7 +156,7 @@ class Appraisal:
         """Return the sources' values `(n, S)` with a table as the reward."""
         sums, cost = self.library.sums(table)
         self.evaluations += cost
-        # Negative dust where a statistic is 0 would fall outside a domain such as x ≥ 0.
+        # Rounding where a statistic is 0 could take it outside a domain such as x ≥ 0.
         return sums.clip(table.min() / self.carrier.leak, table.max() / self.carrier.leak)
 
 

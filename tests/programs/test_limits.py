@@ -143,7 +143,7 @@ def test_its_agent_fails_as_often_as_allowed_in_gymnasium():
 def test_without_a_discount_the_lake_needs_a_first_toss():
     solution = dc.total_reward_program(LAKE, [dc.Chance(HOLES, 0.1)]).solve()
     assert solution.objective == pytest.approx(14 / 30)
-    assert "first toss" in repr(solution.policy)
+    assert "a mixture" in repr(solution.policy)
     assert dc.evaluate(LAKE.with_discount(1), solution).expected_return == pytest.approx(14 / 30)
 
 
@@ -198,7 +198,7 @@ def test_an_average_is_tossed_for_only_where_no_stationary_policy_attains_it():
     mdp = drawn_mdp(work=[("work", 1), ("out", 0)]).with_start([1, 0])
     solution = dc.average_reward_program(mdp, constraints=[dc.Budget([1, 0], 0.25)]).solve()
     assert solution.objective == pytest.approx(0.25)
-    assert sorted(solution.policy.memory.lots) == pytest.approx([0.25, 0.75])
+    assert sorted(solution.policy.memory.shares) == pytest.approx([0.25, 0.75])
     assert solution.bias[0] == pytest.approx(0)
 
 
@@ -373,7 +373,7 @@ def test_a_price_of_rounding_size_does_not_make_a_free_wait_earn_for_ever():
 
 
 def test_a_divergence_that_needs_a_toss_is_refused_for_that_reason():
-    # Without a toss, the episodes that fail stay apart from the rest only by the solver's dust.
+    # Without a mixture, the episodes that fail stay apart from the rest only by the solver's dust.
     transitions = [
         [[0.62, 0, 0, 0.38, 0], [0, 0, 0.39, 0, 0.61]],
         [[0, 1, 0, 0, 0], [0, 1, 0, 0, 0]],

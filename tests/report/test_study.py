@@ -312,16 +312,14 @@ def test_a_study_takes_constraints_and_controllers(tmp_path):
     def plain(seed):
         return draw(seed) | {"caution": None}
 
-    # Half of the episodes may take the dangerous action, which needs a first toss.
+    # Half of the episodes may take the dangerous action, which needs a mixture.
     limit = dc.Chance([[1, 0]], 0.5)
     own = {
-        "tossed": lambda library, task, caution: dc.solve(task, caution, [limit]),
+        "mixed": lambda library, task, caution: dc.solve(task, caution, [limit]),
         "greedy": taking(1),
     }
     study = dc.study(plain, 3, out=tmp_path, transfers=own, constraints=[limit])
-    assert study.summary("expected_return").loc["tossed", "mean"] == pytest.approx(
-        PRIZES[:3].mean()
-    )
+    assert study.summary("expected_return").loc["mixed", "mean"] == pytest.approx(PRIZES[:3].mean())
     assert study.summary().loc["greedy", ["mean", "breaches"]].tolist() == [math.inf, 3]
     with warnings.catch_warnings(action="error"):
         assert same(dc.study(plain, 3, out=tmp_path, transfers=own, constraints=[limit]), study)

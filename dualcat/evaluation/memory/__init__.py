@@ -1,1 +1,1 @@
-"""Policies that remember: a clock, a flag or a first coin toss."""
+"""Policies that remember: a clock, a flag, or a random choice made at the start."""

@@ -57,9 +57,13 @@ class Controller(Immutable):
         if len(controllers) == 1:
             return first
         memories = [each.memory for each in controllers]
-        lots = np.concatenate([share * m.lots for share, m in zip(shares, memories, strict=True)])
-        passing = np.concatenate([0 * m.lots if m.passing is None else m.passing for m in memories])
-        memory = Memory(frozen(lots), first.memory.dangers, frozen(passing))
+        chances = np.concatenate(
+            [share * m.shares for share, m in zip(shares, memories, strict=True)]
+        )
+        passing = np.concatenate(
+            [0 * m.shares if m.passing is None else m.passing for m in memories]
+        )
+        memory = Memory(frozen(chances), first.memory.dangers, frozen(passing))
         steps = _joined([each.schedule(clock) for each in controllers], 1, first.shape[1])
         later = [each.then for each in controllers if each.then is not None]
         return cls(first.shape, memory, steps, _joined(later, 0, first.shape[1]) if later else None)

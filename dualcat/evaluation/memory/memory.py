@@ -16,18 +16,18 @@ Branches = list[tuple[Array | float, Array]]
 
 @dataclass(frozen=True, eq=False)
 class Memory(Immutable):
-    """A lot that is drawn at the start, and a flag for each danger that has been entered.
+    """A component of a mixture, drawn at the start, and a flag for each danger entered so far.
 
-    Memories are numbered `lot · n_flags + flags`, with bit k of `flags` for danger k. To remember
-    something else, such as the reward so far, override `size`, `first` and `after`.
+    Memories are numbered `component · n_flags + flags`, with bit k of `flags` for danger k. To
+    remember something else, such as the reward so far, override `size`, `first` and `after`.
 
     Attributes:
-        lots: The chance of each lot.
+        shares: The chance of each component.
         dangers: Masks. States `(S,)` count when they are entered, pairs `(S, A)` when taken.
-        passing: For each lot, the chance at each step that the next lot takes over for good.
+        passing: For each component, the chance at each step that the next takes over for good.
     """
 
-    lots: Array = field(default_factory=lambda: frozen(np.ones(1)))
+    shares: Array = field(default_factory=lambda: frozen(np.ones(1)))
     dangers: tuple[Array, ...] = ()
     passing: Array | None = None
 
@@ -39,7 +39,7 @@ class Memory(Immutable):
     @property
     def size(self) -> int:
         """The number of memories, M."""
-        return len(self.lots) * self.n_flags
+        return len(self.shares) * self.n_flags
 
     def first(self, states: Array) -> Branches:
         """Return the memories of episodes that start in these states."""
@@ -47,7 +47,7 @@ class Memory(Immutable):
         for bit, danger in enumerate(self.dangers):
             if danger.ndim == 1:
                 flags |= danger[states].astype(np.int32) << bit
-        return [(share, lot * self.n_flags + flags) for lot, share in enumerate(self.lots) if share]
+        return [(share, k * self.n_flags + flags) for k, share in enumerate(self.shares) if share]
 
     def after(self, memory: int, pairs: Array, rewards: Array, successors: Array) -> Branches:
         """Return what `memory` becomes when pairs `s·A + a` pay these rewards and lead there."""
@@ -61,9 +61,9 @@ class Memory(Immutable):
 
     def describe(self) -> list[str]:
         """Return what is remembered, in a few words for each part."""
-        shares = ", ".join(f"{share:.4g}" for share in self.lots)
+        shares = ", ".join(f"{share:.4g}" for share in self.shares)
         flags = [f"{len(self.dangers)} flag(s)"] * bool(self.dangers)
-        return flags + [f"a first toss with chances {shares}"] * (len(self.lots) > 1)
+        return flags + [f"a mixture with chances {shares}"] * (len(self.shares) > 1)
 
     def flagged(self, bit: int, n_states: int) -> Array:
         """Return the mask of the product's states in which danger `bit` has been entered."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from dualcat.arrays import frozen
 from dualcat.errors import ModelError
 from dualcat.io.archive.container import Packer, Unpacker, unpacked
 from dualcat.io.tables.assembly import start_over
@@ -51,6 +52,8 @@ def read_archive(path: Path, discount: float | None, start: Any) -> MDP | Librar
 def _model_record(mdp: MDP, packer: Packer, name: str) -> Record:
     arrays = {key: getattr(mdp.dynamics, key) for key in _DYNAMICS}
     arrays |= {"start": mdp.start, "allowed": mdp.allowed}
+    if mdp.dead_ends is not None:
+        arrays["dead_ends"] = mdp.dead_ends
     return {
         "discount": mdp.discount,
         "states": _labels_record(mdp.states),
@@ -73,7 +76,7 @@ def _model(record: Record, arrays: Unpacker) -> MDP:
         and 0 <= successors.min() <= successors.max() < n_states
     ):
         raise ValueError("the outcomes do not fit the states and actions")
-    return MDP(
+    mdp = MDP(
         Dynamics.build((n_states, n_actions), offsets, successors, probabilities),
         _signal(record["rewards"], arrays),
         record["discount"],
@@ -82,6 +85,9 @@ def _model(record: Record, arrays: Unpacker) -> MDP:
         states=_labels(record["states"]),
         actions=_labels(record["actions"]),
     )
+    if record.get("dead_ends") is None:
+        return mdp
+    return mdp._sibling(dead_ends=frozen(arrays(record["dead_ends"], bool).reshape(n_states)))
 
 
 def _library_record(library: Library, packer: Packer) -> Record:
@@ -116,7 +122,8 @@ def _library_record(library: Library, packer: Packer) -> Record:
 
 
 def _changes(task: Record, model: Record) -> Record:
-    return {key: value for key, value in task.items() if key == "rewards" or value != model[key]}
+    keys = (key for key in model | task if key == "rewards" or task.get(key) != model.get(key))
+    return {key: task.get(key) for key in keys}
 
 
 def _library(header: Record, arrays: Unpacker) -> Library:

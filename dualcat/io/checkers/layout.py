@@ -7,11 +7,9 @@ import numpy as np
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.io.checkers.explicit import Explicit
-from dualcat.model.dynamics import Dynamics, check_size
+from dualcat.model.dynamics import PAIRS_PER_ROW, Dynamics, check_size, most_pairs
 from dualcat.model.labels import Labels
 
-PAIRS_ALWAYS_ALLOWED, MOST_PADDING = 20_000_000, 16
-"""The table may have this many pairs, or else this many for each choice."""
 UNNAMED = "[]"
 """The action of a choice without a name, as the PRISM language writes it."""
 
@@ -51,7 +49,7 @@ def lay_out(model: Explicit, split: bool) -> Layout:
     slots = np.concatenate([_positions(counts), np.zeros_like(stuck)])
     added, width, n_steps = stuck, max(int(counts.max()), 1), len(states)
     actions: Labels = range(width)
-    if len(owners) * width > max(0 if split else PAIRS_ALWAYS_ALLOWED, MOST_PADDING * n_steps):
+    if len(owners) * width > (PAIRS_PER_ROW * n_steps if split else most_pairs(n_steps)):
         if not split:
             raise ModelError(
                 f"state {counts.argmax()} has {width:,} choices and the average state "

@@ -76,7 +76,8 @@ class Log(Displayable):
     @cached_property
     def dead_ends(self) -> tuple[Hashable, ...]:
         """The states seen only at a cut-off, each of which earns the least reward for ever."""
-        return tuple(compress(self.mdp.states, _dead_ends(self._evidence)))
+        assert self.mdp.dead_ends is not None
+        return tuple(compress(self.mdp.states, self.mdp.dead_ends))
 
     @cached_property
     def untried(self) -> Pairs:
@@ -234,15 +235,12 @@ def model_of(evidence: Evidence) -> MDP:
     """
     tried = evidence.counts > 0
     allowed = (tried | ~tried.any(axis=1, keepdims=True)) & _possible(evidence)
-    return evidence.model(allowed)._sibling(dead_ends=frozen(_dead_ends(evidence)))
+    is_seen = evidence.start > 0
+    is_seen[evidence.samples.successors] = True
+    dead_ends = frozen(is_seen & evidence.is_unknown.all(axis=1))
+    return evidence.model(allowed)._sibling(dead_ends=dead_ends)
 
 
 def _possible(evidence: Evidence) -> Array | bool:
     """Return the mask of the pairs that the true model may allow."""
     return True if evidence.setting.allowed is None else evidence.setting.allowed
-
-
-def _dead_ends(evidence: Evidence) -> Array:
-    is_seen = evidence.start > 0
-    is_seen[evidence.samples.successors] = True
-    return is_seen & evidence.is_unknown.all(axis=1)

@@ -10,18 +10,15 @@ from dualcat.arguments import as_number
 from dualcat.arrays import Array
 from dualcat.errors import ModelError
 from dualcat.model.alignment import axes_of, is_default, places
+from dualcat.model.dynamics import most_pairs
 from dualcat.model.labels import Labels
 from dualcat.model.mdp import MDP
 from dualcat.model.outcomes import Outcomes
 
-PAIRS_ALWAYS_ALLOWED = 20_000_000
-PAIRS_PER_ROW = 16
-
 
 def check_pairs(states: Labels, actions: Labels, rows: int, source: str) -> None:
     """Refuse a table whose `(S, A)` arrays would dwarf it."""
-    limit = max(PAIRS_ALWAYS_ALLOWED, PAIRS_PER_ROW * rows)
-    if len(states) * len(actions) > limit:
+    if len(states) * len(actions) > (limit := most_pairs(rows)):
         raise ModelError(
             f"{source}: {len(states):,} states and {len(actions):,} actions make more than "
             f"{limit:,} pairs, the limit for {rows:,} rows; let states share the names of their "

@@ -17,17 +17,17 @@ from dualcat.cautions.budget import BoundBudget, Budget, Constraint
 from dualcat.cautions.chance import BoundChance, Chance
 from dualcat.cautions.limit import Limit
 from dualcat.cautions.terms import Separable, Summary, Term
+from dualcat.display import unused_name
 from dualcat.errors import ModelError, SolverError
 from dualcat.model.mdp import MDP
-from dualcat.model.tables import on_pairs
 from dualcat.programs.base.flagged_flow import FlaggedFlow
 from dualcat.programs.base.program import Answer, Program, Scaling
 from dualcat.solvers.certificate import as_prices
 from dualcat.solvers.criteria.criterion import Criterion
 from dualcat.solvers.criteria.memory.criterion import WithMemory
-from dualcat.solvers.criteria.memory.variance import solve_with_memory
+from dualcat.solvers.criteria.memory.variance import SearchWithMemory
 from dualcat.solvers.problem import Problem
-from dualcat.solvers.scalar_search import ConvexSolver, solve_any
+from dualcat.solvers.scalar_search import ConvexSolver, VarianceSearch
 from dualcat.solvers.solution import Solution
 from dualcat.solvers.structured import solve_convex
 
@@ -119,9 +119,7 @@ class FlowProgram(Program[Answer]):
             own = str(given.name or "chance") if is_chance or given.name else ""
             if own in ("", "barrier", *bound):
                 own = f"{'chance' if is_chance else 'budget'} {k}"
-            name = name or own
-            while name in bound:
-                name += "'"
+            name = unused_name(name or own, bound)
             bound[name] = (
                 given.bind(self.mdp, name) if is_chance else self._bound_budget(given, name)
             )
@@ -194,13 +192,14 @@ class FlowProgram(Program[Answer]):
                 variables += others
         return cp.Problem(cp.Maximize(objective), constraints)
 
+    def _prices(self, answer: Solution, kind: type[Constraint]) -> list[Any]:
+        """Return the prices of the constraints of one kind."""
+        pairs = zip(self.constraints, answer.prices, strict=True)
+        return [price for given, price in pairs if isinstance(given, kind)]
+
     def _limited_duals(self, answer: Solution, count: int) -> list[Any]:
         """Return the multipliers that are known of the `count` plain constraints and the limits."""
-        pairs = list(zip(self.constraints, answer.prices, strict=True))
-        budgets, limits, chances = (
-            [price for given, price in pairs if isinstance(given, kind)]
-            for kind in (Budget, Limit, Chance)
-        )
+        budgets, limits, chances = (self._prices(answer, kind) for kind in (Budget, Limit, Chance))
         # With a chance, the values depend on the step and the flags too.
         known = [None if chances else np.where(np.isfinite(answer.duals), answer.duals, 0).ravel()]
         known += [*[None] * (count - 1), *budgets, *limits]
@@ -219,7 +218,7 @@ class FlowProgram(Program[Answer]):
         shares, chances = criterion.shares(answer), iter(criterion.chances_of(answer))
         for given in self.constraints:
             if isinstance(given, Budget):
-                budget, costs = next(budgets), on_pairs(self.mdp, given.cost, "a budget's cost")
+                budget, costs = next(budgets), given._costs(self.mdp)
                 yield budget, float(np.vdot(shares, costs)), budget.costs
             elif isinstance(given, Limit):
                 yield (limit := next(limits)), limit.caution.value(shares), None
@@ -237,8 +236,8 @@ class FlowProgram(Program[Answer]):
     def _searched(
         self, problem: Problem, tolerance: float, solve: ConvexSolver, last: Any = None
     ) -> Answer:
-        search = solve_with_memory if self._has_memory else solve_any
-        return cast(Answer, search(problem, tolerance, solve, last))
+        search = SearchWithMemory if self._has_memory else VarianceSearch
+        return cast(Answer, search.solve_any(problem, tolerance, solve, last))
 
     def _solve(self, tolerance: float) -> Answer:
         found = self._searched(self._data, tolerance, solve_convex)

@@ -13,6 +13,7 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.cautions.budget import Constraint
+from dualcat.display import unused_name
 from dualcat.errors import ModelError
 from dualcat.model.mdp import MDP, check_model
 from dualcat.solvers.solution import Solution
@@ -79,9 +80,7 @@ class Formulation(ABC, Generic[Answer]):
             kind = type(given).__name__.lower() if is_own else "constraint"
             usual = f"{kind} {counts[kind]}"
             name = str(name) if name and str(name) not in names else usual
-            while name in names:
-                name += "'"
-            names[name], counts[kind] = None, counts[kind] + 1
+            names[unused_name(name, names)], counts[kind] = None, counts[kind] + 1
         return tuple(names)
 
     @property

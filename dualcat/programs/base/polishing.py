@@ -63,7 +63,7 @@ class MemoryPolisher(Polisher):
                 try:
                     judged.append((self._judged(proposal), proposal))
                 except SolverError as error:
-                    # The solver's dust may join two regions too faintly for a sound evaluation.
+                    # The solver's noise may link two regions by a flow too small to evaluate.
                     failure = error
         except UnboundedError as error:
             raise SolverError(
@@ -74,7 +74,7 @@ class MemoryPolisher(Polisher):
         return min(judged, key=lambda found: found[0].error)
 
     def _policies(self, minorant: Minorant) -> Iterator[Any]:
-        """Yield the policy of the solver's variables, without their dust and with it."""
+        """Yield the policy of the solver's variables, without their tiny entries and with them."""
         problem, flow, answer, tolerance = self.problem, self.flow, self.answer, self.tolerance
         assert isinstance(problem.criterion, WithMemory)
         base, mdp = problem.criterion.base, problem.mdp

@@ -158,7 +158,7 @@ def _shares(found: Any, reduced_costs: Array) -> Array:
     n = len(reduced_costs)
     if not (np.isfinite(found.x).all() and np.isfinite(found.z).all() and found.x[:n].max() > 0):
         raise SolverError(f"mixing the policies failed ({found.status}); try solver='CLARABEL'")
-    # An interior point leaves dust on the columns that are priced out.
+    # An interior point leaves tiny weights on the columns that are priced out.
     shares = found.x[:n] * (found.x[:n] > np.minimum(1e-3 * reduced_costs, 1e-7))
     shares = shares if shares.any() else found.x[:n].clip(0)
     return shares / shares.sum()

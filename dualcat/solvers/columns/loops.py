@@ -54,7 +54,7 @@ class Loops:
         both = Controller.drawn_from(
             [circling.with_flags(own.memory.dangers), leaving], np.array([1.0, 0.0])
         )
-        memory = Memory(both.memory.lots, own.memory.dangers, frozen(np.array([1 / stay, 0.0])))
+        memory = Memory(both.memory.shares, own.memory.dangers, frozen(np.array([1 / stay, 0.0])))
         return Controller(mdp.shape, memory, both.steps, both.then)
 
     def unprofitable(self, multipliers: Array, slopes: Array) -> Array:

@@ -140,7 +140,7 @@ class Master:
         weights = np.maximum(limits.weights, lightest * (limits.weights > 0)) / unit
         z, dual = mix(scaled, np.divide(matrix, sizes[:, None], order="C"), weights, n, n)
         costs, y = dual[:n], dual[n:]
-        # An interior point leaves dust on the columns that are priced out.
+        # An interior point leaves tiny weights on the columns that are priced out.
         shares = z[:n] * (z[:n] > costs * (1e-3 / (1 + math.fsum(y)) ** 2))
         shares /= math.fsum(shares)
         value = self.value(float(gains @ shares), statistics @ shares)

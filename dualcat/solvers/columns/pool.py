@@ -113,7 +113,7 @@ class Pool:
             tables = problem.statistics.reshape(-1, mdp.rewards.size)
             gain = float(mdp.rewards.ravel()[pairs] @ visits) / mdp.leak
             return Column(policy, frozen(visits), gain, tables[:, pairs] @ visits)
-        # A linear solve leaves dust in the states that a policy cannot reach.
+        # A linear solve leaves rounding errors in the states that a policy cannot reach.
         occupancy = visits[:, None] * one_hot(policy, mdp.n_actions) * problem.open_pairs
         gain = float(np.vdot(mdp.rewards, occupancy)) / mdp.leak
         gain -= sum(term.value(occupancy) for term in problem.separable)

@@ -54,7 +54,7 @@ class Polisher:
     def _unpolished(self, best: Solution, proposal: Proposal) -> Solution:
         """Return the policy of the solver's own variable, under the bound that proved `best`."""
         criterion = self.problem.criterion
-        # Without a discount, a policy that took a solver's dust would in the end be ruled by it.
+        # Without a discount, even a solver's tiny probabilities would decide the long run.
         least = 0.0 if criterion.mixes else DUST
         policy = criterion.policy_of(self.answer.found, best._choices, least)
         return self._judged(replace(proposal, policy=policy, visits=None))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -29,13 +28,6 @@ BRIEF = 400
 ROUGH_OCCUPANCY = 1e-8
 """The ℓ₁ error allowed in a candidate's occupancy on a large model; the result is checked after."""
 RESCUE = "rescue"
-
-
-def unused_name(name: str, taken: Container[str]) -> str:
-    """Return a candidate's name, with as many primes as set it apart from those taken."""
-    while name in taken:
-        name += "′"
-    return name
 
 
 class Candidates(ColumnGeneration):
@@ -103,7 +95,7 @@ class Candidates(ColumnGeneration):
 
     def occupancy(self, mixture: Mixture) -> Array:
         """Return a mixture's occupancy, `(S, A)`."""
-        # A linear solve leaves dust in states that a policy cannot reach.
+        # A linear solve leaves rounding errors in states that a policy cannot reach.
         total = mixture.occupancy(self.problem.mdp.n_actions)
         return total * self.problem.open_pairs if self.problem.separable else total
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dualcat.arrays import Array
+from dualcat.display import unused_name
 from dualcat.errors import SolverError
 from dualcat.evaluation.evaluate import Evaluation, evaluate_controller
 from dualcat.evaluation.limits import usage
@@ -22,7 +23,7 @@ from dualcat.solvers.columns.master import STRICT
 from dualcat.solvers.columns.pool import Column, Mixture
 from dualcat.solvers.columns.responses import Responses
 from dualcat.solvers.criteria.memory.criterion import WithMemory
-from dualcat.transfer.guarded.candidates import RESCUE, unused_name
+from dualcat.transfer.guarded.candidates import RESCUE
 from dualcat.transfer.guarded.separable import least_values
 
 TOLERANCE = 1e-6

@@ -13,6 +13,7 @@ import numpy as np
 from dualcat.arguments import as_count
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.caution import Caution
+from dualcat.display import unused_name
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import occupancy_error
 from dualcat.evaluation.evaluate import Evaluation, evaluate, occupancy_of
@@ -25,7 +26,7 @@ from dualcat.progress import watched
 from dualcat.solvers.columns.pool import Mixture
 from dualcat.transfer.appraisal import SCOPES, Appraisal
 from dualcat.transfer.cat import CAT_SCOPES, Transfer, cautious_choice
-from dualcat.transfer.guarded.candidates import ACCURACY, RESCUE, unused_name
+from dualcat.transfer.guarded.candidates import ACCURACY, RESCUE
 from dualcat.transfer.guarded.constrained import Constrained
 from dualcat.transfer.guarded.pricing import Lookahead
 from dualcat.transfer.library import Library

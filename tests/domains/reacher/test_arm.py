@@ -66,7 +66,8 @@ def test_turned_transitions_equal_stepping_gymnasium_at_that_shoulder_angle(arm)
             env.step(TORQUES[pair % 9] + error)
             reached.append(np.r_[env.data.qpos[:2], env.data.qvel[:2]])
         row = arm.mdp.transitions[[pair]].toarray()[0]
-        np.testing.assert_allclose(row, arm.grid.distribution(reached), atol=1e-8)
+        expected = arm.grid.spread([reached], clip=True).toarray()[0]
+        np.testing.assert_allclose(row, expected, atol=1e-8)
 
 
 def test_only_speeding_up_at_top_speed_is_forbidden(arm):

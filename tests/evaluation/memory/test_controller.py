@@ -97,13 +97,13 @@ def test_a_plan_is_evaluated_and_run_over_its_own_steps():
 
 def test_misuse_is_named():
     mdp = drawn_mdp(shore=[("shore", 0), ("out", 1)])
-    toss = dc.Controller.stationary(mdp.shape, Memory(np.ones(2) / 2), np.array([0, 0, 1, 1]))
+    mixture = dc.Controller.stationary(mdp.shape, Memory(np.ones(2) / 2), np.array([0, 0, 1, 1]))
     with pytest.raises(dc.ModelError, match="'out', action 1: the policy takes this forbidden"):
-        dc.evaluate(mdp, toss)
+        dc.evaluate(mdp, mixture)
     with pytest.raises(dc.ModelError, match="is for a model with"):
-        dc.evaluate(drawn_mdp(a=[("b", 0)], b=[("out", 0)]), toss)
+        dc.evaluate(drawn_mdp(a=[("b", 0)], b=[("out", 0)]), mixture)
     with pytest.raises(dc.ModelError, match="Controller, which has memory"):
-        dc.q_program(mdp.with_discount(0.5), toss)
+        dc.q_program(mdp.with_discount(0.5), mixture)
     for state in (-1, 2, "shore", 0.5):
         with pytest.raises(dc.ModelError, match="must be an index"):
-            toss.agent()(state)
+            mixture.agent()(state)

@@ -63,13 +63,16 @@ def test_the_model_takes_only_a_policy_that_keeps_to_the_data():
         assert dc.evaluate(log.mdp, log.restricted(given)).objective == pytest.approx(-2 + 20 / 2)
 
 
-def test_no_policy_hides_from_danger_in_a_dead_end():
+def test_no_policy_hides_from_danger_in_a_dead_end(tmp_path):
     rows = [("bank", "swim", 1, "rapids", True), ("bank", "walk", 0, "fog", False)]
-    model = dc.from_log(pd.DataFrame(rows, columns=COLUMNS), 0.5).mdp
+    dc.save(tmp_path / "log.npz", dc.from_log(pd.DataFrame(rows, columns=COLUMNS), 0.5).mdp)
+    model = dc.load(tmp_path / "log.npz")
     rapids = model.mask(["rapids"])
-    for limit in (dc.Budget(rapids, 0.4), dc.Chance(rapids, 0.4), dc.Barrier(rapids, 0.4) <= 9):
+    for limit in (dc.Budget(rapids, 0.4), dc.Chance(rapids, 0.4, 2), dc.Barrier(rapids, 0.4) <= 9):
         with pytest.raises(dc.InfeasibleError):
             dc.solve(model, constraints=[limit])
+    with pytest.raises(dc.InfeasibleError):
+        dc.finite_horizon_program(model, 2, constraints=[dc.Budget(rapids, 0.4)]).solve()
     report = dc.compare(None, model, None, rapids, policies={"walk": lambda _: "walk"})
     assert report.table.loc["walk", ["time_in_danger", "failure"]].tolist() == pytest.approx(
         [0.5, 1]

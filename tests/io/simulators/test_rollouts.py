@@ -89,7 +89,7 @@ def test_a_time_dependent_policy_follows_its_clock_to_its_horizon():
     assert run.returns.tolist() == [0.75, 0.75]
 
 
-def test_a_controller_keeps_its_first_toss_for_the_whole_episode():
+def test_a_controller_keeps_its_first_draw_for_the_whole_episode():
     always = [as_controller(BANDIT, [action]) for action in (0, 1)]
     mixed = dc.Controller.drawn_from(always, np.array([0.25, 0.75]))
     run = dc.simulate(TabularEnv(BANDIT), mixed, 400, 1, max_steps=5)

@@ -9,7 +9,11 @@ from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.evaluation.accuracy import OUTLYING, rounding
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, policy_matrix, under
-from dualcat.solvers.criteria.discounted.policy_iteration import action_values, advantages, optimise
+from dualcat.solvers.criteria.discounted.policy_iteration import (
+    advantages,
+    bellman_backup,
+    optimise,
+)
 
 
 class BellmanBound:
@@ -24,7 +28,7 @@ class BellmanBound:
 
     def __init__(self, mdp: MDP, rewards: Array, values: Array) -> None:
         self.mdp, self.rewards, self.values = mdp, frozen(rewards), frozen(values)
-        self.q, self.best = action_values(mdp, self.rewards, self.values)
+        self.q, self.best = bellman_backup(mdp, self.rewards, self.values)
         self.top, self.at_start = largest(values), float(mdp.start @ values)
         self.noise = rounding(mdp, self.top)
         self.rise = extremes(self.best - values)[1] / mdp.leak

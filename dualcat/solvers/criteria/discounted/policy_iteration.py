@@ -63,7 +63,7 @@ class Greedy:
     @cached_property
     def shortfalls(self) -> Array:
         """How far each action's value lies below its state's best, `(S, A)`."""
-        q, best = action_values(self.mdp, self.rewards, self.values)
+        q, best = bellman_backup(self.mdp, self.rewards, self.values)
         return best[:, None] - q
 
     def regret(self, policy: Array) -> Array:
@@ -109,7 +109,7 @@ def optimise(
     return replace(found, error=error)
 
 
-def action_values(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
+def bellman_backup(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
     """Return r + γ·P·V, `(S, A)`, and each state's largest, taking a repeated row only once."""
     if not mdp.dynamics.kinds:
         return back_up(mdp.dynamics.rows, rewards, mdp.discount, values)
@@ -123,8 +123,8 @@ def action_values(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array
 def advantages(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
     """Return r + γ·P·V − V, `(S, A)`, and a bound on the rounding error in each entry."""
     magnitudes = np.abs(np.where(rewards > -np.inf, rewards, 0.0))
-    q, _ = action_values(mdp, frozen(rewards), frozen(values))
-    terms, _ = action_values(mdp, frozen(magnitudes), frozen(np.abs(values)))
+    q, _ = bellman_backup(mdp, frozen(rewards), frozen(values))
+    terms, _ = bellman_backup(mdp, frozen(magnitudes), frozen(np.abs(values)))
     return q - values[:, None], digits(mdp) * np.maximum(terms, np.abs(values)[:, None])
 
 

@@ -1,1 +1,1 @@
-"""Any criterion under limits, whose best policy may need a clock, a flag or a first toss."""
+"""Any criterion under limits, whose best policy may need a clock, a flag or a mixture."""

@@ -150,7 +150,7 @@ class WithMemory(Criterion):
     def measure(self, controller: Controller, has_shares: bool = True) -> Measures:
         """Return the figures of a controller that has these flags; its shares only if wanted."""
         base, n_states, memory = self.base, self.mdp.n_states, controller.memory
-        run = Run(self.mdp, controller, self.model if len(memory.lots) == 1 else None)
+        run = Run(self.mdp, controller, self.model if len(memory.shares) == 1 else None)
         visits, mass, step = np.zeros(run.model.shape), run.model.start, 0
         chances = np.zeros(len(self.chances))
         for end in sorted({run.clock, *filter(None, self.ends)}):

@@ -1,4 +1,4 @@
-"""From a toss between controllers to a policy with less memory and the same visits."""
+"""From a mixture of controllers to a policy with less memory and the same visits."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,19 +19,19 @@ from dualcat.solvers.criteria.memory.criterion import WithMemory
 def merged(
     criterion: WithMemory, controllers: list[Controller], shares: Array
 ) -> Iterator[Array | Controller]:
-    """Yield policies that may do as well as a toss between `controllers`, the simplest first.
+    """Yield policies that may do as well as a mixture of `controllers`, the simplest first.
 
-    The toss itself comes last, and always does. But it meets an average limit only across
+    The mixture itself comes last, and always does. But it meets an average limit only across
     episodes, and any one of them may break that limit for ever.
     """
-    toss, mdp = Controller.drawn_from(controllers, shares), criterion.mdp
+    mixture, mdp = Controller.drawn_from(controllers, shares), criterion.mdp
     if criterion.base.horizon:
         if not criterion.fines.any() or all(_is_final(mdp, c.danger) for c in criterion.chances):
             yield _step_by_step(criterion, controllers, shares)
-    elif toss.memory.size > 1 and not (len(toss.steps) and criterion.is_discounted):
+    elif mixture.memory.size > 1 and not (len(mixture.steps) and criterion.is_discounted):
         with suppress(SolverError):
-            yield from _stationary(criterion, toss)
-    yield toss
+            yield from _stationary(criterion, mixture)
+    yield mixture
 
 
 def _is_final(mdp: MDP, danger: Array) -> bool:
@@ -58,14 +58,16 @@ def _step_by_step(criterion: WithMemory, controllers: list[Controller], shares: 
     return frozen(visits)
 
 
-def _stationary(criterion: WithMemory, toss: Controller) -> Iterator[Array | Controller]:
+def _stationary(criterion: WithMemory, mixture: Controller) -> Iterator[Array | Controller]:
     """Yield the policies of the mixed flow after the clock: without the flags, and with them."""
-    run, mdp, then = Run(criterion.mdp, toss), criterion.mdp, toss.at(len(toss.steps))
+    run, mdp, then = Run(criterion.mdp, mixture), criterion.mdp, mixture.at(len(mixture.steps))
     model = run.from_mass(run.forward(np.ones(run.clock))[1])
     table = probabilities(then, mdp.n_actions)
     reached = reachable_states(model.dynamics, table > 0, model.start > 0)[:, None]
-    # Where the flow vanishes, follow the lots that can be there, and else the likeliest.
-    weighted = table * np.repeat(toss.memory.lots, len(table) // len(toss.memory.lots))[:, None]
+    # Where the flow vanishes, follow the components that can be there, and else the likeliest.
+    weighted = (
+        table * np.repeat(mixture.memory.shares, len(table) // len(mixture.memory.shares))[:, None]
+    )
 
     def read(flows: list[Array], n_states: int) -> Array:
         policy = np.zeros((n_states, mdp.n_actions))
@@ -76,9 +78,11 @@ def _stationary(criterion: WithMemory, toss: Controller) -> Iterator[Array | Con
     for flows in criterion.tail.flows(model, then):
         if not run.clock:
             yield read(flows, mdp.n_states)
-        if criterion.chances and len(toss.memory.lots) > 1:
+        if criterion.chances and len(mixture.memory.shares) > 1:
             flagged = read(flows, criterion.model.n_states)
             if run.clock:
-                yield replace(toss, then=frozen(np.tile(flagged, (len(toss.memory.lots), 1))))
+                yield replace(
+                    mixture, then=frozen(np.tile(flagged, (len(mixture.memory.shares), 1)))
+                )
             else:
                 yield Controller.stationary(mdp.shape, criterion.memory, flagged)
