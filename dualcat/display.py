@@ -71,10 +71,10 @@ def label_index(labels: Sequence[Hashable], name: str) -> pd.Index:
     return pd.Index(labels, name=name, tupleize_cols=False)
 
 
-def unused_name(name: str, taken: Container[str]) -> str:
+def unused_name(name: str, taken: Container[str], prime: str = "′") -> str:
     """Return a name, with as many primes as set it apart from those taken."""
     while name in taken:
-        name += "'"
+        name += prime
     return name
 
 

@@ -189,7 +189,7 @@ class OccupancyProgram(FlowProgram[Solution]):
     def _new_variables(self) -> list[cp.Variable]:
         import cvxpy as cp
 
-        # CVXPY then rounds a solver's tiny negative entries up to 0, where such a caution is finite.
+        # CVXPY then rounds a solver's tiny negative entries to 0, where such a caution is finite.
         cautions = [self._data.caution, *(limit.caution for limit in self._data.limits)]
         nonneg = any(term.needs_sign for caution in cautions for term in caution.terms)
         return [cp.Variable(self.shape, name=self.variable_name, nonneg=nonneg)]

@@ -119,7 +119,7 @@ class FlowProgram(Program[Answer]):
             own = str(given.name or "chance") if is_chance or given.name else ""
             if own in ("", "barrier", *bound):
                 own = f"{'chance' if is_chance else 'budget'} {k}"
-            name = unused_name(name or own, bound)
+            name = unused_name(name or own, bound, "'")
             bound[name] = (
                 given.bind(self.mdp, name) if is_chance else self._bound_budget(given, name)
             )

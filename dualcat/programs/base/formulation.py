@@ -80,7 +80,7 @@ class Formulation(ABC, Generic[Answer]):
             kind = type(given).__name__.lower() if is_own else "constraint"
             usual = f"{kind} {counts[kind]}"
             name = str(name) if name and str(name) not in names else usual
-            names[unused_name(name, names)], counts[kind] = None, counts[kind] + 1
+            names[unused_name(name, names, "'")], counts[kind] = None, counts[kind] + 1
         return tuple(names)
 
     @property
