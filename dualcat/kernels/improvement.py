@@ -5,11 +5,14 @@ import numpy as np
 from dualcat.arrays import EPSILON, Array
 from dualcat.kernels.bellman import Rows, dot
 from dualcat.kernels.chain.banded import factorise, solve_banded
-from dualcat.kernels.chain.matrix import ONE, Matrix
-from dualcat.kernels.compile import kernel
+from dualcat.kernels.chain.matrix import ONE, Matrix, indicator
+from dualcat.kernels.compile import inlined, kernel
 
 TIE = 8 * EPSILON
 """Actions this close, relative to their value, tie; the lowest is taken."""
+
+Policy = tuple[Array, Array, Array, Array]
+"""Each state's action, its reward, its lead over the next best, and whether it has changed."""
 
 
 @kernel
@@ -36,7 +39,7 @@ def improve(
     out: Array,
     backward: bool,
     drift: float,
-    policy: tuple[Array, Array, Array, Array],
+    policy: Policy,
     matrix: Matrix,
     width: int,
     first: int,
@@ -44,62 +47,73 @@ def improve(
 ) -> tuple[float, float, int]:
     """Back up `values` into `out`, which may be the same array, and update `policy` and `matrix`.
 
-    `policy` holds each state's action, its reward, its lead over the next best, and a flag that is
-    set when it changes. A state whose lead outlasts the `drift` of the values keeps its action
-    unexamined. Rows are padded to `width`. If pairs share rows, `known` holds their
-    `kinds_of_rows` and each kind's expected next value; otherwise its kinds are empty.
+    A state whose lead outlasts the `drift` of the values keeps its action unexamined. Rows are
+    padded to `width`. If pairs share rows, `known` holds their `kinds_of_rows` and each kind's
+    expected next value; otherwise its kinds are empty.
     Returns, over states `first` to `last`, the least and the largest change in a value, and the
     number of actions changed.
     """
     offsets, successors, probabilities = rows
-    starts, ends, columns, weights, likeliest = matrix
+    starts, ends, columns, weights, _ = matrix
     (actions, earned, leads, stale), (kinds, examples, futures) = policy, known
-    n_actions = rewards.shape[1]
+    # The last entry of q belongs to action −1, which a state has until it first chooses.
+    n_actions, q = np.uint64(rewards.shape[1]), np.full(rewards.shape[1] + 1, -np.inf)
     low, high, changed = np.inf, -np.inf, 0
     for k in range(last - first):
-        state = np.uint32(last - 1 - k if backward else first + k)
-        leads[state] -= drift
-        if leads[state] > 0:
+        state = np.uint64(last - 1 - k if backward else first + k)
+        lead = leads[state] - drift
+        if lead > 0:
             top = earned[state] + dot(weights, columns, values, starts[state], ends[state])
         else:
-            top, runner_up, choice = -np.inf, -np.inf, 0
+            top, runner_up = -np.inf, -np.inf
             for action in range(n_actions):
-                if rewards[state, action] == -np.inf:
-                    continue
-                pair = np.uint32(state * n_actions + action)
-                # The last pair of a kind is the likeliest to gain from the values just updated.
-                if len(kinds) and examples[kinds[pair]] != pair:
-                    future = futures[kinds[pair]]
-                else:
-                    start, end = offsets[pair], offsets[pair + ONE]
-                    future = dot(probabilities, successors, values, start, end)
-                value = rewards[state, action] + discount * future
-                choice += (action - choice) * (value > top + TIE * abs(value))
-                lesser = value if value < top else top
+                pair, value = state * n_actions + action, rewards[state, action]
+                if value > -np.inf:
+                    # The last pair of a kind is the likeliest to gain from the values just updated.
+                    if len(kinds) and examples[kinds[pair]] != pair:
+                        value += discount * futures[kinds[pair]]
+                    else:
+                        start, end = offsets[pair], offsets[pair + ONE]
+                        value += discount * dot(probabilities, successors, values, start, end)
+                q[action], lesser = value, value if value < top else top
                 runner_up = lesser if lesser > runner_up else runner_up
                 top = value if value > top else top
-            leads[state] = min(top - runner_up - 2 * TIE * abs(top), 1e300)
-            if choice != actions[state]:
-                changed += 1
-                stale[state] = True
-                actions[state], earned[state] = choice, rewards[state, choice]
-                pair, end = np.uint32(state * n_actions + choice), starts[state]
-                heaviest, likeliest[state] = 0.0, state
-                for outcome in range(offsets[pair], offsets[pair + ONE]):
-                    successor, weight = successors[outcome], discount * probabilities[outcome]
-                    columns[end], weights[end] = successor, weight
-                    end += ONE
-                    if weight > heaviest and successor != state:
-                        heaviest, likeliest[state] = weight, successor
-                # Rows of one length spare the processor a misprediction at the end of each.
-                while end < starts[state] + width:
-                    columns[end], weights[end] = state, 0.0
-                    end += ONE
-                ends[state] = end
+            good = top - TIE * abs(top)
+            if runner_up >= good or q[actions[state]] < top:
+                choice = 0
+                while q[choice] < good:
+                    choice += 1
+                if choice != actions[state]:
+                    actions[state], earned[state] = choice, rewards[state, choice]
+                    stale[state], changed = True, changed + 1
+                    pair = state * n_actions + np.uint64(choice)
+                    _copy_row(rows, pair, discount, matrix, np.uint32(state), width)
+            lead = min(good - runner_up - TIE * abs(top), 1e300)
         change = top - values[state]
         low, high = change if change < low else low, change if change > high else high
-        out[state] = top
+        out[state], leads[state] = top, lead
     return low, high, changed
+
+
+@inlined
+def _copy_row(
+    rows: Rows, pair: int, discount: float, matrix: Matrix, state: int, width: int
+) -> None:
+    (offsets, successors, probabilities), (starts, ends, columns, weights, likeliest) = rows, matrix
+    outcome, end = np.uint64(offsets[pair]), np.uint64(starts[state])
+    heaviest, ahead, padded = 0.0, state, end + np.uint64(width)
+    while outcome < offsets[pair + ONE]:
+        successor, weight = successors[outcome], discount * probabilities[outcome]
+        columns[end], weights[end] = successor, weight
+        weight *= indicator(successor != state)
+        ahead = successor if weight > heaviest else ahead
+        heaviest = weight if weight > heaviest else heaviest
+        outcome, end = outcome + ONE, end + ONE
+    # Rows of one length spare the processor a misprediction at the end of each.
+    while end < padded:
+        columns[end], weights[end] = state, 0.0
+        end += ONE
+    ends[state], likeliest[state] = end, ahead
 
 
 @kernel

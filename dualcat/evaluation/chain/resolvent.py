@@ -51,7 +51,7 @@ class Resolvent:
         """Return x for a `right` side of size 1, or None if the sweeps fall short."""
         sweeper, x = self._sweeper, np.zeros(len(right))
         assert sweeper.arranged
-        system = sweeper.arranged, sweeper.relaxations, sweeper.order, self._transposed
+        system = sweeper.arranged, sweeper.pivots, sweeper.order, self._transposed
         correct(*system, right / (1 + self._leak), x, factor, self._steps, sweeper.work)
         ahead = x @ self._step if self._transposed else self._step @ x
         accepted = max(30 * factor, 1e-3 if self._steps == MAX_STEPS else 1e-5)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from dualcat.arrays import Array
-from dualcat.kernels.chain.matrix import Matrix, arrange, downstream_first, find_relaxations
+from dualcat.kernels.chain.matrix import Matrix, arrange, downstream_first, find_pivots, make_room
 from dualcat.kernels.chain.sweeps import add_residual, correct, step
 
 REORDER_SHARE = 0.05
@@ -23,31 +23,29 @@ class Sweeper:
 
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.n_states = matrix, len(matrix[0])
-        self.patched, self.end = self.n_states, 0
+        self.patched = self.n_states
         self.arranged: Matrix | None = None
         self.factors: Any = None
 
     def update(self, stale: Array) -> None:
         """Take in the rows of the states in the mask `stale`, and clear it."""
-        n, (*_, columns, _, likeliest) = self.n_states, self.matrix
+        n, (*_, columns, weights, likeliest) = self.n_states, self.matrix
         if self.arranged is None:
-            # Twice the room lets changed rows be appended; unwritten pages cost nothing.
-            room = len(columns)
-            bounds = np.empty((3, n), np.uint32)
-            entries = np.empty(2 * room, np.uint32), np.empty(2 * room)
-            self.arranged = bounds[0], bounds[1], *entries, bounds[2]
-            self.relaxations, self.work = np.empty(n), np.empty((6, n))
+            starts, ends, ahead = np.empty((3, n), np.uint32)
+            self.arranged = starts, ends, np.empty_like(columns), np.empty_like(weights), ahead
+            self.pivots, self.work = (np.empty(n), np.empty(n)), np.empty((6, n))
         if not (count := int(np.count_nonzero(stale))):
             return
         self.patched += count
-        if self.patched > REORDER_SHARE * n or 2 * self.end > len(self.arranged[2]):
+        if self.patched > REORDER_SHARE * n:
             self.order, self.place = downstream_first(self.matrix)
-            stale[:], self.patched, self.end = True, 0, 0
+            make_room(self.matrix, self.order, self.arranged[0])
+            stale[:], self.patched = True, 0
         else:
             # A pivot depends on the row of the likeliest successor too.
             stale |= stale.take(likeliest.view(np.int32))
-        self.end = arrange(self.matrix, self.order, self.place, stale, self.arranged, self.end)
-        find_relaxations(self.arranged, self.order, stale, self.relaxations)
+        arrange(self.matrix, self.place, stale, self.arranged)
+        find_pivots(self.arranged, self.order, stale, self.pivots)
         stale[:], self.factors = False, None
 
     def improve(self, right: Array, x: Array, factor: float, transposed: bool = False) -> None:
@@ -55,8 +53,8 @@ class Sweeper:
         assert self.arranged
         if self.factors is None and factor > 0:
             # Enough steps to converge, yet few enough to come up for Ctrl-C every few seconds.
-            steps = min(max(300_000_000 // self.end, 50), self.n_states // 2)
-            system = self.arranged, self.relaxations, self.order, transposed
+            steps = min(max(300_000_000 // len(self.matrix[2]), 50), self.n_states // 2)
+            system = self.arranged, self.pivots, self.order, transposed
             for attempt in range(ATTEMPTS):
                 # A strong drift can make BiCGSTAB diverge. Plain steps carry the error out with it.
                 self._take_steps(right, x, attempt * min(steps, PLAIN_STEPS), transposed)

@@ -3,11 +3,13 @@
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.kernels.compile import kernel
+from dualcat.kernels.compile import inlined, kernel
 
 Matrix = tuple[Array, Array, Array, Array, Array]
 """Each row's start and end, the entries' columns and weights, and each row's likeliest column
 other than its own. Rows may leave room between them, and may be padded with zeros."""
+Pivots = tuple[Array, Array]
+"""For each row, the reciprocal of its pivot, and its weight on the row just before it."""
 
 ONE = np.uint32(1)
 LIKELY = 0.3
@@ -16,6 +18,13 @@ HUB = 64
 """A state with more successors than this is not searched for a step back to each of them."""
 SAMPLE = 100
 """How many rows, and entries of each, show which way a chain's steps lead."""
+_BITS = np.array([0.0, 1.0])
+
+
+@inlined
+def indicator(condition: bool) -> float:
+    """Return 1 or 0 from a table, since the compiler would use a branch, and mispredict it."""
+    return _BITS[np.uint8(condition)]
 
 
 @kernel
@@ -81,45 +90,51 @@ def downstream_first(matrix: Matrix) -> tuple[Array, Array]:
 
 
 @kernel
-def arrange(
-    matrix: Matrix, order: Array, place: Array, stale: Array, into: Matrix, end: int
-) -> int:
-    """Append the `stale` states' rows to `into`, renumbered by `order`, from entry `end` on.
-
-    Returns the new end.
-    """
-    starts, ends, columns, weights, likeliest = matrix
-    new_starts, new_ends, new_columns, new_weights, new_likeliest = into
+def make_room(matrix: Matrix, order: Array, starts: Array) -> None:
+    """Set the `starts` of the rows in this `order`, each with as much room as it has now."""
+    old, end = matrix[0], np.uint32(0)
     for k in range(len(order)):
-        if stale[order[k]]:
-            new_starts[k] = end
-            end += ends[order[k]] - starts[order[k]]
-            new_ends[k] = end
-    # The processor waits for a scattered read, but not for a scattered write.
-    for state in range(len(order)):
-        if stale[state]:
-            cursor, new_likeliest[place[state]] = new_starts[place[state]], place[likeliest[state]]
-            for entry in range(starts[state], ends[state]):
-                new_columns[cursor], new_weights[cursor] = place[columns[entry]], weights[entry]
-                cursor += ONE
-    return end
+        state, starts[k] = order[k], end
+        end += (old[state + ONE] if state + ONE < len(old) else len(matrix[2])) - old[state]
 
 
 @kernel
-def find_relaxations(matrix: Matrix, order: Array, stale: Array, relaxations: Array) -> None:
-    """Find the reciprocal pivots of an incomplete LU, in the rows of the `stale` states.
+def arrange(matrix: Matrix, place: Array, stale: Array, into: Matrix) -> None:
+    """Copy the `stale` states' rows `into` a matrix in which each state has a new `place`."""
+    starts, ends, columns, weights, likeliest = matrix
+    new_starts, new_ends, new_columns, new_weights, new_likeliest = into
+    # The processor waits for a scattered read, but not for a scattered write.
+    for state in range(np.uint64(len(place))):
+        if stale[state]:
+            k, entry = place[state], np.uint64(starts[state])
+            cursor, new_likeliest[k] = np.uint64(new_starts[k]), place[likeliest[state]]
+            while entry < ends[state]:
+                new_columns[cursor], new_weights[cursor] = place[columns[entry]], weights[entry]
+                entry, cursor = entry + ONE, cursor + ONE
+            new_ends[k] = cursor
+
+
+@kernel
+def find_pivots(matrix: Matrix, order: Array, stale: Array, pivots: Pivots) -> None:
+    """Find the `pivots` of an incomplete LU, in the rows of the `stale` states.
 
     They account for returning to a state in one step or two, which is what sweeps are slowest at.
     """
-    starts, ends, columns, weights, likeliest = matrix
-    for k in range(len(order)):
-        if stale[order[k]]:
-            ahead, stay, there, back = likeliest[k], 0.0, 0.0, 0.0
-            for entry in range(starts[k], ends[k]):
-                stay += weights[entry] * (columns[entry] == k)
-                there += weights[entry] * (columns[entry] == ahead)
+    (starts, ends, columns, weights, likeliest), (relaxations, carries) = matrix, pivots
+    for row in range(np.uint64(len(order))):
+        if stale[order[row]]:
+            k, before, ahead = np.uint32(row), np.uint32(row - ONE), likeliest[row]
+            stay, there, carry, entry = 0.0, 0.0, 0.0, np.uint64(starts[k])
+            while entry < ends[k]:
+                column, weight = columns[entry], weights[entry]
+                stay += weight * indicator(column == k)
+                there += weight * indicator(column == ahead)
+                carry += weight * indicator(column == before)
+                entry += ONE
             if there > LIKELY and ahead < k and ends[ahead] - starts[ahead] <= HUB:
-                for entry in range(starts[ahead], ends[ahead]):
-                    back += weights[entry] * (columns[entry] == k)
+                back, entry = 0.0, np.uint64(starts[ahead])
+                while entry < ends[ahead]:
+                    back += weights[entry] * indicator(columns[entry] == k)
+                    entry += ONE
                 stay += there * back * relaxations[ahead]
-            relaxations[k] = 1 / (1 - stay)
+            relaxations[k], carries[k] = 1 / (1 - stay), carry

@@ -6,7 +6,7 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.kernels.bellman import dot
-from dualcat.kernels.chain.matrix import Matrix
+from dualcat.kernels.chain.matrix import ONE, Matrix, Pivots
 from dualcat.kernels.compile import kernel, reduction
 from dualcat.kernels.threads import in_parts
 
@@ -44,25 +44,36 @@ def add_residual(matrix: Matrix, x: Array, out: Array) -> None:
 
 
 @kernel
-def _sweep(matrix: Matrix, relaxations: Array, right: Array, x: Array, change: Array) -> None:
-    """Relax each state of `x` in turn, and record its `change`; an empty `right` is zero."""
-    starts, ends, columns, weights, _ = matrix
-    for state in range(len(x)):
-        total = (right[state] if len(right) else 0.0) - x[state]
+def _sweep(matrix: Matrix, pivots: Pivots, right: Array, x: Array, change: Array) -> None:
+    """Relax each state of `x` in turn, and record its `change`; an empty `right` is zero.
+
+    Most states lead to the one before. Its change is carried over and stored a step late, so that
+    the processor can start on a row without waiting for the last.
+    """
+    (starts, ends, columns, weights, _), (relaxations, carries) = matrix, pivots
+    before, updated, last = np.uint64(0), x[0], 0.0
+    for state in range(np.uint64(len(x))):
+        own, relaxation = x[state], relaxations[state]
+        total = (right[state] if len(right) else 0.0) - own
         total += dot(weights, columns, x, starts[state], ends[state])
-        x[state] += total * relaxations[state]
-        change[state] = total * relaxations[state]
+        x[before] = updated
+        change[state] = last = carries[state] * relaxation * last + total * relaxation
+        before, updated = state, own + last
+    x[before] = updated
 
 
 @kernel
-def _push(matrix: Matrix, relaxations: Array, mass: Array, settled: Array) -> None:
+def _push(matrix: Matrix, pivots: Pivots, mass: Array, settled: Array) -> None:
     """The transpose of a sweep: settle each state's `mass` in turn, and pass on what leaves it."""
-    starts, ends, columns, weights, _ = matrix
-    for state in range(len(mass) - 1, -1, -1):
-        amount = mass[state] * relaxations[state]
-        settled[state] = amount
+    (starts, ends, columns, weights, _), (relaxations, carries) = matrix, pivots
+    waiting = mass[-1]
+    for k in range(len(mass)):
+        state = np.uint64(len(mass) - 1 - k)
+        settled[state] = amount = waiting * relaxations[state]
+        waiting = mass[state - ONE] if state else 0.0
         # Thinner mass is beyond any tolerance, and would soon be slow denormal arithmetic.
         if abs(amount) > 1e-200:
+            waiting += carries[state] * amount
             for entry in range(starts[state], ends[state]):
                 mass[columns[entry]] += weights[entry] * amount
         mass[state] -= amount
@@ -70,18 +81,18 @@ def _push(matrix: Matrix, relaxations: Array, mass: Array, settled: Array) -> No
 
 @reduction
 def _apply(
-    matrix: Matrix, relaxations: Array, transposed: bool, x: Array, copy: Array, out: Array
+    matrix: Matrix, pivots: Pivots, transposed: bool, x: Array, copy: Array, out: Array
 ) -> tuple[float, float, float]:
     """Write to `out` the preconditioned system times `x`, negated, using up a `copy` of `x`.
 
     Returns the products of `out` with the shadow, with `x` and with itself.
     """
     if transposed:
-        _push(matrix, relaxations, copy, out)
+        _push(matrix, pivots, copy, out)
         for k in range(len(x)):
             out[k] = copy[k] - x[k]
     else:
-        _sweep(matrix, relaxations, copy[:0], copy, out)
+        _sweep(matrix, pivots, copy[:0], copy, out)
     shadowed = mixed = square = 0.0
     for k in range(len(x)):
         shadowed += _shadow(k) * out[k]
@@ -116,7 +127,7 @@ def _advance(
 @reduction
 def correct(
     matrix: Matrix,
-    relaxations: Array,
+    pivots: Pivots,
     order: Array,
     transposed: bool,
     right: Array,
@@ -138,7 +149,7 @@ def correct(
     if transposed:
         add_residual(matrix, scratch, residual)
     else:
-        _sweep(matrix, relaxations, residual, scratch, residual)
+        _sweep(matrix, pivots, residual, scratch, residual)
     alignment = initial = 0.0
     for k in range(n):
         x[k] = 0.0
@@ -147,13 +158,13 @@ def correct(
         initial += residual[k] * residual[k]
     size, goal = initial, factor**2 * initial
     for _ in range(steps):
-        length = -alignment / _apply(matrix, relaxations, transposed, direction, scratch, image)[0]
+        length = -alignment / _apply(matrix, pivots, transposed, direction, scratch, image)[0]
         if not abs(length) < np.inf:
             break
         _, size = _advance(x, residual, scratch, length, direction, image)
         if size <= goal:
             break
-        _, mixed, square = _apply(matrix, relaxations, transposed, residual, scratch, second)
+        _, mixed, square = _apply(matrix, pivots, transposed, residual, scratch, second)
         damping, previous = -mixed / square, alignment
         if not 0 < abs(damping) < np.inf:
             break
@@ -169,7 +180,7 @@ def correct(
     for k in range(n):
         x[k] += residual[k]
     if transposed:
-        _push(matrix, relaxations, x, scratch)
+        _push(matrix, pivots, x, scratch)
         x = scratch
     for k in range(n):
         solution[order[k]] += x[k]
