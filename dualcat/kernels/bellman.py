@@ -64,6 +64,31 @@ def _back_up(
 
 
 @kernel
+def rounded_advantages(
+    rows: Rows, rewards: Array, discount: float, values: Array, rounding: float
+) -> tuple[Array, Array]:
+    """Return r + γ·P·V − V, and the relative `rounding` times the size of each entry's terms."""
+    offsets, successors, probabilities = rows
+    gains, doubts, sizes = np.empty(rewards.shape), np.empty(rewards.shape), np.empty(len(values))
+    for state in range(len(values)):
+        sizes[state] = abs(values[state])
+    for state in range(len(values)):
+        for action in range(rewards.shape[1]):
+            pair, q, terms = (
+                np.uint32(state * rewards.shape[1] + action),
+                rewards[state, action],
+                0.0,
+            )
+            if q > -np.inf:
+                start, end = offsets[pair], offsets[pair + 1]
+                terms = abs(q) + discount * dot(probabilities, successors, sizes, start, end)
+                q += discount * dot(probabilities, successors, values, start, end)
+            gains[state, action] = q - values[state]
+            doubts[state, action] = rounding * max(terms, sizes[state])
+    return gains, doubts
+
+
+@kernel
 def first_best(q: Array) -> Array:
     """Return each state's lowest action whose value is the largest but for rounding."""
     actions = np.zeros(len(q), np.int32)

@@ -10,6 +10,8 @@ from dualcat.kernels.compile import inlined, kernel
 
 TIE = 8 * EPSILON
 """Actions this close, relative to their value, tie; the lowest is taken."""
+STALLS = 3
+"""Rounding can flip tied actions for ever, so this many rounds without a gain end the search."""
 
 Policy = tuple[Array, Array, Array, Array]
 """Each state's action, its reward, its lead over the next best, and whether it has changed."""
@@ -97,7 +99,7 @@ def improve(
 
 @inlined
 def _copy_row(
-    rows: Rows, pair: int, discount: float, matrix: Matrix, state: int, width: int
+    rows: Rows, pair: np.uint64, discount: float, matrix: Matrix, state: np.uint32, width: int
 ) -> None:
     (offsets, successors, probabilities), (starts, ends, columns, weights, likeliest) = rows, matrix
     outcome, end = np.uint64(offsets[pair]), np.uint64(starts[state])
@@ -118,12 +120,18 @@ def _copy_row(
 
 @kernel
 def iterate_exactly(
-    rows: Rows, rewards: Array, discount: float, values: Array, bandwidth: int, rounds: int
+    rows: Rows,
+    rewards: Array,
+    discount: float,
+    values: Array,
+    bandwidth: int,
+    enough: float,
+    rounds: int,
 ) -> tuple[Array, Array, float, bool]:
     """Run policy iteration on a banded model from `values`, which are overwritten.
 
     Its backups go forward and backward in turn, to carry a prize at either end to the other.
-    Returns the actions, the values, the span of their last change, and whether they are final.
+    Returns the actions, the values, their error, and whether that is small `enough` or final.
     """
     # Plain constants would each make the compiler specialise the kernels anew.
     n_states = len(values)
@@ -131,6 +139,7 @@ def iterate_exactly(
     matrix = empty_matrix(rows[0], rewards.shape[1], zero)
     actions, earned = np.full(n_states, -1, np.int32), np.empty(n_states)
     policy = actions, earned, np.zeros(n_states), np.zeros(n_states, np.bool_)
+    stalls, highest = zero, -np.inf
     while True:
         low, high, changed = improve(
             rows,
@@ -147,7 +156,12 @@ def iterate_exactly(
             zero,
             n_states,
         )
-        if not changed or not rounds:
-            return actions, values, max(high, 0.0) - min(low, 0.0), not changed
+        error = discount * (max(high, 0.0) - min(low, 0.0)) / (1 - discount)
+        is_final = not changed or error <= enough or stalls == STALLS
+        if is_final or not rounds:
+            return actions, values, error, is_final
         values = solve_banded(factorise(matrix, bandwidth, 1 - discount), earned, no)
-        rounds -= 1
+        total = 0.0
+        for value in values:
+            total += value
+        stalls, highest, rounds = stalls + (total <= highest), max(highest, total), rounds - 1

@@ -1,5 +1,6 @@
 """Iterative solvers for x = b + γ·P·x and its transpose, on the matrices of `kernels.chain`."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,10 @@ from dualcat.kernels.bellman import dot
 from dualcat.kernels.chain.matrix import ONE, Matrix, Pivots
 from dualcat.kernels.compile import kernel, reduction
 from dualcat.kernels.threads import in_parts
+
+LEAST_COSINE = 0.7
+"""Under a strong drift, the residual is nearly orthogonal to its image, and BiCGSTAB would stall.
+Sleijpen and van der Vorst's remedy is to step as if their cosine were at least this."""
 
 
 def step(matrix: Matrix, right: Array, x: Array, out: Array) -> tuple[float, float]:
@@ -58,7 +63,7 @@ def _sweep(matrix: Matrix, pivots: Pivots, right: Array, x: Array, change: Array
         total += dot(weights, columns, x, starts[state], ends[state])
         x[before] = updated
         change[state] = last = carries[state] * relaxation * last + total * relaxation
-        before, updated = state, own + last
+        before, updated = np.uint64(state), own + last
     x[before] = updated
 
 
@@ -165,7 +170,8 @@ def correct(
         if size <= goal:
             break
         _, mixed, square = _apply(matrix, pivots, transposed, residual, scratch, second)
-        damping, previous = -mixed / square, alignment
+        damping = math.copysign(max(abs(mixed), LEAST_COSINE * math.sqrt(size * square)), -mixed)
+        damping, previous = damping / square, alignment
         if not 0 < abs(damping) < np.inf:
             break
         alignment, size = _advance(x, residual, scratch, damping, residual, second)

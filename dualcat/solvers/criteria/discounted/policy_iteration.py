@@ -9,7 +9,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import MAX_REFINEMENTS, digits, rounding, size_of
-from dualcat.kernels.bellman import back_up, row_maxima
+from dualcat.kernels.bellman import back_up, rounded_advantages, row_maxima
 from dualcat.kernels.improvement import iterate_exactly
 from dualcat.kernels.sharing import expectations
 from dualcat.kernels.topological import sweep_components
@@ -122,10 +122,8 @@ def bellman_backup(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Arra
 
 def advantages(mdp: MDP, rewards: Array, values: Array) -> tuple[Array, Array]:
     """Return r + γ·P·V − V, `(S, A)`, and a bound on the rounding error in each entry."""
-    magnitudes = np.abs(np.where(rewards > -np.inf, rewards, 0.0))
-    q, _ = bellman_backup(mdp, frozen(rewards), frozen(values))
-    terms, _ = bellman_backup(mdp, frozen(magnitudes), frozen(np.abs(values)))
-    return q - values[:, None], digits(mdp) * np.maximum(terms, np.abs(values)[:, None])
+    rows = mdp.dynamics.rows
+    return rounded_advantages(rows, frozen(rewards), mdp.discount, frozen(values), digits(mdp))
 
 
 def _iterate(
@@ -146,15 +144,13 @@ def _exactly(
     mdp: MDP, rewards: Array, bandwidth: int, absolute: float, guess: Array | None
 ) -> tuple[Array, Array, float]:
     values = np.zeros(mdp.n_states) if guess is None else np.array(guess, dtype=float)
-    rounds, total = min(ROUNDS_BETWEEN_TICKS, MAX_ITERATIONS), -np.inf
+    rounds = min(ROUNDS_BETWEEN_TICKS, MAX_ITERATIONS)
     for _ in range(MAX_ITERATIONS // rounds):
-        actions, values, spread, is_stable = iterate_exactly(
-            mdp.dynamics.rows, rewards, mdp.discount, values, bandwidth, rounds
+        actions, values, error, is_final = iterate_exactly(
+            mdp.dynamics.rows, rewards, mdp.discount, values, bandwidth, float(absolute), rounds
         )
-        error = mdp.discount * spread / mdp.leak
         tick("values", error)
-        # Rounding can flip tied actions for ever, but then the values stop rising.
-        if is_stable or error <= absolute or not total < (total := values.sum()):
+        if is_final:
             return actions, values, error
     raise _capped(error)
 
