@@ -62,8 +62,10 @@ def strong_components(begins: Array, ends: Array, targets: Array) -> tuple[Array
 
 
 @kernel
-def components_of(first: Array, rows: Rows, kept: Array, nodes: Array, places: Array) -> Rows:
-    """Return `strong_components` of some nodes' kept choices, and each node's component.
+def components_of(
+    first: Array, rows: Rows, kept: Array, nodes: Array, places: Array
+) -> tuple[Array, Array]:
+    """Return the `strong_components` of some nodes' kept choices.
 
     No kept choice may leave these `nodes`. All is counted by their `places` in that list.
     """
@@ -77,12 +79,17 @@ def components_of(first: Array, rows: Rows, kept: Array, nodes: Array, places: A
                     targets[end] = places[successors[outcome]]
                     end += 1
         starts[k + 1] = end
-    order, groups = strong_components(starts[:-1], starts[1:], targets)
-    labels = np.empty(len(nodes), np.uint32)
-    for group in range(len(groups) - 1):
-        for k in range(groups[group], groups[group + 1]):
-            labels[order[k]] = group
-    return order, groups, labels
+    return strong_components(starts[:-1], starts[1:], targets)
+
+
+@kernel
+def labels_of(order: Array, groups: Array) -> Array:
+    """Return the number of each node's component, given the `strong_components`."""
+    labels, group = np.empty(len(order), np.uint32), np.uint32(0)
+    for k in range(len(order)):
+        labels[order[k]] = group
+        group += groups[group + 1] == k + 1
+    return labels
 
 
 @kernel
@@ -229,20 +236,29 @@ def end_components(first: Array, rows: Rows, kept: Array, labels: Array) -> Arra
     is_inside, is_broken = np.zeros(n, np.bool_), np.ones(n, np.bool_)
     for k in range(n):
         nodes[k] = k
-    entries, rounds = (nodes, nodes, nodes), 0
+    entries, rounds, last = (nodes, nodes, nodes), 0, np.uint32(len(successors) - 1)
     while len(nodes):
+        has_cycles = False
         for node in nodes:
+            own, loses = labels[node], False
             for choice in range(first[node], first[node + 1]):
-                if kept[choice]:
+                # Most choices are judged by their first outcome, with no branch to mispredict.
+                stays = kept[choice] & (labels[successors[min(offsets[choice], last)]] == own)
+                loses, kept[choice] = loses | (kept[choice] ^ stays), stays
+                if stays:
                     leaves = moves = False
                     for outcome in range(offsets[choice], offsets[choice + 1]):
-                        leaves |= labels[successors[outcome]] != labels[node]
+                        leaves |= labels[successors[outcome]] != own
                         moves |= successors[outcome] != node
-                    if leaves:
-                        kept[choice], is_broken[labels[node]] = False, True
-                    elif not moves:
-                        # Staying put is always in. Without it, dead ends are pruned in one pass.
-                        kept[choice], is_staying[choice], is_inside[node] = False, True, True
+                    # Staying put is always in. Without it, dead ends are pruned in one pass.
+                    kept[choice], is_staying[choice] = moves & ~leaves, not moves
+                    is_inside[node] |= not moves
+                    loses, has_cycles = loses | leaves, has_cycles | kept[choice]
+            is_broken[own] |= loses
+        if not has_cycles:
+            for node in nodes:
+                labels[node], left[node] = node, 0
+            break
         if not rounds:
             entries = entries_of(first, rows, kept, signed(0), n)
         rounds += 1
@@ -259,15 +275,15 @@ def end_components(first: Array, rows: Rows, kept: Array, labels: Array) -> Arra
                 nodes[count], places[node] = node, count
                 count += 1
         nodes = nodes[:count]
-        order, groups, group_of = components_of(first, rows, kept, nodes, places)
+        order, groups = components_of(first, rows, kept, nodes, places)
+        group_of = labels_of(order, groups)
         for k in range(count):
             # A component is named after one of its nodes.
             labels[nodes[k]] = nodes[order[groups[group_of[k]]]]
             is_broken[nodes[k]] = False
+    for choice in range(len(kept)):
+        kept[choice] |= is_staying[choice]
     for k in range(n):
-        if is_inside[k]:
-            for choice in range(first[k], first[k + 1]):
-                kept[choice] |= is_staying[choice]
         is_inside[k] |= left[k] > 0
     return is_inside
 

@@ -77,3 +77,15 @@ def longest_jump(rows: Rows, n_actions: int, enough: int) -> int:
         if longest >= enough:
             break
     return longest
+
+
+@kernel
+def absorb(offsets: Array, states: Array, successors: Array, rewards: Array) -> None:
+    """Make the `states` in a mask lead only to themselves, and pay nothing."""
+    n_actions = rewards.shape[1]
+    for state in range(len(states)):
+        if states[state]:
+            for outcome in range(offsets[state * n_actions], offsets[(state + 1) * n_actions]):
+                successors[outcome] = state
+            for action in range(n_actions):
+                rewards[state, action] = 0.0

@@ -64,9 +64,8 @@ def solve_blocks(
             ):
                 break
             is_evaluated = True
-        if is_evaluated:
-            paddings(model, nodes, chosen, values, pad, paid)
-            evaluate(rows, nodes, chosen, paid, radii, places, signed(WORK))
+        paddings(model, nodes, chosen, values, pad, paid)
+        evaluate(rows, nodes, chosen, paid, radii, places, signed(WORK))
         for sign in (-1.0, 1.0):
             sweeps = signed(PROOF_SWEEPS)
             if not widen(model, nodes, chosen, sign, np.inf, pad, sweeps, values, radii):

@@ -67,6 +67,7 @@ def begin(
         kept[choice - base] = is_sure
         if is_sure and widest >= 0:
             radius, is_any_sure = max(radius, widest), True
+    entries = steps, steps, steps
     if is_any_sure:
         # No cycle is free any more, so to keep to these choices is to leave by them.
         entries = entries_of(first, rows, kept, low, high)
@@ -79,13 +80,14 @@ def begin(
         else:
             nodes[count], values[low + k], radii[low + k] = low + k, bottom, 0.0
             count += 1
-        for choice in range(first[low + k], first[low + k + 1]):
-            kept[choice - base] = kept[choice - base] if left[k] else costs
+        for choice in range(first[low + k], first[low + k + (left[k] > 0 or costs)]):
+            kept[choice - base] |= not left[k]
             for outcome in range(offsets[choice], offsets[choice + 1]):
-                if kept[choice - base] and not low <= successors[outcome] < high:
-                    steps[k] = 1
+                steps[k] |= kept[choice - base] & (not low <= successors[outcome] < high)
     if costs or count < n:
-        spread_distances(entries_of(first, rows, kept, low, high), kept, steps)
+        spread_distances(
+            entries_of(first, rows, kept, low, high) if costs else entries, kept, steps
+        )
         approach(first, rows, kept, steps, low, chosen)
     return nodes[:count], costs
 

@@ -9,6 +9,8 @@ from dualcat.kernels.bellman import Rows
 from dualcat.kernels.compile import kernel, signed
 
 NONE = 2**32 - 1
+REST = -1
+"""The action of a state that stops, and takes its payoff."""
 SELDOM = 2.0**-20
 """A choice that leaves its node less often is scaled up to this, so that nothing underflows."""
 
@@ -101,3 +103,26 @@ def collapse(
         first[node + 1] = count
     outcomes = starts[: count + 1], targets[:end], chances[:end]
     return first, outcomes, paid[:count], pairs[:count], ends[:n_ends]
+
+
+@kernel
+def expand(
+    answer: tuple[Array, Array, Array], pairs: Array, nodes: Array, rests: Array, n_actions: int
+) -> tuple[Array, Array, Array, Array]:
+    """Return each state's value, radius and action, given each node's value, radius and choice.
+
+    In a node of several states, the others must walk to the one whose pair or rest was chosen.
+    The last array is their mask, and their actions are left to the caller.
+    """
+    (node_values, node_radii, chosen), n = answer, len(nodes)
+    values, radii = np.empty(n), np.empty(n)
+    actions, is_walking = np.empty(n, np.int32), np.empty(n, np.bool_)
+    for state in range(n):
+        node = nodes[state]
+        values[state], radii[state] = node_values[node], node_radii[node]
+        action = signed(pairs[chosen[node]]) - state * n_actions
+        if pairs[chosen[node]] == NONE:
+            actions[state], is_walking[state] = REST, rests[state] != values[state]
+        else:
+            actions[state], is_walking[state] = action, not 0 <= action < n_actions
+    return values, radii, actions, is_walking

@@ -84,7 +84,8 @@ class Blockwise:
 
     def _solve_block(self, nodes: Array, is_evaluated: bool) -> None:
         values, radii = self.values, self.radii
-        is_proved = self._prove(nodes, self._iterate(nodes, values, self.model, is_evaluated))
+        self._iterate(nodes, values, self.model, is_evaluated)
+        is_proved = self._prove(nodes)
         if is_proved and is_tight(nodes, values, radii, self._allowed):
             return
         if self._pad > LEAST_PAD:
@@ -95,7 +96,7 @@ class Blockwise:
         self._padded(nodes, -1.0)
         self._paid[nodes] = self.model[2][self.chosen[nodes]]
         self._evaluate(nodes, values, 0.0)
-        is_proved = self._prove(nodes, is_evaluated=True)
+        is_proved = self._prove(nodes)
         if is_proved and is_tight(nodes, values, radii, self._allowed):
             return
         try:
@@ -105,8 +106,8 @@ class Blockwise:
             if not (is_proved and is_tight(nodes, values, radii, (1e-2, self._floor))):
                 raise
 
-    def _iterate(self, nodes: Array, values: Array, model: Model, is_evaluated: bool) -> bool:
-        """Run policy iteration from a policy that leaves; return whether it took an evaluation."""
+    def _iterate(self, nodes: Array, values: Array, model: Model, is_evaluated: bool) -> None:
+        """Run policy iteration from a policy that leaves, and that may be evaluated first."""
         chosen, pad, rewards = self.chosen, self._pad, model[2]
         sound, before = chosen[nodes], np.full(len(nodes), -np.inf)
         for _ in range(MAX_ROUNDS):
@@ -126,7 +127,6 @@ class Blockwise:
             if improve(model, nodes, pad, SWEEPS, is_evaluated, values, chosen) != UNSETTLED:
                 break
             is_evaluated = True
-        return is_evaluated
 
     def _evaluate(self, nodes: Array, values: Array, relative: float) -> Array | None:
         """Set the policy's `values`, or return some nodes that it never leaves."""
@@ -152,7 +152,7 @@ class Blockwise:
         values[nodes] = x
         return None
 
-    def _prove(self, nodes: Array, is_evaluated: bool) -> bool:
+    def _prove(self, nodes: Array) -> bool:
         """Set the radii, and return whether they hold."""
         values, radii, chosen = self.values, self.radii, self.chosen
 
@@ -161,12 +161,11 @@ class Blockwise:
             return widen(self.model, nodes, chosen, *settings, values, radii)
 
         radii[nodes] = 0.0
-        if is_evaluated:
-            paddings(self.model, nodes, chosen, values, self._pad, self._paid)
-            self._evaluate(nodes, radii, 1e-15)
-            radii[nodes] = np.abs(radii[nodes])
+        paddings(self.model, nodes, chosen, values, self._pad, self._paid)
+        self._evaluate(nodes, radii, 0.01 / STEPS if self._pad > LEAST_PAD else 1e-15)
+        radii[nodes] = np.abs(radii[nodes])
         if not holds(-1.0):
-            return not is_evaluated and self._prove(nodes, is_evaluated=True)
+            return False
         if holds(1.0):
             return True
         # The bound must allow for the slowest of the tied policies, such as the smallest stakes in

@@ -13,9 +13,11 @@ from dualcat.kernels.components import (
     components_of,
     end_components,
     entries_of,
+    labels_of,
     prune_dead_ends,
     prune_pockets,
     spread_distances,
+    strong_components,
 )
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.graph import first_pairs
@@ -34,10 +36,15 @@ class Blocks:
     """
 
     def __init__(self, dynamics: Dynamics, permitted: Array) -> None:
-        first, states = first_pairs(dynamics), np.arange(dynamics.n_states, dtype=np.uint32)
-        self.order, self.offsets, self.labels = components_of(
-            first, dynamics.rows, _flags(permitted), states, states
-        )
+        (offsets, successors, _), n = dynamics.rows, dynamics.n_states
+        if np.count_nonzero(permitted) == np.count_nonzero(dynamics.counts):
+            bounds = offsets[:: dynamics.n_actions].copy()
+            self.order, self.offsets = strong_components(bounds[:-1], bounds[1:], successors)
+        else:
+            first, states = first_pairs(dynamics), np.arange(n, dtype=np.uint32)
+            kept = first, dynamics.rows, _flags(permitted)
+            self.order, self.offsets = components_of(*kept, states, states)
+        self.labels = labels_of(self.order, self.offsets)
 
 
 class Components:
@@ -104,7 +111,7 @@ def heading_for(dynamics: Dynamics, permitted: Array, targets: Array) -> Array:
     first, kept = first_pairs(dynamics), _flags(permitted & ~targets[:, None])
     pairs = first[:-1].copy()
     approach(first, dynamics.rows, kept, _steps_to(dynamics, kept, targets), 0, pairs)
-    return pairs - first[:-1]
+    return (pairs - first[:-1]).view(np.int32)
 
 
 def sure_pairs(dynamics: Dynamics, permitted: Array, havens: Components) -> Array:

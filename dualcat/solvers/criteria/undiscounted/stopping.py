@@ -11,13 +11,12 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import SolverError
-from dualcat.kernels.stopping.quotient import NONE, collapse, number_nodes
+from dualcat.kernels.stopping.quotient import REST as REST
+from dualcat.kernels.stopping.quotient import collapse, expand, number_nodes
 from dualcat.model.dynamics import Dynamics
 from dualcat.solvers.criteria.undiscounted.blockwise import Blockwise
 from dualcat.solvers.criteria.undiscounted.components import Blocks, Components, heading_for
 
-REST = -1
-"""The action of a state that stops, and takes its payoff."""
 UNDERFLOW = 1e-290
 """What numbers too small for a double may have cost."""
 
@@ -61,24 +60,20 @@ def best_route(
         doubt: A bound on the error in each reward.
     """
     nodes, heads, following, offsets = number_nodes(blocks.order, blocks.offsets, level.labels)
+    rewards, rests = frozen(rewards), frozen(rests)
     first, rows, paid, pairs, ends = collapse(
-        dynamics.rows, frozen(rewards), frozen(rests), nodes, heads, following
+        dynamics.rows, rewards, rests, nodes, heads, following
     )
     solver = Blockwise(first, rows, paid, ends, doubt)
-    values, radii, chosen = solver.solve(offsets, relative)
+    answer = solver.solve(offsets, relative)
+    values, widths, actions, is_walking = expand(answer, pairs, nodes, rests, dynamics.n_actions)
     if not largest(values) < np.inf:
         raise SolverError(
             "an expected total is beyond 10³⁰⁸, the largest double, since the policy takes so long "
             "to settle; use a discount or a horizon"
         )
-
-    # In a node of several states, the others walk to the one whose pair or rest was chosen.
-    pair, values = pairs.take(chosen).take(nodes), values.take(nodes)
-    actions = pair - np.arange(0, rewards.size, dynamics.n_actions, dtype=np.uint32)
-    is_resting = pair == NONE
-    is_walking = np.where(is_resting, rests != values, actions >= dynamics.n_actions)
     if is_walking.any():
         actions = np.where(is_walking, heading_for(dynamics, level.pairs, ~is_walking), actions)
-    actions = np.where(is_resting & ~is_walking, REST, actions.view(np.int32))
-    widths = 2 * radii.take(nodes) + UNDERFLOW * solver.is_paid
+    widths *= 2
+    widths += UNDERFLOW * solver.is_paid
     return Route(actions, values, widths, solver.cancels)
