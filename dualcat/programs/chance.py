@@ -85,6 +85,9 @@ def chance_program(
     goal, danger = as_mask(mdp, reach, "reach"), as_mask(mdp, avoid, "avoid")
     if (both := goal & danger).any():
         raise ModelError(f"state {mdp.states[int(both.argmax())]!r} is in both reach and avoid")
+    if reach is None and mdp.dead_ends is not None:
+        # Nothing is known of what follows a log's dead end, so it cannot count as safe.
+        danger |= mdp.dead_ends
     unpaid = mdp._sibling(rewards=frozen(np.zeros(mdp.shape)), outcome_rewards=None, discount=1.0)
     stopped = stopped_at(unpaid, goal | danger)
     success = (~danger if reach is None else goal).astype(float)

@@ -45,7 +45,13 @@ def number_nodes(order: Array, offsets: Array, labels: Array) -> tuple[Array, Ar
 
 @kernel
 def collapse(
-    rows: Rows, rewards: Array, rests: Array, nodes: Array, heads: Array, following: Array
+    rows: Rows,
+    usable: Array,
+    rewards: Array,
+    rests: Array,
+    nodes: Array,
+    heads: Array,
+    following: Array,
 ) -> tuple[Array, Rows, Array, Array, Array]:
     """Return each node's choices: their offsets, outcomes, rewards and pairs, and the end values.
 
@@ -55,7 +61,8 @@ def collapse(
 
     Args:
         rows: The model's outcomes.
-        rewards: `(S, A)`, with `-inf` on pairs that may not be taken.
+        usable: The `(S, A)` mask of the pairs that may be taken.
+        rewards: What they pay.
         rests: What resting pays in each state, or `-inf` where it is not allowed.
         nodes: As from `number_nodes`, like `heads` and `following`.
     """
@@ -78,10 +85,10 @@ def collapse(
         state = signed(heads[node])
         while state != NONE:
             for action in range(n_actions):
-                reward = rewards[state, action]
-                if reward == -np.inf:
+                if not usable[state, action]:
                     continue
                 pair, leaving = np.uint32(state * n_actions + action), 0.0
+                reward = rewards[state, action]
                 for outcome in range(offsets[pair], offsets[pair + 1]):
                     target = nodes[successors[outcome]]
                     if target != node:

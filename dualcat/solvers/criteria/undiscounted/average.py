@@ -99,11 +99,11 @@ class AverageReward(Undiscounted):
         gain, actions, widths = within.middle, within.actions, within.upper - within.lower
         terms = 0.0
         if not np.array_equal(components.pairs, mdp.allowed):
-            unpaid = mdp.restrict(np.zeros(mdp.shape))
+            unpaid = mdp.dynamics, mdp.allowed, np.zeros(mdp.shape)
             # An offset that all gains share would use up the digits in which they differ.
             offset = np.clip(0, *extremes(gain[components.states]))
             rests = np.where(components.states, gain - offset, -np.inf)
-            route = best_route(mdp.dynamics, unpaid, rests, components, self._blocks, relative / 2)
+            route = best_route(*unpaid, rests, components, self._blocks, relative / 2)
             actions = np.where(route.actions == REST, actions, route.actions)
             # A component's doubt matters only if it is rested in, or might be worth resting in.
             counts = (route.actions == REST) | (within.upper - offset > route.values)

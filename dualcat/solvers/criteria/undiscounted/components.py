@@ -37,7 +37,7 @@ class Blocks:
 
     def __init__(self, dynamics: Dynamics, permitted: Array) -> None:
         (offsets, successors, _), n = dynamics.rows, dynamics.n_states
-        if np.count_nonzero(permitted) == np.count_nonzero(dynamics.counts):
+        if np.count_nonzero(permitted) == np.count_nonzero(offsets[1:] != offsets[:-1]):
             bounds = offsets[:: dynamics.n_actions].copy()
             self.order, self.offsets = strong_components(bounds[:-1], bounds[1:], successors)
         else:

@@ -30,7 +30,10 @@ class UnboundedError(ModelError):
 def find_havens(
     mdp: MDP, blocks: Blocks, rewards: Array, permitted: Array
 ) -> tuple[Components, Array, Array]:
-    """Return the end components that earn nothing, their potential h, and r + P·h − h."""
+    """Return the end components that earn nothing, their potential h, and r + P·h − h.
+
+    The last is exactly 0 on the components' own pairs.
+    """
     dynamics, flat = mdp.dynamics, np.zeros(mdp.n_states)
     havens = Components(dynamics, permitted & (rewards >= 0), blocks)
     if (earning := havens.pairs & (rewards > 0)).any():
@@ -65,7 +68,7 @@ def find_havens(
                 raise _unbounded(mdp, Components(dynamics, taken).pairs * rewards, earns)
             level &= ~loses
         if np.array_equal(level, candidates.pairs):
-            return candidates, potential, shaped
+            return candidates, potential, np.where(level, 0.0, shaped)
         candidates = Components(dynamics, level)
     return havens, flat, rewards
 

@@ -41,6 +41,7 @@ class Route:
 
 def best_route(
     dynamics: Dynamics,
+    usable: Array,
     rewards: Array,
     rests: Array,
     level: Components,
@@ -52,7 +53,8 @@ def best_route(
 
     Args:
         dynamics: The model's outcomes.
-        rewards: `(S, A)`, with `-inf` on each pair that may lead where no haven can be reached.
+        usable: The mask of the pairs after which a haven can still be reached for certain.
+        rewards: What they pay, `(S, A)`.
         rests: `(S,)`: the payoff in the havens and in the states without a pair, and else `-inf`.
         level: The end components of all the pairs that pay nothing.
         blocks: Those of these pairs, or of more.
@@ -60,9 +62,9 @@ def best_route(
         doubt: A bound on the error in each reward.
     """
     nodes, heads, following, offsets = number_nodes(blocks.order, blocks.offsets, level.labels)
-    rewards, rests = frozen(rewards), frozen(rests)
+    usable, rewards, rests = frozen(usable), frozen(rewards), frozen(rests)
     first, rows, paid, pairs, ends = collapse(
-        dynamics.rows, rewards, rests, nodes, heads, following
+        dynamics.rows, usable, rewards, rests, nodes, heads, following
     )
     solver = Blockwise(first, rows, paid, ends, doubt)
     answer = solver.solve(offsets, relative)

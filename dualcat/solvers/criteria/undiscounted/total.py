@@ -124,7 +124,7 @@ class TotalReward(Undiscounted):
             self._rich = may_lead_to(dynamics, sure_pairs(dynamics, mdp.allowed, ends), self._rich)
             self._rich |= self._long_run.gain > 2 * self._long_run.residual
         self._worth: Array | float = 0.0
-        self._staying, self._doubt = first_flags(frozen(self.havens.pairs)).clip(0), 0.0
+        self._staying, self._doubt = np.maximum(first_flags(frozen(self.havens.pairs)), 0), 0.0
         if cycles.potential.any():
             stay = best_gains(
                 dynamics, np.broadcast_to(-cycles.potential[:, None], mdp.shape), self.havens
@@ -177,14 +177,15 @@ class TotalReward(Undiscounted):
                 rich = rich | may_lead_to(mdp.dynamics, usable, cycles.earning)
                 usable = usable & ~rich[:, None]
         rests = self._worth + self.terminal + (self._cycles.potential - cycles.potential)
-        rewards = np.where(usable, rewards, -np.inf)
         is_finite, shift = (first_flags(frozen(usable)) >= 0) & ~rich, largest(cycles.potential)
         rests = np.where(self.havens.states | ~is_finite, rests, -np.inf)
         level = cycles.level
         if costs is not None and self.free is None:
-            level = Components(mdp.dynamics, rewards == 0, self._blocks)
-        rounding = digits(mdp) * shift
-        route = best_route(mdp.dynamics, rewards, rests, level, self._blocks, relative, rounding)
+            level = Components(mdp.dynamics, usable & (rewards == 0), self._blocks)
+        rounding = shift and digits(mdp) * shift
+        route = best_route(
+            mdp.dynamics, usable, rewards, rests, level, self._blocks, relative, rounding
+        )
         actions = np.where(route.actions == REST, self._staying, route.actions)
         if not is_finite.all():
             endless = self._long_run.actions if self.free is None else mdp.allowed.argmax(axis=1)
@@ -193,9 +194,9 @@ class TotalReward(Undiscounted):
         doubt = self._doubt + 4 * BALANCED * shift
         widths = np.where(is_finite, route.widths + doubt, 0.0)
         proof = self.proof(actions, values * is_finite, widths, shift, route.cancels or shift > 0)
-        totals = frozen(np.where(is_finite, values, np.where(rich, np.inf, -np.inf)))
+        values[~is_finite], values[rich] = -np.inf, np.inf
         moving = (route.actions != REST) & is_finite
-        return TotalSolution(mdp, frozen(actions), totals, _moving=moving, **proof)
+        return TotalSolution(mdp, frozen(actions), frozen(values), _moving=moving, **proof)
 
     @cached_property
     def _long_run(self) -> AverageSolution:
@@ -216,7 +217,7 @@ class TotalReward(Undiscounted):
                     )
                 earning |= error.states
             else:
-                return Cycles(level, potential, np.where(level.pairs, 0.0, shaped), earning)
+                return Cycles(level, potential, shaped, earning)
 
 
 def _within(pairs: Array, states: Array) -> Array:
