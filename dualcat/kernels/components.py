@@ -251,9 +251,12 @@ def end_components(first: Array, rows: Rows, kept: Array, labels: Array) -> Arra
                         leaves |= labels[successors[outcome]] != own
                         moves |= successors[outcome] != node
                     # Staying put is always in. Without it, dead ends are pruned in one pass.
-                    kept[choice], is_staying[choice] = moves & ~leaves, not moves
-                    is_inside[node] |= not moves
-                    loses, has_cycles = loses | leaves, has_cycles | kept[choice]
+                    if not moves:
+                        kept[choice], is_staying[choice], is_inside[node] = False, True, True
+                    elif leaves:
+                        kept[choice], loses = False, True
+                    else:
+                        has_cycles = True
             is_broken[own] |= loses
         if not has_cycles:
             for node in nodes:

@@ -32,6 +32,8 @@ SMOOTHING = 0.8
 """The weight of the best prices so far, when the master's are smoothed (Wentges' method)."""
 ROUGH = 1e-2
 """The accuracy of the first response, and the least size of an objective, as shares of a reward."""
+REFINED = 10.0
+"""The rounding in a refined response is that of values this many times the start's."""
 
 
 class Search(ColumnGeneration):
@@ -106,7 +108,8 @@ class Search(ColumnGeneration):
             lower = max(mixture.value, alone)
             previous, self.gap = self.gap, min(self.upper - lower, self.pool.size)
             if (felt := largest(response.values)) > OUTLYING * abs(bound):
-                felt = min(felt, OUTLYING * (response.size + abs(response.bound)))
+                # Beside an outlier, the other values are refined to digits of their own.
+                felt = min(felt, REFINED * (response.size + abs(response.bound)))
             noise = 4 * rounding(self.problem.mdp, felt)
             is_near = max(bound - lower, response.error) <= target + noise and not self.is_smoothed
             answer, is_stuck = None, False

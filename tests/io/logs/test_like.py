@@ -299,3 +299,9 @@ def test_parts_need_episodes(lake_rows):
         dc.from_log(ROWS[:3], 0.9).resample()
     with pytest.raises(dc.ModelError, match="an exploration has no episodes"):
         dc.from_simulator("FrozenLake-v1", 0.9, samples=1).resample()
+
+
+def test_a_dead_end_is_no_way_to_stay_safe():
+    rows = [("bank", "swim", 1, "rapids", True), ("bank", "walk", 0, "fog", False)]
+    model = dc.from_log(pd.DataFrame(rows, columns=COLUMNS), 0.5).mdp
+    assert dc.chance_program(model, avoid=model.mask(["rapids"])).solve().objective == 0
