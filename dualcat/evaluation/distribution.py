@@ -15,7 +15,7 @@ from dualcat.errors import ModelError
 from dualcat.evaluation.categorical import Categorical, categorical, projected
 from dualcat.evaluation.memory.controller import as_controller
 from dualcat.evaluation.memory.run import Run
-from dualcat.evaluation.tail import TOLERANCE, Bounded, Particles, Tail, as_level
+from dualcat.evaluation.tail import TOLERANCE, Bounded, ControlledReturn, Particles, as_level
 from dualcat.evaluation.utility import UtilityBackup, evar_of, mixed_utility
 from dualcat.model.mdp import MDP, check_discounted
 from dualcat.progress import watched
@@ -59,7 +59,7 @@ class ReturnDistribution(Displayable):
     mdp: MDP
     horizon: int | None
     _request: _Request
-    _tail: Tail
+    _tail: ControlledReturn
 
     @property
     def ranges(self) -> Array:
@@ -231,7 +231,9 @@ def return_distribution(
         raise ModelError("a policy that remembers a target takes no support; leave it out")
     if (horizon := _checked(horizon, controller.then, run.clock)) is None:
         check_discounted(mdp, "give a horizon")
-    return ReturnDistribution(mdp, horizon, _Request(run, atoms, ends, horizon), Tail(run, horizon))
+    return ReturnDistribution(
+        mdp, horizon, _Request(run, atoms, ends, horizon), ControlledReturn(run, horizon)
+    )
 
 
 def _checked(horizon: int | None, then: Array | None, clock: int) -> int | None:

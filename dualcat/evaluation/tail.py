@@ -119,7 +119,7 @@ def as_level(level: Any) -> float:
     return float(level)
 
 
-class Tail:
+class ControlledReturn:
     """The return of a controller from the model's start, over `horizon` steps or for ever."""
 
     def __init__(self, run: Run, horizon: int | None) -> None:
@@ -130,18 +130,18 @@ class Tail:
     @cached_property
     def whole(self) -> Particles:
         """The return as one particle, which has its exact mean and variance."""
-        return self.particles(Bins(math.inf, 1.0, 1.0))
+        return self.particles(Bins(math.inf, 1.0))
 
-    def within(self, mdp: MDP) -> Tail:
+    def within(self, mdp: MDP) -> ControlledReturn:
         """Return the tail in a model that differs only in its start."""
-        other = Tail(Run(mdp, self.run.controller), self.horizon)
+        other = ControlledReturn(Run(mdp, self.run.controller), self.horizon)
         other._lasting = self._lasting
         return other
 
     def spread_over(self, atoms: int) -> Particles:
         """Return parts that are fine enough for a picture with this many atoms."""
         scale = math.sqrt(self.whole.variance)
-        return self.particles(self._bins(scale, atoms / 2, self._blur())) if scale else self.whole
+        return self.particles(Bins(scale, atoms / 2)) if scale else self.whole
 
     def utility(self, beta: float) -> float:
         """Return the entropic utility."""
@@ -163,8 +163,7 @@ class Tail:
         """Return the CVaR once its bounds are as close as is `allowed` beside them."""
         mean, deviation = self.whole.mean, math.sqrt(self.whole.variance)
         noise = EXACT * (abs(mean) + deviation + largest(self._lasting[:, 0]))
-        found, scale, usual, blur = self.whole.cvar(level), deviation, 0.0, self._blur()
-        expected = math.inf
+        found, scale, usual = self.whole.cvar(level), deviation, 0.0
         while (width := found.high - found.low) > NOISE * noise:
             is_cheap = not usual or (self._moves <= CHEAP and usual <= CHEAP_BINS)
             goal = max(allowed(found), NOISE * noise)
@@ -174,15 +173,11 @@ class Tail:
                 raise _too_fine()
             # Narrower bins also take more steps, so the bounds close a little slower than squared.
             growth = min(max(1.1 * (width / goal) ** (2 / 3), 3.0 if is_cheap else 1.6), MAX_GROWTH)
-            if width > expected and blur > scale / usual:
-                # What keeps the bounds apart is the drift of the targets, so only its bins narrow.
-                blur, growth = blur / max(growth, 3.0), 1.0
             if usual:
                 # A rare crash or prize inflates the variance far more than the depth of the tail.
-                expected, scale = width / growth**0.75, min(scale, (mean - found.low) / (1 - level))
-            # A grid of targets may be far coarser than the returns, and then explains none of them.
-            usual, self._moves, blur = usual * growth or FIRST_BINS, 0, min(blur, scale)
-            found = self.particles(self._bins(scale, usual, blur)).cvar(level)
+                scale = min(scale, (mean - found.low) / (1 - level))
+            usual, self._moves = usual * growth or FIRST_BINS, 0
+            found = self.particles(Bins(scale, usual)).cvar(level)
             tick("CVaR", found.high - found.low)
         return Bounded(found.value, found.low - noise, found.high + noise)
 
@@ -228,17 +223,6 @@ class Tail:
     @property
     def _start(self) -> Array:
         return self.run.pursuit.start if self.run.pursuit else self.run.model.start
-
-    @staticmethod
-    def _bins(scale: float, usual: float, blur: float) -> Bins:
-        return Bins(scale, usual, scale / blur if blur else math.inf)
-
-    def _blur(self) -> float:
-        """Return the width of a bin that holds most of the drift from rounding the targets."""
-        if not (pursuit := self.run.pursuit):
-            return 0.0
-        steps = min(self.horizon or math.inf, 1 / max(1 - self.run.mdp.discount**2, TINY))
-        return 1.5 * largest(pursuit.memory.grids[:, 1]) * math.sqrt(steps)
 
     @cached_property
     def _lasting(self) -> Array:

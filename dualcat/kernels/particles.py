@@ -23,12 +23,10 @@ class Bins(NamedTuple):
     Attributes:
         scale: The distance from the centre within which bins are equally wide.
         usual: The bins within that distance, and in each octave beyond it, for a usual node.
-        inner: The most for a node whose target is not at an end of its grid.
     """
 
     scale: float
     usual: float
-    inner: float
 
     @property
     def width(self) -> float:
@@ -156,9 +154,7 @@ def _carry(
 
 
 @kernel
-def _lay_out(
-    layout: Array, size: int, scale: float, bins: float, inner: float, starts: Array
-) -> None:
+def _lay_out(layout: Array, scale: float, bins: float, starts: Array) -> None:
     """Turn what arrives at each node into its bins, and fill in where they start."""
     mass = roots = 0.0
     for node in range(len(layout)):
@@ -171,7 +167,6 @@ def _lay_out(
         if layout[node, 0] > 0:
             # For the least variance from a given number of bins, their width goes as mass^(−1/3).
             own = bins * layout[node, 0] * np.sqrt(roots / mass)
-            own = min(own, inner) if 1 < node % size < size - 2 else own
             first = _bin((layout[node, 2] - layout[node, 1]) / scale, own)
             starts[node + 1] += _bin((layout[node, 3] - layout[node, 1]) / scale, own) - first + 1
             layout[node, 2], layout[node, 3] = first, own
@@ -187,7 +182,7 @@ def advance(
     layout, later_starts = np.zeros((len(starts) - 1, 4)), np.zeros(len(starts), np.int64)
     given = step, weight, starts, particles, bins.scale, STRAY * bins.width**2, layout, later_starts
     _carry(*given, np.zeros((0, 3)))
-    _lay_out(layout, step.size, *bins, later_starts)
+    _lay_out(layout, *bins, later_starts)
     if later_starts[-1] > most:
         return None
     _carry(*given, later := np.zeros((later_starts[-1], 3)))

@@ -27,8 +27,9 @@ from dualcat.programs.total_reward import TotalRewardProgram
 from dualcat.progress import seconds_left
 from dualcat.solvers.criteria.entropic import MAX_VALUES
 from dualcat.solvers.criteria.horizon import checked_horizon
-from dualcat.solvers.criteria.tail.cvar import CVaRSolution, best_cvar, best_target, check_grid
+from dualcat.solvers.criteria.tail.cvar import CVaRSolution, best_cvar, check_grid
 from dualcat.solvers.criteria.tail.evar import EVaRSolution, best_evar
+from dualcat.solvers.criteria.tail.shortfalls import best_target
 from dualcat.solvers.criteria.tail.solution import TailSolution
 from dualcat.solvers.solution import unmet
 

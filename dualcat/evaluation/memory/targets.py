@@ -13,7 +13,7 @@ from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import digits
 from dualcat.evaluation.chain.discounted import EXACT
 from dualcat.evaluation.memory.memory import Branches, Memory
-from dualcat.kernels.targets import Step, back_up_moments, nearest_targets, push
+from dualcat.kernels.targets import Step, back_up_moments, nearest_targets, push, reached
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.mdp import MDP, paid_on_outcomes
 from dualcat.progress import tick
@@ -104,7 +104,7 @@ class Pursuit:
         for table, weight in zip(tables, weights, strict=True):
             later, here = np.zeros((2, len(mass)))
             losses = frozen(self._by_state(lost[rows, table])) if len(lost) else NO_LOSS
-            push(self.step(table), 1.0, losses, mass, later, here)
+            push(self.step(table), 1.0, losses, mass, later, here, 0.0)
             visits[rows, table] += weight * self._by_memory(here)
             mass = later
         return visits, self._by_memory(mass)
@@ -115,42 +115,50 @@ class Pursuit:
         firsts = np.arange(mdp.n_states).repeat(self.memory.size) * mdp.n_actions
         for step in map(self.step, self.steps):
             later, visits = np.zeros((2, len(mass)))
-            push(step, mdp.discount, NO_LOSS, mass, later, visits)
+            push(step, mdp.discount, NO_LOSS, mass, later, visits, 0.0)
             shares, mass = shares + np.bincount(firsts + step.actions, visits, len(shares)), later
         if self.then is not None:
-            step, visits, reached = self.step(self.then), np.zeros(len(mass)), -1
+            step, visits, seen = self.step(self.then), np.zeros(len(mass)), -1
             # KL tells a zero from any other number, so every node that can be reached must be.
-            while mass.sum() > EXACT or reached < (reached := int(np.count_nonzero(visits))):
-                push(step, mdp.discount, NO_LOSS, mass, mass, visits)
-                tick("occupancy", mass.sum())
+            while (left := mass.sum()) > EXACT or seen < (seen := int(np.count_nonzero(visits))):
+                # Most nodes hold next to nothing, and together they hold back at most a quarter.
+                push(step, mdp.discount, NO_LOSS, mass, mass, visits, left / (4 * len(mass)))
+                tick("occupancy", left)
             shares += np.bincount(firsts + step.actions, visits, len(shares))
         return frozen(shares.reshape(mdp.shape) / shares.sum())
 
     @cached_property
     def lasting_moments(self) -> Array:
-        """The mean and the variance of each node's return under `then`, `(N, 2)`."""
+        """The mean and the variance of each node's return under `then`, `(N, 2)`.
+
+        They are 0 at the nodes that no episode reaches, whatever its first state and action.
+        """
         moments = np.zeros((len(self.start), 2))
         if self.then is None:
             return moments
         step, leak = self.step(self.then), self.mdp.leak
+        is_reached = np.full(len(moments), len(self.steps) > 0)
+        is_reached[self.firsts] = is_reached[self._seconds] = True
+        reached(step, is_reached)
+        nodes = np.flatnonzero(is_reached).astype(np.uint32)
+        orders = nodes, nodes[::-1].copy()
         # Each round shrinks the error by a factor e at least, so these leave only rounding.
         for rounds in range(math.ceil(-math.log(EPSILON))):
             for sweep in range(math.ceil(1 / leak)):
-                back_up_moments(step, sweep % 2 == 1, moments, moments)
+                back_up_moments(step, orders[sweep % 2], moments, moments)
                 tick("evaluation", math.exp(-rounds))
-            if self._is_settled(step, moments):
+            if self._is_settled(step, nodes, moments):
                 break
         return moments
 
     def moments(self) -> tuple[Array, Array]:
         """Return the moments `(S, 2)` of an episode from each state, and its means `(S, A)`."""
         later = now = self.lasting_moments
+        nodes = np.arange(len(now), dtype=np.uint32)
         for step in map(self.step, self.steps[::-1]):
             later, now = now, np.empty(now.shape)
-            back_up_moments(step, False, later, now)
-        mdp, own = self.mdp, self.mdp.dynamics
-        seconds = self._after(self.firsts[own.origins] % self.memory.size, slice(None))
-        ahead = own.mean(later[own.successors.astype(np.intp) * self.memory.size + seconds, 0])
+            back_up_moments(step, nodes, later, now)
+        mdp, ahead = self.mdp, self.mdp.dynamics.mean(later[self._seconds, 0])
         return frozen(now[self.firsts]), frozen(mdp.restrict(mdp.rewards + mdp.discount * ahead))
 
     def chain(self) -> MDP:
@@ -180,9 +188,16 @@ class Pursuit:
             diverted=None,
         )
 
-    def _is_settled(self, step: Step, moments: Array) -> bool:
-        """Return whether the Bellman residual proves the moments, at every node."""
-        back_up_moments(step, False, moments, again := np.empty(moments.shape))
+    @cached_property
+    def _seconds(self) -> Array:
+        """The node after each outcome, if it is an episode's first."""
+        own, size = self.mdp.dynamics, self.memory.size
+        memories = self._after(self.firsts[own.origins] % size, slice(None))
+        return own.successors.astype(np.intp) * size + memories
+
+    def _is_settled(self, step: Step, nodes: Array, moments: Array) -> bool:
+        """Return whether the Bellman residual proves the moments, at these nodes."""
+        back_up_moments(step, nodes, moments, again := np.zeros(moments.shape))
         share = max(EXACT * self.mdp.leak, 4 * digits(self.mdp))
         size, variance = largest(moments[:, 0]), largest(moments[:, 1])
         allowed = share * size, share * (variance + EXACT * size**2)
