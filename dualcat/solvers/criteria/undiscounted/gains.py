@@ -52,8 +52,9 @@ def best_gains(
     rewards: Array,
     components: Components,
     relative: float = 0.0,
+    absolute: Array | float = 0.0,
 ) -> Gains:
-    """Enclose each component's gain to a `relative` error, or to rounding.
+    """Enclose each component's gain to a `relative` or an `absolute` error, or to rounding.
 
     Sweeps of relative value iteration serve while they converge quickly. Otherwise a step of policy
     iteration follows, with a slight discount: a policy on the way may have several recurrent
@@ -69,7 +70,7 @@ def best_gains(
         best[~inside] = 0.0
         scale = components.highest(np.abs(under(actions, rewards)) + 2 * np.abs(potential))
         lower, upper = -components.highest(-best), components.highest(best)
-        excess = upper - lower - 2 * digits * scale - relative * np.abs(upper)
+        excess = upper - lower - 2 * digits * scale - relative * np.abs(upper) - absolute
         gains = Gains(lower - digits * scale, upper + digits * scale, actions, potential, scale)
         return gains, best, float(excess.max())
 
@@ -110,8 +111,11 @@ def sharpened(dynamics: Dynamics, rewards: Array, components: Components, rough:
     """
     h, level = rough.potential, rough.middle
     shaped = rewards - level[:, None] + dynamics.mean(h[dynamics.successors] - h[dynamics.origins])
-    rest = best_gains(dynamics, shaped, components)
-    doubt = (4 + dynamics.widest) * EPSILON * rough.scale
+    # Cycles that tie now differ by their rounding, and finding the best of those would gain nothing.
+    sizes = np.where(components.pairs & (rewards != 0), np.abs(rewards), np.inf).min(axis=1)
+    digits, least = (4 + dynamics.widest) * EPSILON, -components.highest(-sizes)
+    rest = best_gains(dynamics, shaped, components, 0.0, digits * (np.abs(level) + least))
+    doubt = digits * rough.scale
     lower, upper = level + rest.lower - doubt, level + rest.upper + doubt
     return Gains(lower, upper, rest.actions, h + rest.potential, rough.scale)
 
