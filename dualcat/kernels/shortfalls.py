@@ -56,6 +56,15 @@ def _count_below(place: float, most: int) -> int:
 
 
 @inlined
+def _note_sag(work: Array, place: float, value: float) -> None:
+    """Record that the shortfall has this value at a place, which is counted in cells."""
+    if 0 < place < work.shape[1] - 1:
+        cell = np.uint64(int(place))
+        left, right = work[0, cell], work[0, cell + np.uint64(1)]
+        work[1, cell] = max(work[1, cell], left + (place - int(place)) * (right - left) - value)
+
+
+@inlined
 def _resample(
     later: Array, discount: float, first: float, stride: float, spacing: float, work: Array
 ) -> None:
@@ -63,45 +72,31 @@ def _resample(
 
     The successor's targets lie at `first + k·stride` from this state's first. The sag of a cell
     between two targets is how far the shortfall dips below its chord there.
+
+    Where `later` is negative it is read as 0. Otherwise each sweep would lower a dip by its own
+    sag, and on a cycle of sure moves it would deepen for ever.
     """
-    own, sag, one = work[0], work[1], np.uint64(1)
-    size, last = len(own), len(later) - 1 if stride > 1e-300 else 0
-    end, top = first + last * stride, discount * later[last]
-    low, high = _count_below(first / spacing, size), _count_below(end / spacing, size)
-    for k in range(np.uint64(size)):
-        own[k], sag[k] = top + max(k * spacing - end, 0.0) if k >= low else 0.0, 0.0
+    size, last, flat = work.shape[1], len(later) - 1 if stride > 1e-300 else 0, 0
+    while flat < last and later[flat + 1] <= 0:
+        flat += 1
+    start, pace, end = first / spacing, stride / spacing, first + last * stride
+    low, high = _count_below(start + flat * pace, size), _count_below(start + last * pace, size)
+    top = discount * max(later[last], 0.0)
+    for k in range(size):
+        work[0, k], work[1, k] = top + max(k * spacing - end, 0.0) if k >= high else 0.0, 0.0
     per_stride, final = 1 / stride, np.uint64(last - 1)
     for k in range(low, high):
         place = max(k * spacing - first, 0.0) * per_stride
         below = min(np.uint64(int(place)), final)
-        rise = later[below + one] - later[below]
-        own[np.uint64(k)] = discount * (later[below] + (place - int(below)) * rise)
-    start, pace = first / spacing, stride / spacing
-    for k in range(last + 1):
-        place = start + k * pace
-        if 0 < place < size - 1:
-            cell = np.uint64(int(place))
-            chord = own[cell] + (place - int(place)) * (own[cell + one] - own[cell])
-            sag[cell] = max(sag[cell], chord - discount * later[np.uint64(k)])
-
-
-@inlined
-def _fill_dips(bound: Array) -> None:
-    """Raise a bound where it falls, which the shortfall never does.
-
-    Lowering chords by their sag deepens a dip, and on a cycle of sure moves it would do so for
-    ever. The last target of a dip is left no deeper than the rise after it, and its line is turned
-    about the point where it climbs out.
-    """
-    floor = 0.0
-    for k in range(1, len(bound) - 1):
-        depth, rise = floor - bound[k], bound[k + 1] - floor
-        if depth <= 0:
-            floor = bound[k]
-        elif rise <= 0:
-            bound[k] = floor
-        elif depth > rise:
-            bound[k], bound[k + 1] = floor - rise, floor + rise * (rise / depth)
+        left, right = later[below], later[below + np.uint64(1)]
+        work[0, np.uint64(k)] = discount * max(left + (place - int(below)) * (right - left), 0.0)
+    before = 0.0
+    for k in range(flat, last + 1):
+        here = later[np.uint64(k)]
+        _note_sag(work, start + k * pace, discount * max(here, 0.0))
+        if (before < 0 < here) or (here < 0 < before):
+            _note_sag(work, start + (k - here / (here - before)) * pace, 0.0)
+        before = here
 
 
 @kernel
@@ -162,7 +157,6 @@ def back_up_shortfalls(
         least[0], least[1] = 0.0, min(least[1], 0.0)
         least[size - 2] = min(least[size - 2], (size - 2) * spacing - top)
         least[size - 1] = (size - 1) * spacing - top
-        _fill_dips(least)
         change = 0.0
         for k in range(size):
             change = max(change, abs(least[k] - shortfalls[state, k]))

@@ -17,6 +17,8 @@ from undiscounted import (
 )
 
 import dualcat as dc
+from dualcat.solvers.criteria.undiscounted import gains
+from dualcat.solvers.criteria.undiscounted.average import AverageReward
 
 
 def check_against_brute_force(seed, scale, solver):
@@ -92,6 +94,18 @@ def test_a_grid_with_many_wells_equals_the_plain_lp():
     solution = program.solve()
     assert solution.objective == pytest.approx(program.problem.solve("CLARABEL"))
     assert (solution.occupancy * mdp.rewards).sum() == pytest.approx(solution.objective)
+
+
+def test_wells_that_tie_are_not_told_apart_by_their_rounding(monkeypatch):
+    # On a ring with tolls of 0.1 to 0.3, stay or drive on.
+    rng, (place, action, slip) = np.random.default_rng(1), np.indices((1000, 2, 2)).reshape(3, -1)
+    entered, tolls = (place + action * (1 + slip)) % 1000, 0.1 * rng.integers(1, 4, 1000)
+    columns = 2 * place + action, entered, rng.dirichlet([3, 1], 1000)[place, slip], -tolls[entered]
+    ring, rounds = dc.MDP.from_outcomes(*columns, shape=(1000, 2), discount=1), []
+    monkeypatch.setattr(gains, "tick", lambda *_: rounds.append(1))
+    found = AverageReward(ring).respond(0.0, None, None)
+    assert found.gain == pytest.approx(np.full(1000, -0.1), rel=1e-13)
+    assert len(rounds) < 20
 
 
 def test_a_random_graph_meets_its_bellman_equation():

@@ -66,6 +66,47 @@ def test_the_optimum_is_that_of_all_policies_with_memory(
     assert found.expected_return == pytest.approx(chances @ returns, abs=rounding)
 
 
+def waiting_mdp(seed, discount):
+    """Three states, where one action waits at a sure cost and the others share their moves."""
+    rng = np.random.default_rng(seed)
+    successors = np.repeat(rng.integers(3, size=(3, 1, 2)), 3, axis=1)
+    successors[:, 0] = np.arange(3)[:, None]
+    paid = np.take_along_axis(rng.normal(size=(3, 1, 3)), successors, axis=2)
+    paid[:, 0] = -0.3 * np.abs(paid[:, 0])
+    columns = successors, rng.dirichlet([1, 1], (3, 3)), paid
+    outcomes = np.arange(9).repeat(2), *map(np.ravel, columns)
+    return dc.MDP.from_outcomes(*outcomes, shape=(3, 3), discount=discount), *columns
+
+
+def rounded_cvar(successors, chances, paid, discount, level, rounded):
+    """Return the best CVaR from a uniform start, when each target is `rounded` to a fine grid."""
+    z, spacing = np.linspace(paid.min(), paid.max(), 3000, retstep=True)
+    z, spacing, table = z / (1 - discount), spacing / (1 - discount), np.zeros((3, len(z)))
+    wanted = (z - paid[..., None]) / discount
+    places = rounded((wanted - z[0]) / spacing).clip(0, len(z) - 1).astype(int)
+    places, excess = places + len(z) * successors[..., None], (wanted - z[-1]).clip(0)
+    for _ in range(round(15 / (1 - discount))):
+        table = discount * (chances[..., None] * (table.take(places) + excess)).sum(2).min(1)
+    return (z - table.mean(axis=0) / level).max() + spacing * (rounded is np.floor)
+
+
+@pytest.mark.parametrize("seed", [0, 11, 15])
+def test_the_bound_holds_where_a_sure_move_leads_back_to_its_state(seed):
+    mdp, *columns = waiting_mdp(seed, 0.96)
+    found = dc.cvar_program(mdp, 0.1).solve()
+    assert rounded_cvar(*columns, 0.96, 0.1, np.ceil) <= found.upper
+    assert found.objective <= rounded_cvar(*columns, 0.96, 0.1, np.floor)
+
+
+def test_a_sure_return_that_is_best_needs_no_finer_grid():
+    # Wait at a cost of 0.1, or toss a coin between losing 1 and ending with 1.
+    columns = [0, 1, 1, 2], [0, 0, 1, 1], [1, 0.5, 0.5, 1], [-0.1, -1, 1, 0]
+    mdp = dc.MDP.from_outcomes(*columns, shape=(2, 2), discount=0.93, start=[1, 0])
+    found = dc.cvar_program(mdp, 0.1).solve()
+    assert found.objective == pytest.approx(-0.1 / 0.07)
+    assert found.policy.memory.size == 128
+
+
 def test_the_decomposition_over_risk_levels_overstates_the_optimum():
     # From state 0, a sure 0 or a gamble; from state 1, a sure 10. The start is either.
     columns = [0, 1, 1, 2], [2, 2, 2, 2], [1, 0.4, 0.6, 1], [0, -50, 100, 10]

@@ -173,10 +173,10 @@ class EndlessPlan(Plan):
         self.later, self.latest = (grids, table), grids[None]
         # A state is backed up again only once the bounds after one of its actions have moved.
         pending = np.full(mdp.shape, np.inf)
-        negligible = 4 * mdp.leak * self.level * SHARE * allowed
-        # So many sweeps shrink any error to that size; what still moves then is going in circles.
+        negligible = mdp.leak * self.level * SHARE * allowed
+        # Discounting alone would settle it in half of these sweeps, but a sag slows that down.
         shrink = min(max(negligible / (largest(self.windows) + TINY), EPSILON), 1 / math.e)
-        for sweep in range(math.ceil(-math.log(shrink) * self.steps)):
+        for sweep in range(math.ceil(-2 * math.log(shrink) * self.steps)):
             states = np.flatnonzero(pending.max(axis=1) > negligible)
             if not len(states):
                 break

@@ -111,7 +111,7 @@ def sharpened(dynamics: Dynamics, rewards: Array, components: Components, rough:
     """
     h, level = rough.potential, rough.middle
     shaped = rewards - level[:, None] + dynamics.mean(h[dynamics.successors] - h[dynamics.origins])
-    # Cycles that tie now differ by their rounding, and finding the best of those would gain nothing.
+    # Cycles that tie now differ by their rounding, which is slow to resolve and gains nothing.
     sizes = np.where(components.pairs & (rewards != 0), np.abs(rewards), np.inf).min(axis=1)
     digits, least = (4 + dynamics.widest) * EPSILON, -components.highest(-sizes)
     rest = best_gains(dynamics, shaped, components, 0.0, digits * (np.abs(level) + least))
