@@ -82,8 +82,12 @@ class Log(Displayable):
     @cached_property
     def untried(self) -> Pairs:
         """The `(state, action)` labels of the pairs of which nothing is known."""
-        states, actions = self.mdp.labels
-        return tuple((states[s], actions[a]) for s, a in np.argwhere(self._is_untried).tolist())
+        return self._labelled(self._is_untried)
+
+    @cached_property
+    def forbidden(self) -> Pairs:
+        """The labels of the pairs that the model forbids. A dead end forbids none of its own."""
+        return self._labelled(~self.mdp.allowed)
 
     @cached_property
     def policy(self) -> Array:
@@ -197,6 +201,10 @@ class Log(Displayable):
     @property
     def _is_untried(self) -> Array:
         return self._evidence.is_unknown & _possible(self._evidence)
+
+    def _labelled(self, pairs: Array) -> Pairs:
+        states, actions = self.mdp.labels
+        return tuple((states[s], actions[a]) for s, a in np.argwhere(pairs).tolist())
 
     def _rows(self, wanted: str) -> Steps:
         if self._steps is None:

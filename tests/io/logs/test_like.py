@@ -40,6 +40,7 @@ def test_like_lends_its_labels_and_forbidden_actions_but_not_its_start():
     assert log.mdp.start.tolist() == [0, 0, 1, 0]
     assert log.counts.tolist() == [[0, 0], [2, 0], [2, 1], [0, 0]]
     assert log.untried == (("rapids", "rest"), ("island", "swim"), ("island", "rest"))
+    assert log.forbidden == (("sea", "rest"), ("rapids", "rest"))
     assert (log.dead_ends, log.reward_range, log.episodes) == ((), (-2, 20), 2)
     assert log.estimate([0, 1, 0, 0]).value == pytest.approx(-4)
     np.testing.assert_allclose(dc.solve(log.mdp).values, [0, 20, 8, -4])
