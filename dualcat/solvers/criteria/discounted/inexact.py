@@ -18,7 +18,7 @@ PADDED_WIDTH = 6
 """Rows are padded to one length if they have no more entries than this on average."""
 BACKWARD_WIDTH = 24
 """Reading states backward defeats the processor's prefetching, if they have more outcomes."""
-ROUGHEST = 0.08
+ROUGHEST = 0.03
 """Each evaluation cuts the residual at least by this factor."""
 
 
