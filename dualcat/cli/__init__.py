@@ -4,6 +4,7 @@ A command imports the rest of dualcat inside `run`, so that `--help` answers at 
 """
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -39,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label that the output's encoding lacks must not cost the whole result.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing and compiling make millions of lasting objects, which it is no use to scan often.
+    gc.set_threshold(100_000)
     try:
         return options.run(options)
     except BrokenPipeError:

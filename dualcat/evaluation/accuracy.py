@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcat.arrays import EPSILON, Array, extremes, largest
+from dualcat.arrays import EPSILON, Array, extremes, frozen, largest
 from dualcat.cautions.terms import OccupancyError
 from dualcat.errors import SolverError
 from dualcat.kernels.bellman import inflow
@@ -44,7 +44,7 @@ def visit_rounding(mdp: MDP) -> float:
 def occupancy_error(mdp: MDP, occupancy: Array) -> OccupancyError:
     """Bound the error in an occupancy by the flow that does not balance."""
     visits = occupancy @ np.ones(mdp.n_actions)
-    arriving = mdp.leak * mdp.start + mdp.discount * inflow(mdp.dynamics.rows, occupancy)
+    arriving = mdp.leak * mdp.start + mdp.discount * inflow(mdp.dynamics.rows, frozen(occupancy))
     missing = np.abs(visits - arriving) - 3 * digits(mdp) * visits
     return OccupancyError(float(missing @ (missing > 0)) / mdp.leak, visit_rounding(mdp))
 

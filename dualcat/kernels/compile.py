@@ -38,7 +38,9 @@ def reduction(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Like `kernel`, for a few lines in an inner loop, which cost less than a call would."""
     # Without Numba's runtime it can make no array, but counts no references to those it is given.
-    return _compiled(function, fastmath={"contract"}, forceinline=True, _nrt=False)
+    # Only kernels call it, so the wrapper for Python is not worth compiling.
+    options = {"forceinline": True, "_nrt": False, "no_cpython_wrapper": True}
+    return _compiled(function, fastmath={"contract"}, **options)
 
 
 def _compiled(function: Function, **options: Any) -> Function:

@@ -59,8 +59,8 @@ def improve(
     starts, ends, columns, weights, _ = matrix
     (actions, earned, leads, stale), (kinds, examples, futures) = policy, known
     # The last entry of q belongs to action −1, which a state has until it first chooses.
-    n_actions, q = np.uint64(rewards.shape[1]), np.full(rewards.shape[1] + 1, -np.inf)
-    low, high, changed = np.inf, -np.inf, 0
+    n_actions, q = np.uint64(rewards.shape[1]), np.empty(rewards.shape[1] + 1)
+    q[n_actions], low, high, changed = -np.inf, np.inf, -np.inf, 0
     for k in range(last - first):
         state = np.uint64(last - 1 - k if backward else first + k)
         lead = leads[state] - drift
@@ -137,8 +137,10 @@ def iterate_exactly(
     n_states = len(values)
     zero, no = n_states - n_states, n_states < 0
     matrix = empty_matrix(rows[0], rewards.shape[1], zero)
-    actions, earned = np.full(n_states, -1, np.int32), np.empty(n_states)
-    policy = actions, earned, np.zeros(n_states), np.zeros(n_states, np.bool_)
+    actions, earned, leads = np.empty(n_states, np.int32), np.empty(n_states), np.empty(n_states)
+    for state in range(n_states):
+        actions[state], leads[state] = -1, 0.0
+    policy = actions, earned, leads, np.empty(n_states, np.bool_)
     stalls, highest = zero, -np.inf
     while True:
         low, high, changed = improve(

@@ -6,12 +6,12 @@ A general solver takes longer to set this program up than a small model takes to
 import numpy as np
 
 from dualcat.arrays import Array
-from dualcat.kernels.compile import kernel
+from dualcat.kernels.compile import inlined, kernel
 
 MAX_STEPS = 200
 
 
-@kernel
+@inlined
 def _eliminate(system: Array, work: Array, step: Array) -> bool:
     """Solve a system whose last column is its right side; return False if it is singular.
 

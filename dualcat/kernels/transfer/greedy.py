@@ -7,7 +7,7 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.kernels.bellman import Rows
-from dualcat.kernels.compile import kernel
+from dualcat.kernels.compile import inlined, kernel
 
 OWN_TIE = 1e-11
 """Scores this close, as a share of their size, differ only by rounding."""
@@ -15,7 +15,7 @@ SHARED_TIE = 1e-13
 """The same as a share of the largest state's best score, whose rounding reaches every state."""
 
 
-@kernel
+@inlined
 def _better(best: float, owner: int, score: float, source: int) -> tuple[float, int]:
     """Return the larger score and its source, which in a tie is the earlier one."""
     return max(best, score), source if score - OWN_TIE * abs(score) > best else owner
