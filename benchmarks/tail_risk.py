@@ -1,6 +1,6 @@
 """CVaR and EVaR: the figures in docs/findings/tail-risk.md and docs/benchmarks/tail-risk.md.
 
-Name the tables to print: costs, population. Or give a folder that holds machine.csv and
+Name the tables to print: costs, families, population. Or give a folder that holds machine.csv and
 gamblers_ruin.csv, the tables of Hau, Petrik and Ghavamzadeh (2023), for their optima.
 """
 
@@ -8,6 +8,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from families import FAMILIES
+from features import courier
 from racing import run
 
 import dualcat as dc
@@ -58,6 +61,19 @@ def costs():
             print(f"{n_states} states, {name}: {took.seconds:.3f} s, {took.megabytes:.0f} MB")
 
 
+def families():
+    models = {"courier": courier(2000, 1)[0]}
+    for name in ("queue", "grid", "walls", "rugged"):
+        models[name] = FAMILIES[name](2000, 0.9, np.random.default_rng(1))
+    for name, mdp in models.items():
+        for program in (dc.evar_program, dc.cvar_program):
+            # A first, loose solve only loads the kernels.
+            program(mdp, LEVEL).solve(tolerance=1.0)
+            solve = program(mdp, LEVEL).solve
+            took = run(name, lambda solve=solve: solve, partial(shown, name), 120, on_cpu=True)
+            print(f"{name}, {program.__name__}: {took.seconds:.3f} s, {took.megabytes:.0f} MB")
+
+
 def population():
     methods = ["gpi", "cat", "rasf", "guarded"]
     study = study_layouts("gridworld", 20, methods=methods, beta=-1.0, cvar=LEVEL)
@@ -66,5 +82,6 @@ def population():
 
 
 if __name__ == "__main__":
-    for word in sys.argv[1:] or ["costs", "population"]:
-        {"costs": costs, "population": population}.get(word, partial(published, word))()
+    for word in sys.argv[1:] or ["costs", "families", "population"]:
+        tables = {"costs": costs, "families": families, "population": population}
+        tables.get(word, partial(published, word))()

@@ -9,18 +9,21 @@ import numpy as np
 
 from dualcat.arrays import Array
 from dualcat.kernels.bellman import Rows
-from dualcat.kernels.compile import kernel
+from dualcat.kernels.compile import inlined, kernel
 from dualcat.kernels.targets import Step, next_node
 
-SERIES_BELOW = 0.01
-"""Below this, seven terms give eˣ − 1 − x to rounding, several times faster than `expm1`."""
+SERIES_BELOW = 0.1
+"""Below this, the terms up to x¹⁰ give eˣ − 1 − x to rounding, far faster than `expm1`."""
 FAINT = 1e-18
 """A tail with less mass than this need not settle to digits of its own."""
 
 
-@kernel
+@inlined
 def _utility(chances: Array, amounts: Array, count: int | np.int64, beta: float) -> float:
-    """Return U_β of the lottery in the first `count` places, whose chances are all positive."""
+    """Return U_β of the lottery in the first `count` places, whose chances are all positive.
+
+    It leaves the chances tilted, in proportion to p·exp(β·amount).
+    """
     mean, low, high = 0.0, np.inf, -np.inf
     for k in range(count):
         mean += chances[k] * amounts[k]
@@ -33,16 +36,20 @@ def _utility(chances: Array, amounts: Array, count: int | np.int64, beta: float)
     if reach > 1:
         peak = high if beta > 0 else low
         for k in range(count):
-            total += chances[k] * math.exp(beta * (amounts[k] - peak))
+            chances[k] *= math.exp(beta * (amounts[k] - peak))
+            total += chances[k]
         return peak + math.log(total) / beta
     # The linear terms cancel exactly; left in, their rounding would be divided by a tiny β.
     for k in range(count):
         x = beta * (amounts[k] - mean)
         if reach < SERIES_BELOW:
-            tail = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040)))
-            total += chances[k] * x * x * (1 / 2 + x * (1 / 6 + x * tail))
+            tail = 1 / 5040 + x * (1 / 40320 + x * (1 / 362880 + x * (1 / 3628800)))
+            tail = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * tail))
+            rest = x * x * (1 / 2 + x * (1 / 6 + x * tail))
         else:
-            total += chances[k] * (math.expm1(x) - x)
+            rest = math.expm1(x) - x
+        total += chances[k] * rest
+        chances[k] *= 1 + x + rest
     return mean + math.log1p(total) / beta
 
 
@@ -134,8 +141,7 @@ def bound_utility(
                 utility = _utility(chances, amounts, count, beta)
                 total = mean = left = right = 0.0
                 for k in range(count):
-                    weight = chances[k] * math.exp(beta * (amounts[k] - least))
-                    after = successors[first + k]
+                    weight, after = chances[k], successors[first + k]
                     total, mean = total + weight, mean + weight * (amounts[k] - least)
                     left += weight * (paid[first + k] + discount * later[after, 1])
                     right += weight * (paid[first + k] + discount * later[after, 2])
