@@ -53,7 +53,7 @@ def shown(name, found):
 
 def costs():
     # The first calls only load the kernels.
-    for call in calls(10).values():
+    for call in calls(250).values():
         call()
     for n_states in (250, 1000):
         for name, call in calls(n_states).items():
@@ -68,7 +68,7 @@ def families():
     for name, mdp in models.items():
         for program in (dc.evar_program, dc.cvar_program):
             # A first, loose solve only loads the kernels.
-            program(mdp, LEVEL).solve(tolerance=1.0)
+            program(mdp, LEVEL).solve(tolerance=0.5)
             solve = program(mdp, LEVEL).solve
             took = run(name, lambda solve=solve: solve, partial(shown, name), 120, on_cpu=True)
             print(f"{name}, {program.__name__}: {took.seconds:.3f} s, {took.megabytes:.0f} MB")
