@@ -237,3 +237,27 @@ def test_a_variable_of_your_own_counts_however_large_it_must_be():
     limits = [lambda d: [d[0, 0] <= 0.25 + 1e-12 * z, z <= 5e11]]
     assert dc.solve(mdp, constraints=limits).objective == pytest.approx(1.5)
     assert z.value == pytest.approx(5e11, rel=1e-5)
+
+
+@pytest.mark.parametrize("faint", [1e-6, 1e-12])
+def test_a_large_variable_of_your_own_counts_inside_other_atoms(faint):
+    mdp, z = dc.MDP(np.ones((1, 2, 1)), [[1, 0]], 0.5), cp.Variable(2)
+
+    def insured(d):
+        cover = cp.Variable()
+        return 10 * cp.abs(d[0, 0] - faint * cover) + faint * cp.abs(cover)
+
+    assert dc.evaluate(mdp, [0], dc.Caution.of(insured)).caution == pytest.approx(1)
+    assert dc.solve(mdp, dc.Caution.of(insured)).objective == pytest.approx(2 - 1)
+    for tie, share in ((cp.norm(z) <= 0.5 / faint, 0.75), (z[0] <= z[1], 1)):
+        limits = [lambda d, tie=tie: [d[0, 0] <= 0.25 + faint * z[0], tie]]
+        assert dc.solve(mdp, constraints=limits).objective == pytest.approx(2 * share, rel=1e-5)
+
+
+def test_a_failure_to_minimise_over_your_variables_is_not_a_breach():
+    def insured(d):
+        cover = cp.Variable()
+        return 10 * cp.abs(d[0, 0] - 1e-12 * cover) + 1e-24 * cp.square(cover)
+
+    with pytest.raises(dc.SolverError, match="choose their units"):
+        dc.evaluate(dc.MDP(np.ones((1, 2, 1)), [[1, 0]], 0.5), [0], dc.Caution.of(insured))

@@ -17,6 +17,7 @@ import clarabel
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 from scipy.sparse.linalg import lsmr
 
 from dualcat.arrays import TINY, Array, largest
@@ -33,7 +34,7 @@ SMALL = 50_000
 """A form with at most this many entries is held densely."""
 
 FAINT = 1e-3
-"""A variable whose coefficients are all below this is measured in larger units."""
+"""A variable that acts only through coefficients below this is measured in larger units."""
 
 REACH = 10.0
 """What y misses of Bᵀy = c is charged as if each z could be this many times the one found."""
@@ -76,7 +77,7 @@ class ConeForm:
         self.n_equal = dims.zero - n
         self.n_linear = int(np.searchsorted(self._kept, dims.zero + dims.nonneg))
         self.cones = list(cones_of(dims, self.n_linear))
-        self._row_units, self._z_units = rows, units = self._units(matrix)
+        self._row_units, self._z_units = rows, units = self._units()
         self.a_z = sparse.csr_array(sparse.diags_array(rows) @ self.a_z @ sparse.diags_array(units))
         self.b, self.c_z = rows * self.b, units * self.c_z
 
@@ -203,29 +204,46 @@ class ConeForm:
         ]
         return np.concatenate(order), cones + [c for cone in self.cones for c in cone.clarabel()]
 
-    def _units(self, matrix: sparse.csr_array) -> tuple[Array, Array]:
-        """Return a factor for each row, and units in which no z has only tiny coefficients.
+    def _units(self) -> tuple[Array, Array]:
+        """Return a factor for each row, and a unit for each z in which a change of 1 matters.
 
-        A solver overlooks a variable that must be huge to matter, and so would `REACH`. A row that
-        only bounds one z says nothing of its size, and is rescaled with it.
+        A solver overlooks a variable that must be huge to matter, and so would `REACH`. A z acts
+        on x or on the cost through a chain of rows and other variables, and each faint coefficient
+        on the way weakens that. Its unit undoes the weakening of its strongest chain, which is a
+        shortest path in logarithms. The rows of a cone share a factor, which keeps them in it.
         """
-        is_bound = (np.diff(matrix.indptr) == 1) & (np.arange(len(self.b)) < self.n_linear)
-        entries, sizes = self.a_z.tocoo(), np.abs(self.c_z)
-        bounding = is_bound[entries.row]
-        np.maximum.at(sizes, entries.col[~bounding], np.abs(entries.data[~bounding]))
-        units = 1 / np.where((sizes > 0) & (sizes < FAINT), sizes, 1.0)
-        rows = np.ones(len(self.b))
-        rows[entries.row[bounding]] = 1 / units[entries.col[bounding]]
-        return rows, units
+        entries, n_rows, n_z = self.a_z.tocoo(), len(self.b), len(self.c_z)
+        sizes = np.abs(entries.data)
+        if not (sizes < FAINT).any():
+            return np.ones(n_rows), np.ones(n_z)
+        rows, columns = self._owners[entries.row], n_rows + entries.col
+        # SciPy would add up the edges from one cone to one z, so only the strongest is kept.
+        order = np.argsort(-sizes)
+        kept = order[np.unique((rows * (n_rows + n_z) + columns)[order], return_index=True)[1]]
+        rows, columns, sizes = rows[kept], columns[kept], sizes[kept]
+        lengths = np.append(np.where(sizes < FAINT, -np.log(sizes), 0.0), np.zeros(len(kept)))
+        edges = np.array([np.append(rows, columns), np.append(columns, rows)], np.int32)
+        graph = sparse.csr_array((lengths, tuple(edges)), (n_rows + n_z,) * 2)
+        on_x = self._owners[np.diff(self.a.indptr) > 0]
+        sources = np.unique(np.append(on_x, n_rows + np.flatnonzero(self.c_z)))
+        distances = csgraph.dijkstra(graph, indices=sources, min_only=True)
+        units = np.exp(np.nan_to_num(distances, posinf=0.0).clip(max=-math.log(TINY) / 2))
+        return 1 / units[self._owners], units[n_rows:]
+
+    @cached_property
+    def _owners(self) -> Array:
+        """For each row, the first row of its cone; a linear row is a cone by itself."""
+        owners = np.arange(len(self.b))
+        for cone in self.cones:
+            owners[cone.rows] = cone.rows[:, :1]
+        return owners
 
     def _miss(self, y: Array) -> Array:
         return np.abs(self.c_z + y @ self._tables[1])
 
     def _rescaled(self, y: Array) -> Array:
         """Scale each cone's part of y, which keeps it in the dual cone, to miss less."""
-        owners = np.arange(len(y))
-        for cone in self.cones:
-            owners[cone.rows] = cone.rows[:, :1]
+        owners = self._owners
         spread = sparse.csr_array((y, owners, np.arange(len(y) + 1)), (len(y),) * 2)
         effect, miss = (spread.T @ self._tables[1]).T, self.c_z + y @ self._tables[1]
         rows = 1 / np.maximum(abs(effect).sum(axis=1), math.sqrt(TINY))

@@ -27,7 +27,7 @@ from dualcat.cautions.own.structure import AffineMaps, Unstructured, as_pieces, 
 from dualcat.cautions.pieces import RelativeEntropy
 from dualcat.cautions.separable import PieceTerm
 from dualcat.cautions.terms import UNBOUNDED, Constants, OccupancyError, Separable, Summary, Term
-from dualcat.errors import ModelError
+from dualcat.errors import ModelError, SolverError
 from dualcat.model.mdp import MDP
 
 MAX_CORNER_STATISTICS = 10
@@ -61,6 +61,9 @@ class ConvexFunction:
         domain = self.expression.domain if is_atoms(self.expression) else []
         self.walls = [wall.expr for wall in domain if isinstance(wall, cp.constraints.Inequality)]
         self.matrices = [wall.expr for wall in domain if isinstance(wall, cp.constraints.PSD)]
+        self._is_finite_everywhere = is_atoms(self.expression) and not any(
+            v is self.point for wall in domain for v in wall.variables()
+        )
         # CVXPY's own partial minimisation is an expression without atoms to evaluate.
         self.is_implicit = bool(self.others) or not is_atoms(self.expression)
 
@@ -77,7 +80,13 @@ class ConvexFunction:
     def value(self, x: Array) -> float:
         """Return the value at one point, or infinity outside the domain."""
         if self.is_implicit:
-            return self._form.at(x.ravel())[0]
+            least = self._form.at(x.ravel())[0]
+            if least == math.inf and self._is_finite_everywhere:
+                raise SolverError(
+                    "a caution's function could not be minimised over its own variables; choose "
+                    "their units so that they are near 1, as in square(z / 1000) for a large z"
+                )
+            return least
         with np.errstate(all="ignore"):
             # Atoms such as inv_pos give a finite, wrong value outside their domain.
             if any(np.any(value_at(wall, x) > 0) for wall in self.walls):
