@@ -146,7 +146,7 @@ def compare(
     if level and cvar_oracle:
         rows.add_cvar_oracle(level)
     if library is not None and baseline is None and "baseline" in chosen:
-        baseline = best_baseline_weight(library, task, caution)
+        baseline = best_baseline_weight(library, task, caution, rows.constraints)
         chosen["baseline"] = transfer_methods(baseline=baseline)["baseline"]
     rows.add_methods(chosen)
     rows.add_own_methods(transfers)

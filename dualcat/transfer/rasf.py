@@ -1,7 +1,7 @@
 """Risk-aware successor features (RaSF): GPI on the entropic utility of the sources' returns."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal, get_args
@@ -14,8 +14,10 @@ from dualcat.cautions.caution import Caution
 from dualcat.errors import ModelError
 from dualcat.evaluation.distribution import return_distribution
 from dualcat.evaluation.evaluate import evaluate
+from dualcat.evaluation.limits import usage
 from dualcat.evaluation.utility import action_utilities
 from dualcat.model.mdp import MDP
+from dualcat.programs.occupancy import OccupancyProgram
 from dualcat.progress import watched
 from dualcat.transfer.appraisal import Appraisal
 from dualcat.transfer.cat import Transfer, greedy_over
@@ -78,25 +80,31 @@ def variance_baseline(library: Library, task: Any, weight: float) -> Transfer:
     return rasf(library, task, -2 * as_non_negative(weight, "weight"))
 
 
-def best_baseline_weight(library: Library, task: Any, caution: Caution | None) -> float:
-    """Return the weight, of a few, at which `variance_baseline` has the best objective.
+def best_baseline_weight(
+    library: Library, task: Any, caution: Caution | None, constraints: Sequence[Any] = ()
+) -> float:
+    """Return the weight, of a few, at which `variance_baseline` does best.
 
+    A policy that meets the constraints beats one that does not, and then the objective decides.
     The weight is in 1/reward, so those tried are multiples of 1/σ, for a typical deviation σ of
     the sources' returns. The caution's own weight is tried too, and wins a tie.
     """
     appraisal = Appraisal(library, task, caution)
     variances, own = library.return_variances(task, appraisal.values), appraisal.caution.weight
     deviation = math.sqrt(variances[:, library.allowed].mean())
+    if not (caution or constraints) or deviation <= NO_DEVIATION * largest(appraisal.values):
+        return own
+    data = OccupancyProgram(appraisal.task, None, constraints)._data
+    limits: list[Any] = [*data.budgets, *data.limits]
 
     @cache
-    def objective(actions: bytes) -> float:
-        return evaluate(appraisal.task, np.frombuffer(actions, np.intp), caution).objective
+    def merit(actions: bytes) -> tuple[bool, float]:
+        found = evaluate(appraisal.task, np.frombuffer(actions, np.intp), caution)
+        return all(usage(limit, found).is_met for limit in limits), found.objective
 
-    def score(weight: float) -> float:
-        return objective(greedy_over(library, appraisal.q - weight * variances).actions.tobytes())
+    def score(weight: float) -> tuple[bool, float]:
+        return merit(greedy_over(library, appraisal.q - weight * variances).actions.tobytes())
 
-    if not caution or deviation <= NO_DEVIATION * largest(appraisal.values):
-        return own
     return max([own, *(multiple / deviation for multiple in BASELINE_MULTIPLES)], key=score)
 
 

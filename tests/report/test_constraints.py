@@ -89,3 +89,13 @@ def test_a_guarded_policy_with_memory_is_not_shown_as_a_table_of_actions():
     found = dc.guarded_transfer(library, LAKE, None, constraints=[dc.Chance(HOLES, 0.05, 20)])
     assert isinstance(found.policy, dc.Controller)
     assert list(found.to_frame())[:2] == ["most_frequent", "frequency"]
+
+
+def test_the_baseline_is_tuned_to_meet_the_constraints():
+    # The first action pays 0 or 4 at the risk of a crash, and the second pays 1 for certain.
+    moves = [[[0, 0.5, 0.5], [0, 1, 0]], [[0, 1, 0]] * 2, [[0, 0, 1]] * 2]
+    paid = [[[0, 4, 0], [0, 1, 0]], [[0, 0, 0]] * 2, [[0, 0, 0]] * 2]
+    mdp = dc.MDP(moves, paid, 0.5, start=[1, 0, 0])
+    library, limits = dc.Library.from_tasks([mdp]), [dc.Chance(mdp.mask([2]), 0.1)]
+    row = dc.compare(library, mdp, None, constraints=limits, methods=["baseline"]).table.iloc[-1]
+    assert (row.name, row.breach, row.objective) == ("baseline", False, pytest.approx(1))
