@@ -133,17 +133,26 @@ class TransferProblem(Displayable):
         """Call a function with those of one test's `arguments` that it takes, and with `options`.
 
         So `cat` gets the library, the task and the caution; `guarded_transfer` also gets the
-        constraints and the rounds; and `check_theorem1` gets the file's `[check]`.
+        constraints and the rounds; and `check_theorem1` gets the file's `[check]`. They are
+        matched by name, and the task also goes to a parameter named `mdp`, as in `solve`.
 
         Examples:
             >>> problem = dc.report.load_problem("gridworld")
             >>> problem.apply(dc.cat, scope="action").policy.shape
             (64, 4)
         """
-        takes = inspect.signature(function).parameters
-        given = {name: value for name, value in self.arguments(test).items() if name in takes}
+        signature, known = inspect.signature(function), self.arguments(test)
+        takes, known = signature.parameters, known | {"mdp": known["task"]}
+        given = {name: value for name, value in known.items() if name in takes}
         if "reading" in takes and takes["reading"].kind is inspect.Parameter.VAR_KEYWORD:
             given |= given.pop("reading", {})
+        try:
+            signature.bind(**given | options)
+        except TypeError as error:
+            raise ModelError(
+                f"the function cannot be applied ({error}); this problem passes, by name, any of "
+                f"{', '.join(known)}, and you can add others as keywords"
+            ) from None
         return function(**given | options)
 
     def summary(self) -> dict[str, object]:

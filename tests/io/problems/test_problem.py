@@ -303,3 +303,6 @@ def test_a_function_gets_what_it_takes_of_a_problem(tmp_path):
     assert problem.apply(dc.guarded_transfer).objective == pytest.approx(0.5)
     assert problem.apply(dc.guarded_transfer, constraints=()).objective == pytest.approx(2)
     assert problem.apply(dc.check_theorem1).instance.reading.scope == "state"
+    assert problem.apply(dc.solve).objective == pytest.approx(0.5)
+    with pytest.raises(dc.ModelError, match=r"'sources'.*by name, any of library, caution, task"):
+        problem.apply(lambda sources, task, caution: None)
