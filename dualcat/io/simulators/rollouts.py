@@ -138,9 +138,12 @@ def simulate(
             if lost > NOTICEABLE:
                 raise ModelError(
                     f"episode {episode} was cut off after {length:,} steps, while its rewards "
-                    "still counted, so the mean would not be a model's return. If only so many "
-                    f"steps should count, pass max_steps={length} or fewer; otherwise raise "
-                    f"{'max_steps' if length == limit else 'the limit within the environment'}"
+                    "still counted, so the mean would not be a model's return; pass "
+                    + (
+                        "max_steps to say how many steps should count"
+                        if length == limit
+                        else f"max_steps={length} or fewer, or remove the environment's own limit"
+                    )
                 )
     returns, lengths, was_cut = (frozen(np.array(column)) for column in zip(*records, strict=True))
     frame = recorder.to_frame() if recorder else None

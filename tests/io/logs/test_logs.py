@@ -38,8 +38,8 @@ def test_a_cut_off_is_not_an_end():
         ("a", "flee", 0, "b", False),
         ("b", "flee", -4, "unknown", False),
     )
-    assert (log.dead_ends, log.dropped) == (("unknown",), 0)
-    assert [pair for pair in log.untried if pair[0] != "unknown"] == [("b", "pay")]
+    assert (log.dead_ends, log.forbidden, log.dropped) == (("unknown",), (("b", "pay"),), 0)
+    assert log.untried == (("b", "pay"), ("unknown", "pay"), ("unknown", "flee"))
     np.testing.assert_allclose(dc.solve(log.mdp).values, [-2, -8, -8])
 
 
