@@ -29,7 +29,9 @@ MAX_DENSE = 2**24
 CHEAP_DENSE = 2**20
 """The largest at which that is done without being asked for."""
 STEEPNESS = 10.0
-"""About how far a divergence moves with an ℓ₁ change in the occupancy."""
+"""About how far a divergence moves for each unit of ℓ₁ change in the occupancy."""
+MOST_LATENESS = 40.0
+"""A cap on the logarithm in `OccupancyError.of`; a share of e⁻⁴⁰ is below a double's precision."""
 
 DiscountedSums = Callable[[Array], Array]
 """Takes a reward `(S,)`, and returns a policy's values for it."""
@@ -70,10 +72,11 @@ class OccupancyError(NamedTuple):
 
     def of(self, spent: float, top: float) -> float:
         """Bound the error in ⟨d, m⟩, given ⟨d, |m|⟩ and the largest |m|."""
-        # Rounding grows with the steps taken. A total far below `top` may come from late steps
-        # alone, whose number the discount bounds by about the logarithm of that ratio.
+        # Rounding builds up with each step, so late visits are the least accurate. A total far
+        # below `top` may consist of late visits alone. Since the discount shrinks visits
+        # geometrically, they are then about log(top / spent) times as late as usual.
         lateness = 1 + math.log(top / spent) if 0 < spent < top else 1.0
-        return self.absolute * top + self.relative * spent * min(lateness, 40.0)
+        return self.absolute * top + self.relative * spent * min(lateness, MOST_LATENESS)
 
 
 class Term(ABC):
@@ -162,7 +165,7 @@ class Summary(Term):
 
     @abstractmethod
     def walls(self, x: Array) -> list[tuple[Array, float]]:
-        """Return slopes a and limits b, with a·x ≥ b here and a·x ≤ b throughout the domain."""
+        """Return the limits a·x ≤ b of the domain that this x reaches or breaks, as (a, b)."""
 
     @property
     def danger(self) -> Array:
@@ -192,7 +195,8 @@ class Summary(Term):
         (low, high), x = self.ranges, self.measure(occupancy)
         magnitudes = np.abs(self.statistics[:, occupancy > 0])
         spent = magnitudes @ occupancy[occupancy > 0]
-        # The hull of these points holds every x within the error.
+        # Every x within the error lies in the convex hull of these points, so a convex function
+        # is no larger there than at one of them.
         reach = len(x) * np.diag(list(map(error.of, spent, magnitudes.max(axis=1))))
         paid = self.at(np.vstack([x, x + reach, x - reach]).clip(low, high).T)
         return float(np.ptp(paid)) if np.isfinite(paid).any() else 0.0
@@ -209,7 +213,7 @@ class LinearLimit(Summary):
 
 
 class Scored(Term):
-    """A term that no few statistics sum up, so that each start has to be scored by itself.
+    """A term that is no function of a few statistics, so that CAT scores each start by itself.
 
     Attributes:
         solves: The policy evaluations that `from_each_start` costs.
@@ -223,7 +227,7 @@ class Scored(Term):
 
 
 class Separable(Scored):
-    """A convex function that reads every pair or state, and usually each by itself.
+    """A convex function of the whole occupancy, which is usually a sum over pairs or states.
 
     Attributes:
         support: The `(S, A)` mask of the pairs on which d may be positive.
@@ -250,7 +254,7 @@ class Separable(Scored):
 
     @property
     def reference(self) -> Array:
-        """A positive table on the support, which the term finds acceptable."""
+        """A distribution that is positive on the support, and at which the term is finite."""
         return self.support / np.count_nonzero(self.support)
 
     @property
@@ -258,7 +262,7 @@ class Separable(Scored):
         return (self.pieces, self.costs, self.constant) if self.pieces else None
 
     def conjugate(self, advantages: Array) -> float:
-        """Return a number that ⟨d, advantages⟩ − c·ρ(d) exceeds for no d that sums to 1."""
+        """Return an upper bound on ⟨d, advantages⟩ − c·ρ(d) over all d that sum to 1."""
         return math.inf
 
     @property

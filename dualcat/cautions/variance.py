@@ -1,4 +1,4 @@
-"""The variance of the reward per step (eq 5)."""
+"""The variance of the reward per step (eq 5 of the CAT paper)."""
 
 from __future__ import annotations
 
@@ -67,8 +67,9 @@ class VarianceTerm(Envelope):
         return self.costs(0.0).ravel() + parameter * slopes + self.weight * square
 
     def from_each_start(self, policy: Array, sums: DiscountedSums, of_pairs: bool) -> Array:
-        # By the law of total variance, a start's variance is its first step's squared distance
-        # from its mean, and then that of the next state's mean, plus the next state's variance.
+        # The occupancy from a start mixes its first step with the occupancies from the next states.
+        # By the law of total variance, its variance is therefore the spread of those parts around
+        # the start's mean (`first_step`), plus the next states' own variances (`ahead`).
         mdp, dynamics = self.mdp, self.mdp.dynamics
         means = mdp.leak * sums(under(policy, mdp.rewards))
 

@@ -87,7 +87,8 @@ def _sheet(content: bytes, source: str, mark: str | None) -> Sheet:
     if integers:
         point = "," if mark == "," != separator else "."
         integers -= _padded_columns(content, offset, separator, point, integers)
-    # Where commas do not separate the cells, 1.234 may be a thousand and more.
+    # Where commas do not separate the cells, 1.234 may mean 1234, so numbers stay as text until
+    # the decimal mark is known.
     texts = set(keys) if mark is None and separator != "," else ids
     # pandas can drop a row's surplus cells in silence, so a spare column catches them.
     width = max(map(len, [names, *sample])) + 1
@@ -110,7 +111,8 @@ def _sheet(content: bytes, source: str, mark: str | None) -> Sheet:
         again = parse(skiprows=np.flatnonzero(blank), usecols=floats, names=range(floats[-1] + 1))
         columns = {p: again[p].array if p in floats else frame[p].array[~blank] for p in frame}
         frame = pd.DataFrame(columns, index=np.flatnonzero(~blank), copy=False)
-    # An id of another kind further down, such as 1.50, must stay as it was typed.
+    # The first lines can mislead: a later id such as 1.50 must stay as it was typed, so its
+    # column is read again as text.
     mixed = [p for p in integers if frame[p].dtype.kind != "i"]
     mixed += [p for p in words if pd.api.types.infer_dtype(frame[p]) != "string"]
     if mixed:

@@ -45,7 +45,7 @@ class Sheet:
         self.frame = frame[~is_blank] if is_blank.any() else frame
         if self.frame.empty:
             raise ModelError(f"{source} has no rows")
-        if not self.find(TERMINATED) and not self.find(DONE):
+        if not self.endings:
             self._refuse_flag(END_HINT, "terminated", "come to their end")
         if "probability" not in self and not self.find(TRUNCATED) and not self.find(DONE):
             self._refuse_flag(CUT_HINT, "truncated", "are cut off")
@@ -62,6 +62,11 @@ class Sheet:
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @property
+    def endings(self) -> list[str]:
+        """The names of the columns that say where episodes end, the plainest first."""
+        return self.find(TERMINATED) or self.find(DONE)
 
     def find(self, pattern: re.Pattern[str]) -> list[str]:
         """Return the names of the columns of one kind, the plainest first."""
@@ -150,6 +155,7 @@ class Sheet:
         return self.frame[position_of(name, self.names, self.source)]
 
     def _labels(self, spellings: Array) -> Array:
+        """Return the labels that cells stand for; in a DataFrame, they are labels already."""
         return spellings
 
     def _distinct(self, column: pd.Series, name: str) -> tuple[Array, Array]:
@@ -173,6 +179,7 @@ class Sheet:
         for code, (spelling, label) in enumerate(zip(spellings, labels, strict=True)):
             is_word = isinstance(label, str)
             if is_word and label != spelling and repr(label) == str(spelling).strip():
+                # A word in quotes, such as '7', was set apart from its twin on purpose.
                 continue
             first = seen.setdefault(visible(label) if is_word else label, code)
             if labels[first] != label or type(labels[first]) is not type(label):

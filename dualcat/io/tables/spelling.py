@@ -12,7 +12,9 @@ from dualcat.io.tables.cells import visible
 from dualcat.model.labels import Labels
 
 FEWEST_LETTERS, MOST_LETTERS = 4, 60
-"""One letter tells short names apart, as in "low" and "row", and nobody types very long ones."""
+"""Names outside these lengths are not searched for typing errors. Short ones often differ by one
+letter on purpose, as "low" and "row" do, and nobody types very long ones.
+"""
 
 HASH_BASE = 1_000_003
 
@@ -115,5 +117,5 @@ def _digits(name: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """Return a name without capitals, a final full stop, or spaces that part no two numbers."""
+    """Return a name without capitals, a final full stop, or spaces other than between digits."""
     return _SPACE.sub("", unicodedata.normalize("NFKC", visible(name)).casefold()).rstrip(".")

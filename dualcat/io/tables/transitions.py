@@ -14,7 +14,6 @@ from dualcat.display import Displayable
 from dualcat.errors import ModelError
 from dualcat.io.tables.assembly import assemble, check_pairs
 from dualcat.io.tables.cells import to_cell
-from dualcat.io.tables.header import DONE, TERMINATED
 from dualcat.io.tables.numbering import Numbering, label_order
 from dualcat.io.tables.sheet import Sheet
 from dualcat.io.tables.spelling import near_misses
@@ -26,7 +25,9 @@ from dualcat.model.validation import SUM_TOLERANCE
 
 START = "start_probability"
 MISSING = ("na", "n/a", "#n/a", "nan", "<na>", "null", "#ref!", "#value!", "#div/0!")
+"""What spreadsheets and libraries write in place of a missing value."""
 ROUNDING = 0.05
+"""Probabilities that miss a sum of 1 by no more than this were probably rounded."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,8 +102,7 @@ def read_table(sheet: Sheet, discount: float, start: Any, renormalise: bool) -> 
     )
     if outcomes.rewards.max() == np.inf:
         raise sheet.error(outcomes.rewards.argmax(), "the reward is +inf")
-    endings = sheet.find(TERMINATED) or sheet.find(DONE)
-    terminated = sheet.flags(endings[0]) if endings else None
+    terminated = sheet.flags(sheet.endings[0]) if sheet.endings else None
     if not isinstance(states, range):
         _check_endings(sheet, states, origins, successors, terminated)
     outcomes = _summing_to_one(sheet, outcomes, states, actions, renormalise)
@@ -122,7 +122,7 @@ def read_table(sheet: Sheet, discount: float, start: Any, renormalise: bool) -> 
 
 def is_log(sheet: Sheet) -> bool:
     """Say whether the rows are samples rather than a model."""
-    return "probability" not in sheet and bool(sheet.find(TERMINATED) or sheet.find(DONE))
+    return "probability" not in sheet and bool(sheet.endings)
 
 
 def table_of(mdp: MDP) -> pd.DataFrame:
@@ -223,6 +223,7 @@ def _mistyped_states(mdp: MDP) -> Iterator[tuple[int, int]]:
 def _summing_to_one(
     sheet: Sheet, outcomes: Outcomes, states: Labels, actions: Labels, renormalise: bool
 ) -> Outcomes:
+    """Return the outcomes, renormalised if asked, or name a pair whose sum is not 1."""
     pairs, _, probabilities, rewards = outcomes
     if probabilities.min() < 0 or probabilities.max() == np.inf:
         row = np.argmax((probabilities < 0) | (probabilities == np.inf))
@@ -231,6 +232,7 @@ def _summing_to_one(
     if renormalise:
         probabilities = probabilities / np.where(sums > 0, sums, 1.0)[pairs]
     is_faulty = sums == 0 if renormalise else np.abs(sums - 1) > SUM_TOLERANCE
+    # A pair without rows, or one that a reward of -inf forbids, need not sum to 1.
     if probabilities.min() > 0 and not (is_faulty & (sums > 0)).any():
         return outcomes._replace(probabilities=probabilities)
     is_faulty[pairs[(rewards == -np.inf) & ((probabilities > 0) | (sums == 0)[pairs])]] = False
