@@ -31,7 +31,7 @@ pyplot.show()
 # %% [markdown]
 # ## A claim of your own
 #
-# No gap came near the bound. Perhaps it can be cut in three?
+# No gap came near Theorem 1's bound. Perhaps a third of that bound would do?
 
 # %%
 third = dc.Claim(

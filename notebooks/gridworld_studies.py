@@ -10,7 +10,7 @@ from matplotlib import pyplot
 import dualcat as dc
 from dualcat.report import compare_layouts, compare_problem, plot_tests, summarise_layouts
 
-pyplot.rc("figure", dpi=60)
+pyplot.rc("figure", dpi=75)
 
 # %% [markdown]
 # ## Three sources and ten test tasks (Figures 4 and 5)
@@ -27,8 +27,8 @@ pyplot.show()
 # of the return, often is not.
 #
 # **Result:** CAT goes round the block on nine tasks, where risk-neutral GPI does on eight. Near the
-# goal every source crosses the block, and so does CAT. The baseline, at its best weight, is as
-# safe, but on the central block only because it never leaves the start.
+# goal every source crosses the block, and so does CAT. The baseline has one weight for all ten
+# tasks here. It is as safe, but on the central block only because it never leaves the start.
 
 # %%
 plot_tests(ten, ["cat", "baseline"])
@@ -81,7 +81,8 @@ rows.groupby("test", sort=False).apply(summarise_layouts)["gap"].unstack().round
 # ## A sweep of the weight c
 #
 # The oracle's curve is the best return at each time in danger. CAT can only switch between sources:
-# it stays near GPI's point, and then jumps. Near the goal, that takes a weight above 150.
+# it stays near GPI's point, and then jumps. On the task "near the goal", the jump comes only at a
+# weight above 150.
 
 # %%
 tests = {test.name: test for test in ten.problem.tests}

@@ -102,9 +102,10 @@ ax.legend([ax.lines[0], dot], ["frontier", "a budget's answer, and its price"])
 trade
 
 # %% [markdown]
-# ## Two limits that conflict
+# ## Limits that conflict
 #
-# The safe route hugs the east shore. Suppose that the ice is thin there, and limit that too.
+# The safe route hugs the east shore. Suppose that the ice is thin there, so we limit the time on
+# the shore as well as the falls, and still ask for a return of at least 0.15.
 
 # %%
 shore = (np.arange(64) % 8 == 7) & ~goal

@@ -138,7 +138,8 @@ def plot_sweep(sweep: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         lines += ax.plot(*points, style, color=colour_of(method), mfc="none", label=literal(method))
     ax.set(xlabel=AXIS_LABELS["time_in_danger"], ylabel=AXIS_LABELS["expected_return"])
     # Left to find the labels itself, a legend would skip one that begins with an underscore.
-    ax.legend(lines, [str(line.get_label()) for line in lines], frameon=False)
+    # It keeps its frame, without which its markers would pass for points.
+    ax.legend(lines, [str(line.get_label()) for line in lines])
     return ax
 
 

@@ -38,7 +38,7 @@ def plot_distribution(
     shown = (totals > UNSEEN) & (totals - probabilities < 1 - UNSEEN)
     atoms, probabilities = atoms[shown], probabilities[shown]
     legend = (
-        f"{literal(label)}: mean {mean:.3g} (dashed), CVaR {level * 100:g}% {cvar:.3g} (dotted)"
+        f"{literal(label)}: mean {mean:.3g} (dashed), {level * 100:g}% CVaR {cvar:.3g} (dotted)"
     )
     ax.vlines(atoms, 0, probabilities, colors=colour, linewidth=2, alpha=0.7, label=legend)
     ax.axvline(mean, color=colour, linestyle="--", linewidth=1)

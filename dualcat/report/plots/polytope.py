@@ -47,10 +47,13 @@ def plot_polytope(evaluation: Evaluation, *, figure: FigureBase | None = None) -
     right.fill(*_hull(points).T, fc=(SKY, 0.3), ec=BLUE, label="feasible d")
     right.plot(*points.T, "o", color=BLACK, markersize=4)
     for point, actions in zip(points, choices, strict=True):
-        name = ", ".join(literal(mdp.actions[action]) for action in actions)
-        rise = 9 if point[1] >= points[:, 1].mean() else -14
-        right.annotate(name, point, (0, rise), textcoords="offset points", ha="center", size=8)
-    right.margins(0.18)
+        name = ",\n".join(literal(mdp.actions[action]) for action in actions)
+        # Each name lies on the side away from the centre, and so clear of the polygon's edges.
+        is_right, is_above = point >= points.mean(axis=0)
+        offset = (5 if is_right else -5, 5 if is_above else -5)
+        ha, va = "left" if is_right else "right", "bottom" if is_above else "top"
+        right.annotate(name, point, offset, textcoords="offset points", ha=ha, va=va, size=8)
+    right.margins(0.3, 0.2)
     right.set(xlabel=f"share of time in {literal(mdp.states[1])}", ylabel="return")
     right.set_title("occupancy LP: go as high as possible", size=10)
     for ax, point in ((left, marked.values), (right, _seen(marked))):
