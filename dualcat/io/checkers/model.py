@@ -115,8 +115,6 @@ class NamedModel:
         """
         if not isinstance(condition, str):
             raise ModelError(f"a condition is text, such as 'x=1', not {type(condition).__name__}")
-        if condition in self.sets:
-            return self.sets[condition]
 
         @cache
         def look_up(name: str) -> Any:
@@ -133,6 +131,14 @@ class NamedModel:
                 f"{_listed(self._variables) or 'are not in the file'}"
             )
 
+        if condition in self.sets:
+            namesake = look_up(condition)
+            if namesake.dtype == bool and (namesake != self.sets[condition]).any():
+                raise ModelError(
+                    f"{condition} names both a label and a variable or formula, which differ; "
+                    f"write '\"{condition}\"' for the label, or '({condition})' for the other"
+                )
+            return self.sets[condition]
         try:
             found = as_condition(evaluate(condition, look_up))
         except (ModelError, RecursionError) as error:

@@ -50,7 +50,7 @@ def read_with_storm(path: Path, language: str, constants: str = "") -> Explicit:
     if OUT_OF_BOUNDS in variables and variables.pop(OUT_OF_BOUNDS)().any():
         raise ModelError("an update takes a variable out of its range; widen it, or add a guard")
     # A DRN file numbers the choices that have no names.
-    names = ["" if name.isdigit() else name for name in model.action_names]
+    names = ["" if language == "drn" and name.isdigit() else name for name in model.action_names]
     return replace(
         model, action_names=names, variables=variables, definitions=answer["definitions"]
     )

@@ -72,14 +72,25 @@ def build(program: Any) -> Any:
     return model
 
 
+def read_drn(source: Path) -> Any:
+    """Return the model that a DRN file lists."""
+    text = source.read_text("utf-8")
+    # Storm would keep a branch of probability 0, and then export an archive that does not add up.
+    source.write_text(re.sub(r"(?m)^[ \t]*\d+ *: *0(\.0*)?\n", "", text), "utf-8")
+    reading = stormpy.io.DirectEncodingParserOptions()
+    reading.build_choice_labeling = "@nr_choices" in text
+    model = stormpy.build_model_from_drn(source, options=reading)
+    if (listed := len(re.findall(r"(?m)^[ \t]*state \d", text))) != model.nr_states:
+        raise Refusal(f"it is truncated: it announces {model.nr_states} states, but lists {listed}")
+    return model
+
+
 def convert(folder: Path, language: str, constants: str) -> dict[str, Any]:
     """Write the model, and return the answer."""
     definitions: dict[str, str] = {}
     try:
         if language == "drn":
-            reading = stormpy.io.DirectEncodingParserOptions()
-            reading.build_choice_labeling = True
-            model = stormpy.build_model_from_drn(folder / "source", options=reading)
+            model = read_drn(folder / "source")
         else:
             program, definitions = parse(folder / "source", language, constants)
             model = build(program)

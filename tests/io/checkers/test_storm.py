@@ -119,6 +119,22 @@ def test_a_drn_file_keeps_fractions_and_tiny_probabilities(load):
 
 
 @needs_storm
+def test_a_drn_file_may_list_a_chance_of_zero_and_omit_its_count_of_choices(load):
+    text = DRN.replace("1e-300", "0").replace("@nr_choices\n3\n", "")
+    assert load("m.drn", text).mdp.dynamics.successors.tolist() == [0, 0, 1, 1]
+
+
+@needs_storm
+def test_a_name_that_is_both_a_label_and_another_condition_is_refused(load):
+    text = LADDER + 'label "top" = x=1; label "x" = x=0;'
+    model = load("m.prism", text, "N=2,careful=true")
+    with pytest.raises(dc.ModelError, match="top names both a label and"):
+        model.where("top")
+    found = [model.where(condition).argmax() for condition in ("x", '"top"', "(top)")]
+    assert found == [0, 1, 2]
+
+
+@needs_storm
 @pytest.mark.parametrize(
     ("name", "text", "constants", "message"),
     [
@@ -129,8 +145,9 @@ def test_a_drn_file_keeps_fractions_and_tiny_probabilities(load):
         ("m.prism", LADDER.replace("] !top", "] true"), "N=3,careful=true", "out of its range"),
         ("m.jani", jani(4), "N=2", "out of its range"),
         ("m.drn", DRN[:-40], None, "truncated"),
+        ("m.drn", DRN.replace("states\n2", "states\n3"), None, "announces 3 states, but lists 2"),
     ],
-    ids=["missing", "unknown", "cut", "ctmc", "range", "jani range", "cut drn"],
+    ids=["missing", "unknown", "cut", "ctmc", "range", "jani range", "cut drn", "short drn"],
 )
 def test_a_faulty_file_is_explained(load, name, text, constants, message):
     with pytest.raises(dc.ModelError, match=f"{name}: .*{message}"):
