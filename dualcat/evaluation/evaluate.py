@@ -264,7 +264,10 @@ def _from_the_start(
 
 def from_start(mdp: MDP, per_state: Array) -> float:
     """Average over the start, without reading the states that it leaves out."""
-    return float(mdp.start @ np.where(mdp.start > 0, per_state, 0.0))
+    terms = np.where(mdp.start > 0, per_state, 0.0)
+    terms *= mdp.start
+    # NumPy sums pairwise. A dot product's rounding grows with the states, and can exceed a gap.
+    return float(terms.sum())
 
 
 def evaluate_bound(

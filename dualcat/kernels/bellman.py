@@ -67,7 +67,7 @@ def _back_up(
 def rounded_advantages(
     rows: Rows, rewards: Array, discount: float, values: Array, rounding: float
 ) -> tuple[Array, Array]:
-    """Return r + γ·P·V − V, and the relative `rounding` times the size of each entry's terms."""
+    """Return r + γ·P·V − V, and a bound on each entry's error, given the relative `rounding`."""
     offsets, successors, probabilities = rows
     gains, doubts, sizes = np.empty(rewards.shape), np.empty(rewards.shape), np.empty(len(values))
     for state in range(len(values)):

@@ -250,7 +250,8 @@ def end_components(first: Array, rows: Rows, kept: Array, labels: Array) -> Arra
                     for outcome in range(offsets[choice], offsets[choice + 1]):
                         leaves |= labels[successors[outcome]] != own
                         moves |= successors[outcome] != node
-                    # Staying put is always in. Without it, dead ends are pruned in one pass.
+                    # A choice that stays put always belongs to an end component. It is set aside
+                    # until the end, so that a chain of dead ends is pruned in one pass.
                     if not moves:
                         kept[choice], is_staying[choice], is_inside[node] = False, True, True
                     elif leaves:

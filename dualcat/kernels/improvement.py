@@ -14,7 +14,8 @@ STALLS = 3
 """Rounding can flip tied actions for ever, so this many rounds without a gain end the search."""
 
 Policy = tuple[Array, Array, Array, Array]
-"""Each state's action, its reward, its lead over the next best, and whether it has changed."""
+"""Each state's action, its reward, its lead over the next best, and a flag that is set whenever
+the action changes."""
 
 
 @kernel
@@ -71,7 +72,8 @@ def improve(
             for action in range(n_actions):
                 pair, value = state * n_actions + action, rewards[state, action]
                 if value > -np.inf:
-                    # The last pair of a kind is the likeliest to gain from the values just updated.
+                    # Only the last pair of each kind is backed up afresh, since it is the likeliest
+                    # to gain from the values just updated.
                     if len(kinds) and examples[kinds[pair]] != pair:
                         value += discount * futures[kinds[pair]]
                     else:

@@ -14,6 +14,7 @@ from reference import (
 
 import dualcat as dc
 from dualcat.evaluation.chain import sweeper
+from dualcat.kernels.chain.sweeps import FAILED
 
 COIN = dc.MDP([[[0.5, 0.5]], [[0, 1]]], [0, 0], 0.9, start=[1, 0])
 
@@ -33,7 +34,7 @@ def test_evaluation_equals_a_dense_solve(seed, make, is_deterministic):
 
 
 def test_a_stalled_iteration_falls_back_to_factorising(monkeypatch):
-    monkeypatch.setattr(sweeper, "correct", lambda *arguments: False)
+    monkeypatch.setattr(sweeper, "correct", lambda *arguments: FAILED)
     mdp = dc.domains.garnet(200, 2, 1, discount=0.999)
     best = dc.solve(mdp)
     np.testing.assert_allclose(best.values, values_of(mdp, best.policy), rtol=1e-10)

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import csgraph, linalg
+from scipy.sparse import linalg
 
 from dualcat.arrays import Array, frozen, largest
-from dualcat.evaluation.chain.sweeper import Sweeper
+from dualcat.evaluation.chain.sweeper import Sweeper, is_narrow
 from dualcat.kernels.chain.matrix import blend
 from dualcat.kernels.chain.sweeps import correct
 
@@ -71,17 +71,3 @@ class Resolvent:
         system = (1 + self._leak) * sparse.eye_array(self._step.shape[0]) - self._step
         # The diagonal dominates, so no pivoting is needed, and the order can be chosen for fill.
         return linalg.splu(system.tocsc(), diag_pivot_thresh=0.0, panel_size=4, relax=1)
-
-
-def is_narrow(step: sparse.csr_array) -> bool:
-    """Return whether the factors will be no fuller than a few times a grid's."""
-    n = step.shape[0]
-    if step.nnz <= n:
-        return True
-    degrees = np.bincount(step.indices, minlength=n)
-    # A hub, such as a state that every failure resets to, adds one column and no other fill.
-    kept = np.flatnonzero(degrees <= 10 * math.sqrt(n))
-    core = step[kept][:, kept].tocsr()
-    places = np.argsort(csgraph.reverse_cuthill_mckee(core)) if len(kept) else kept
-    widths = np.abs(places[core.tocoo().row] - places[core.indices])
-    return widths.sum() <= 4 * math.sqrt(n) * len(widths)

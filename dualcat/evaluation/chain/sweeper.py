@@ -1,5 +1,6 @@
 """The solver for chains that mix slowly."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import sparse
 
 from dualcat.arrays import Array
 from dualcat.kernels.chain.matrix import Matrix, arrange, downstream_first, find_pivots, make_room
-from dualcat.kernels.chain.sweeps import add_residual, correct, step
+from dualcat.kernels.chain.sweeps import FINISHED, UNFINISHED, add_residual, correct, step
 
 REORDER_SHARE = 0.05
 """Once this share of the rows has changed, a new order is worth its cost."""
@@ -24,6 +25,8 @@ class Sweeper:
     def __init__(self, matrix: Matrix) -> None:
         self.matrix, self.n_states = matrix, len(matrix[0])
         self.patched = self.n_states
+        # This many steps cost a few times as much as the factors of a grid.
+        self.steps = 4 * math.isqrt(self.n_states) + 100
         self.arranged: Matrix | None = None
         self.factors: Any = None
 
@@ -50,19 +53,31 @@ class Sweeper:
 
     def improve(self, right: Array, x: Array, factor: float, transposed: bool = False) -> None:
         """Cut the residual of x = right + γ·P·x by about `factor`, in place; 0 factorises."""
-        assert self.arranged
-        if self.factors is None and factor > 0:
-            # Enough steps to converge, yet few enough to come up for Ctrl-C every few seconds.
-            steps = min(max(300_000_000 // len(self.matrix[2]), 50), self.n_states // 2)
-            system = self.arranged, self.pivots, self.order, transposed
-            for attempt in range(ATTEMPTS):
-                # A strong drift can make BiCGSTAB diverge. Plain steps carry the error out with it.
-                self._take_steps(right, x, attempt * min(steps, PLAIN_STEPS), transposed)
-                if correct(*system, right, x, factor, steps, self.work):
-                    return
+        if self.factors is None and factor > 0 and self._iterate(right, x, factor, transposed):
+            return
         if self.factors is None:
-            self.factors = self._factorise()
+            from scipy.sparse.linalg import splu
+
+            self.factors = splu(sparse.csc_array(sparse.eye_array(self.n_states) - self._step()))
         x[:] = self.factors.solve(right, "T" if transposed else "N")
+
+    def _iterate(self, right: Array, x: Array, factor: float, transposed: bool) -> bool:
+        """Run BiCGSTAB; return False if it stalls, or if a factorisation would be quicker."""
+        assert self.arranged
+        system = self.arranged, self.pivots, self.order, transposed, right, x, factor
+        # Enough steps to converge, yet few enough to come up for Ctrl-C every few seconds.
+        most = min(max(300_000_000 // len(self.matrix[2]), 50), self.n_states // 2)
+        for attempt in range(ATTEMPTS):
+            # A strong drift can make BiCGSTAB diverge. Plain steps carry the error out with it.
+            self._take_steps(right, x, attempt * min(most, PLAIN_STEPS), transposed)
+            outcome = correct(*system, min(self.steps, most), self.work)
+            if outcome == FINISHED:
+                return True
+            if fills_in := not is_narrow(self._step()):
+                self.steps = most
+            if outcome == UNFINISHED:
+                return fills_in
+        return False
 
     def _take_steps(self, right: Array, x: Array, count: int, transposed: bool) -> None:
         for _ in range(count):
@@ -73,11 +88,25 @@ class Sweeper:
             else:
                 step(self.matrix, right, x.copy(), x)
 
-    def _factorise(self) -> Any:
-        from scipy.sparse.linalg import splu
-
+    def _step(self) -> sparse.csr_array:
+        """Return γ·P as SciPy holds it."""
         starts, ends, columns, weights, _ = self.matrix
         offsets = np.append(0, np.cumsum(ends - starts, dtype=np.intp))
         entries = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], ends - starts)
-        step = sparse.csr_array((weights[entries], columns[entries], offsets), (self.n_states,) * 2)
-        return splu(sparse.csc_array(sparse.eye_array(self.n_states) - step))
+        return sparse.csr_array((weights[entries], columns[entries], offsets), (self.n_states,) * 2)
+
+
+def is_narrow(step: sparse.csr_array) -> bool:
+    """Return whether the factors will be no fuller than a few times a grid's."""
+    from scipy.sparse import csgraph
+
+    n = step.shape[0]
+    if step.nnz <= n:
+        return True
+    degrees = np.bincount(step.indices, minlength=n)
+    # A hub, such as a state that every failure resets to, adds one column and no other fill.
+    kept = np.flatnonzero(degrees <= 10 * math.sqrt(n))
+    core = step[kept][:, kept].tocsr()
+    places = np.argsort(csgraph.reverse_cuthill_mckee(core)) if len(kept) else kept
+    widths = np.abs(places[core.tocoo().row] - places[core.indices])
+    return widths.sum() <= 4 * math.sqrt(n) * len(widths)

@@ -11,6 +11,7 @@ from dualcat.kernels.chain.matrix import ONE, Matrix, Pivots
 from dualcat.kernels.compile import kernel, reduction
 from dualcat.kernels.threads import in_parts
 
+FAILED, UNFINISHED, FINISHED = range(3)
 LEAST_COSINE = 0.7
 """Under a strong drift, the residual is nearly orthogonal to its image, and BiCGSTAB would stall.
 Sleijpen and van der Vorst's remedy is to step as if their cosine were at least this."""
@@ -52,8 +53,9 @@ def add_residual(matrix: Matrix, x: Array, out: Array) -> None:
 def _sweep(matrix: Matrix, pivots: Pivots, right: Array, x: Array, change: Array) -> None:
     """Relax each state of `x` in turn, and record its `change`; an empty `right` is zero.
 
-    Most states lead to the one before. Its change is carried over and stored a step late, so that
-    the processor can start on a row without waiting for the last.
+    In the order `downstream_first`, most rows read the value that the last row has just updated.
+    So that the processor need not wait for it, each row reads the old value, and adds the effect
+    of the last change at the end. The new value is therefore stored one row late.
     """
     (starts, ends, columns, weights, _), (relaxations, carries) = matrix, pivots
     before, updated, last = np.uint64(0), x[0], 0.0
@@ -140,11 +142,12 @@ def correct(
     factor: float,
     steps: int,
     work: Array,
-) -> bool:
+) -> int:
     """Improve `solution` by BiCGSTAB, preconditioned by one sweep, to cut its residual by `factor`.
 
     `right` and `solution` are numbered as before `order`; `work` has six rows of scratch.
-    Returns False, and changes nothing, if the residual has not even halved.
+    Returns `FAILED`, and changes nothing, if the residual has not even halved; else `UNFINISHED`
+    if the `steps` ran out, and otherwise `FINISHED`.
     """
     n = len(right)
     x, scratch, residual, direction = work[0], work[1], work[2], work[3]
@@ -161,7 +164,7 @@ def correct(
         direction[k] = scratch[k] = residual[k]
         alignment += _shadow(k) * residual[k]
         initial += residual[k] * residual[k]
-    size, goal = initial, factor**2 * initial
+    size, goal, outcome = initial, factor**2 * initial, FINISHED
     for _ in range(steps):
         length = -alignment / _apply(matrix, pivots, transposed, direction, scratch, image)[0]
         if not abs(length) < np.inf:
@@ -180,8 +183,10 @@ def correct(
         turn = alignment / previous * length / damping
         for k in range(n):
             direction[k] = scratch[k] = residual[k] + turn * (direction[k] + damping * image[k])
+    else:
+        outcome = UNFINISHED
     if not size <= initial / 4:
-        return False
+        return FAILED
     # One more plain sweep is free: its change is the residual in hand.
     for k in range(n):
         x[k] += residual[k]
@@ -190,4 +195,4 @@ def correct(
         x = scratch
     for k in range(n):
         solution[order[k]] += x[k]
-    return True
+    return outcome

@@ -93,7 +93,8 @@ def _explanation(master: Master, least: Mixture) -> DualcatError:
         changes += [
             f"eases {name} by {by:.6g}" for name, by in loosening.items() if name in written
         ]
-        message = f"no policy meets {' and '.join(names)}{' together' * (len(names) > 1)}"
+        unmet = " and ".join(names) or "the conditions under which the caution is finite"
+        message = f"no policy meets {unmet}{' together' * (len(names) > 1)}"
         if changes:
             message += f"; the least loosening {' and '.join(changes)}"
     return InfeasibleError(message, names, loosening)

@@ -14,7 +14,7 @@ from dualcat.cautions.bound import BoundCaution
 from dualcat.display import label_index, likeliest
 from dualcat.errors import ModelError
 from dualcat.evaluation.accuracy import digits
-from dualcat.evaluation.evaluate import action_values, shares_of
+from dualcat.evaluation.evaluate import action_values, from_start, shares_of
 from dualcat.evaluation.memory.controller import Controller
 from dualcat.evaluation.memory.memory import Memory
 from dualcat.evaluation.memory.run import Run
@@ -53,7 +53,7 @@ class HorizonSolution(Solution):
     @cached_property
     def expected_return(self) -> float:
         """The expected return from the start distribution."""
-        return float(self.mdp.start @ self.values[0])
+        return from_start(self.mdp, self.values[0])
 
     @cached_property
     def q(self) -> Array:

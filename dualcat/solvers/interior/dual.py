@@ -8,6 +8,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen, largest
 from dualcat.cautions.terms import Separable
 from dualcat.evaluation.accuracy import digits
+from dualcat.evaluation.evaluate import from_start
 from dualcat.kernels.bellman import back_up, inflow, row_maxima
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot
@@ -76,7 +77,7 @@ def conjugate_bound(mdp: MDP, rewards: Array, term: Separable, values: Array) ->
     """Return μ·V + ρ*(A) for A = (r + γ·P·V − V)/h, which no policy's objective exceeds."""
     upper = term.conjugate(np.add(*advantages(mdp, rewards, values)) / mdp.leak)
     noise = digits(mdp) * (float(mdp.start @ np.abs(values)) + abs(upper) + term.weight)
-    return float(mdp.start @ values) + upper + noise
+    return from_start(mdp, values) + upper + noise
 
 
 def log_of(reference: Array) -> Array:

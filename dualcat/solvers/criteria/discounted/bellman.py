@@ -7,6 +7,7 @@ import numpy as np
 
 from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.evaluation.accuracy import OUTLYING, rounding
+from dualcat.evaluation.evaluate import from_start
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, policy_matrix, under
 from dualcat.solvers.criteria.discounted.policy_iteration import (
@@ -29,7 +30,7 @@ class BellmanBound:
     def __init__(self, mdp: MDP, rewards: Array, values: Array) -> None:
         self.mdp, self.rewards, self.values = mdp, frozen(rewards), frozen(values)
         self.q, self.best = bellman_backup(mdp, self.rewards, self.values)
-        self.top, self.at_start = largest(values), float(mdp.start @ values)
+        self.top, self.at_start = largest(values), from_start(mdp, values)
         self.noise = rounding(mdp, self.top)
         self.rise = extremes(self.best - values)[1] / mdp.leak
         self.above = max(self.rise, 0.0) + self.noise
@@ -38,7 +39,7 @@ class BellmanBound:
     def after_a_step(self) -> float:
         """A bound on the optimal return from the start, from the values one backup further."""
         mdp = self.mdp
-        return float(mdp.start @ self.best) + mdp.discount * self.rise + 2 * self.noise
+        return from_start(mdp, self.best) + mdp.discount * self.rise + 2 * self.noise
 
     def below(self, policy: Array) -> float:
         """Return how far the policy's value in any state may lie below `values`."""

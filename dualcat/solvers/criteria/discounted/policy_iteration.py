@@ -9,6 +9,7 @@ import numpy as np
 from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import SolverError
 from dualcat.evaluation.accuracy import MAX_REFINEMENTS, digits, rounding, size_of
+from dualcat.evaluation.evaluate import from_start
 from dualcat.kernels.bellman import back_up, rounded_advantages, row_maxima
 from dualcat.kernels.improvement import iterate_exactly
 from dualcat.kernels.sharing import expectations
@@ -58,7 +59,7 @@ class Greedy:
     @property
     def bound(self) -> float:
         """An upper bound on the optimal return from the start."""
-        return float(self.mdp.start @ self.values) + self.error
+        return from_start(self.mdp, self.values) + self.error
 
     @cached_property
     def shortfalls(self) -> Array:
@@ -167,7 +168,9 @@ def _approximately(
         allowed = absolute + (relative + likely) * iteration.size
         is_settled = not iteration.changed or error < 1e3 * noise * iteration.size
         stalls = stalls + 1 if is_settled and error > previous / 2 else 0
-        is_cycling = iteration.setbacks > MAX_SETBACKS and error < ROUGH * iteration.size
+        # An exact evaluation's own rounding counts once more in the error, over 1 − γ.
+        is_rough = error < (ROUGH + noise / mdp.leak) * iteration.size
+        is_cycling = iteration.setbacks > MAX_SETBACKS and is_rough
         is_rounding = stalls and error <= allowed + noise * iteration.size
         if error <= allowed or is_rounding or stalls > MAX_STALLS or is_cycling:
             break

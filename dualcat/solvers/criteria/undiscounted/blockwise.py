@@ -107,7 +107,7 @@ class Blockwise:
                 raise
 
     def _iterate(self, nodes: Array, values: Array, model: Model, is_evaluated: bool) -> None:
-        """Run policy iteration from a policy that leaves, and that may be evaluated first."""
+        """Run policy iteration from a policy that leaves; without `is_evaluated`, sweep first."""
         chosen, pad, rewards = self.chosen, self._pad, model[2]
         sound, before = chosen[nodes], np.full(len(nodes), -np.inf)
         for _ in range(MAX_ROUNDS):

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dualcat.arrays import Array, largest
 from dualcat.cautions.bound import BoundCaution
 from dualcat.evaluation.accuracy import size_of
@@ -16,6 +18,8 @@ from dualcat.solvers.solution import Scale, Solution
 
 ROUNDING = 1e-10
 """The share of the values that rounding may cost, over the thousands of steps to a haven."""
+CANCELLED = 1e-7
+"""Where rewards cancel over very many steps, they may leave this share of the least of them."""
 
 
 class Undiscounted(Criterion):
@@ -63,7 +67,9 @@ class Undiscounted(Criterion):
         mdp, top = self.mdp, largest(values)
         floor = ROUNDING * (top + terms) + 2 * UNDERFLOW
         if cancels:
-            scale = Scale(size_of(values, under(actions, mdp.rewards), mdp.start, 1.0), floor)
+            paid = under(actions, mdp.rewards)
+            least = float(np.abs(paid).min(where=paid != 0, initial=top))
+            scale = Scale(size_of(values, paid, mdp.start, 1.0), floor + CANCELLED * least)
         else:
             size = abs(float(mdp.start @ values))
             scale = Scale(size, ROUNDING * size + 2 * UNDERFLOW)
