@@ -90,4 +90,7 @@ def progress_bar(
         "delay": QUIET_SECONDS / 4,
         "total" if isinstance(steps, int) else "iterable": steps,
     } | style
-    return tqdm(initial=done, unit=f" {unit}", leave=False, disable=not is_seen, **style)
+    if not is_seen:
+        # Otherwise the choice is left to tqdm, which reads TQDM_DISABLE.
+        style["disable"] = True
+    return tqdm(initial=done, unit=f" {unit}", leave=False, **style)
