@@ -91,9 +91,9 @@ def rounded_advantages(
 @kernel
 def first_best(q: Array) -> Array:
     """Return each state's lowest action whose value is the largest but for rounding."""
-    actions = np.zeros(len(q), np.int32)
+    actions = np.empty(len(q), np.int32)
     for state in range(len(q)):
-        top = -np.inf
+        top, actions[state] = -np.inf, 0
         for action in range(q.shape[1]):
             top = max(top, q[state, action])
         while q[state, actions[state]] < top - 4 * EPSILON * abs(top):
@@ -117,9 +117,11 @@ def row_maxima(table: Array) -> Array:
 def inflow(rows: Rows, occupancy: Array) -> Array:
     """Return the mass that one step carries from an `(S, A)` occupancy into each state."""
     offsets, successors, probabilities = rows
-    arriving, masses = np.zeros(len(occupancy)), occupancy.ravel()
-    for pair in range(len(masses)):
-        if masses[pair] != 0:
-            for outcome in range(offsets[pair], offsets[pair + 1]):
-                arriving[successors[outcome]] += probabilities[outcome] * masses[pair]
+    arriving, n_actions = np.zeros(len(occupancy)), occupancy.shape[1]
+    for state in range(len(occupancy)):
+        for action in range(n_actions):
+            pair, mass = np.uint32(state * n_actions + action), occupancy[state, action]
+            if mass != 0:
+                for outcome in range(offsets[pair], offsets[pair + 1]):
+                    arriving[successors[outcome]] += probabilities[outcome] * mass
     return arriving

@@ -3,6 +3,9 @@
 Numba's own cache sits inside the package, where pip leaves it behind, and it misses an edit to a
 kernel that is called from another file. Ours sits in the user's cache folder, under a name that
 changes with any source that a kernel can reach. The user's own Numba functions are unaffected.
+
+Numba compiles `zeros`, `full` and `ravel` anew for each type, at a tenth of a second each. So the
+kernels that every first solve needs prefer `empty` and plain loops.
 """
 
 import hashlib

@@ -12,11 +12,10 @@ def reachable(rows: Rows, taken: Array, origins: Array) -> Array:
     """Return the states that the pairs in the `(S, A)` mask `taken` can lead to from `origins`."""
     offsets, successors, _ = rows
     n_states, n_actions = taken.shape
-    seen, queue, end = np.zeros(n_states, np.bool_), np.empty(n_states, np.uint32), 0
+    seen, queue, end = np.empty(n_states, np.bool_), np.empty(n_states, np.uint32), 0
     for state in range(n_states):
-        if origins[state]:
-            seen[state], queue[end] = True, state
-            end += 1
+        seen[state], queue[end] = origins[state], state
+        end += seen[state]
     head = 0
     while head < end < n_states:
         state = queue[head]

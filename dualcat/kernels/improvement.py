@@ -6,7 +6,7 @@ from dualcat.arrays import EPSILON, Array
 from dualcat.kernels.bellman import Rows, dot
 from dualcat.kernels.chain.banded import factorise, solve_banded
 from dualcat.kernels.chain.matrix import ONE, Matrix, indicator
-from dualcat.kernels.compile import inlined, kernel
+from dualcat.kernels.compile import inlined, kernel, signed
 
 TIE = 8 * EPSILON
 """Actions this close, relative to their value, tie; the lowest is taken."""
@@ -22,11 +22,11 @@ the action changes."""
 def empty_matrix(offsets: Array, n_actions: int, width: int) -> Matrix:
     """Return a matrix in which each state has room for any action's row, and for `width`."""
     n_states = (len(offsets) - 1) // n_actions
-    starts, end = np.empty(n_states, np.uint32), np.uint32(0)
+    starts, end = np.empty(n_states, np.uint32), 0
     for state in range(n_states):
-        starts[state], room = end, np.uint32(width)
+        starts[state], room = end, width
         for pair in range(state * n_actions, (state + 1) * n_actions):
-            room = max(room, offsets[pair + 1] - offsets[pair])
+            room = max(room, signed(offsets[pair + 1]) - offsets[pair])
         end += room
     ends, likeliest = np.empty(n_states, np.uint32), np.empty(n_states, np.uint32)
     return starts, ends, np.empty(end, np.uint32), np.empty(end), likeliest

@@ -138,8 +138,11 @@ class Appraisal:
 
     def _pool_backups(self, rewards: Array, values: Array, penalties: Array) -> tuple[Array, Array]:
         mdp = self.library.model
-        rewards, values = frozen(mdp.restrict(rewards)), frozen(values)
-        return pool_backups(mdp.dynamics.rows, rewards, mdp.discount, values, frozen(penalties))
+        paid, values = frozen(mdp.restrict(rewards).ravel()), frozen(values)
+        best, owners = pool_backups(
+            mdp.dynamics.rows, paid, mdp.discount, values, frozen(penalties)
+        )
+        return best.reshape(mdp.shape), owners.reshape(mdp.shape)
 
     @cached_property
     def _start_statistics(self) -> Array:

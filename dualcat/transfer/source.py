@@ -123,5 +123,5 @@ class Source(Immutable):
 def backed_up(mdp: MDP, table: Array, sums: Array) -> Array:
     """Return table + γ·P·sums for each source's `(S,)` sums, as `(n, S, A)`."""
     q = np.empty((len(sums), table.size))
-    back_up_each(mdp.dynamics.rows, frozen(table), mdp.discount, frozen(sums), q)
+    back_up_each(mdp.dynamics.rows, frozen(table.ravel()), mdp.discount, frozen(sums), q)
     return frozen(q.reshape(-1, *mdp.shape))

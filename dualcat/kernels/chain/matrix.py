@@ -32,10 +32,12 @@ def blend(rows: tuple[Array, Array, Array], policy: Array, discount: float) -> M
     """Return γ·P under an `(S, A)` policy, with each successor listed once."""
     offsets, successors, probabilities = rows
     n_states, n_actions = policy.shape
-    bounds, likeliest = np.zeros(n_states + 1, np.uint32), np.empty(n_states, np.uint32)
+    bounds, likeliest = np.empty(n_states + 1, np.uint32), np.empty(n_states, np.uint32)
     # Only the pages that get written are ever resident.
     columns, weights = np.empty(len(successors), np.uint32), np.empty(len(successors))
-    place, end = np.zeros(n_states, np.uint32), np.uint32(0)
+    place, end = np.empty(n_states, np.uint32), np.uint32(0)
+    for state in range(n_states):
+        place[state] = bounds[state] = 0
     for state in range(n_states):
         first = end
         for action in range(n_actions):

@@ -39,11 +39,11 @@ def pool(q: Array, penalties: Array) -> tuple[Array, Array]:
 
 @kernel
 def pool_backups(
-    rows: Rows, rewards: Array, discount: float, values: Array, penalties: Array
+    rows: Rows, paid: Array, discount: float, values: Array, penalties: Array
 ) -> tuple[Array, Array]:
-    """Pool the scores r + γ·P·Vⱼ − bⱼ without storing them, for V `(n, S)` and b `(n,)`."""
+    """Pool the scores r + γ·P·Vⱼ − bⱼ without storing them; r is flat, V `(n, S)` and b `(n,)`."""
     offsets, successors, probabilities = rows
-    paid, last = rewards.ravel(), len(values) - 1
+    last = len(values) - 1
     best, owners = np.empty(len(paid)), np.empty(len(paid), np.int32)
     # Four sources share each pass over the model, whose reading is most of the cost.
     for i in range(0, len(values), 4):
@@ -63,14 +63,14 @@ def pool_backups(
             top, owner = _better(top, owner, paid[pair] + discount * c - penalties[k], k)
             top, owner = _better(top, owner, paid[pair] + discount * d - penalties[m], m)
             best[pair], owners[pair] = top, owner
-    return best.reshape(rewards.shape), owners.reshape(rewards.shape)
+    return best, owners
 
 
 @kernel
-def back_up_each(rows: Rows, rewards: Array, discount: float, values: Array, q: Array) -> None:
+def back_up_each(rows: Rows, paid: Array, discount: float, values: Array, q: Array) -> None:
     """Write r + γ·P·Vⱼ to q `(n, S·A)`. Sharing a helper with `pool_backups` doubles its time."""
     offsets, successors, probabilities = rows
-    paid, last = rewards.ravel(), len(values) - 1
+    last = len(values) - 1
     for i in range(0, len(values), 4):
         j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
         for pair in range(len(paid)):
