@@ -56,7 +56,8 @@ def main():
     parser.add_argument("sizes", nargs="*", type=int, default=[10_000, 100_000])
     parser.add_argument("--conic", action="store_true", help="time Clarabel too")
     arguments = parser.parse_args()
-    for build in programs(*on_grid(100)).values():
+    # A smaller model would leave the kernels for large blocks to be compiled on the clock.
+    for build in programs(*on_grid(10_000)).values():
         build().solve()
     print("| Model | States | Criterion | Seconds | Gap |" + " Clarabel, s |" * arguments.conic)
     print("|---" * (5 + arguments.conic) + "|")
