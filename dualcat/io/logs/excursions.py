@@ -84,10 +84,10 @@ class Excursion:
 
     def earnings(self, weights: Array, start: Array) -> tuple[float, float]:
         """Return the discounted reward within the data, and the discounted time outside."""
-        (visits, outside), total = self.visits(weights, start), self.mdp.dynamics.total
-        rewards = self.mdp.rewards
+        (visits, outside), rewards = self.visits(weights, start), self.mdp.rewards
         if self.mdp.outcome_rewards is not None:
-            rewards = total(weights * self._paid) / np.where(self.mdp.allowed, total(weights), 1)
+            earned = self.mdp.dynamics.total(weights * self._paid)
+            rewards = earned / np.where(self.mdp.allowed, self._totals, 1)
         return float(np.vdot(visits, rewards)), outside
 
     def values(self, outside: float) -> Array:
@@ -101,7 +101,9 @@ class Excursion:
         return values[:, :-1].reshape(-1, self.mdp.n_states)
 
     def _run(self, weights: Array, start: Array) -> Run:
-        shape, totals = self._controller.shape, self.mdp.dynamics.total(weights).ravel()
+        # `earnings` needs each pair's total weight too, and it takes a pass over the whole log.
+        self._totals = self.mdp.dynamics.total(weights)
+        shape, totals = self._controller.shape, self._totals.ravel()
         chances = np.append(self._merging @ weights / totals[self._owners], np.ones(shape[1]))
         model = self.mdp._sibling(
             dynamics=Dynamics.build(shape, self._offsets, self._successors, chances),
