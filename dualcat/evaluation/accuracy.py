@@ -67,14 +67,19 @@ def size_of(values: Array, paid: Array, start: Array, steps: float) -> float:
     felt = abs(float(start @ values))
     if top <= OUTLYING * felt:
         return top
-    felt, least = float(start @ np.abs(values)), np.abs(paid).min(where=paid != 0, initial=top)
+    felt = float(start @ np.abs(values))
     if top <= OUTLYING * felt:
         return top
     # Outliers may have hidden an offset that all the other rewards share.
     usual = paid[np.abs(values) <= OUTLYING * felt]
     spread = float(np.ptp(usual)) * steps + LEAST_SHARE * felt
     is_offset = usual.any() and 0 < OUTLYING * spread < felt
-    return spread if is_offset else felt + FAINT * float(least)
+    return spread if is_offset else felt + FAINT * least_paid(paid, top)
+
+
+def least_paid(paid: Array, top: float) -> float:
+    """Return the least magnitude of a reward that is not 0, or `top` if that is less."""
+    return float(np.abs(paid).min(where=paid != 0, initial=top))
 
 
 def refine(

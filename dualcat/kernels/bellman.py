@@ -74,11 +74,8 @@ def rounded_advantages(
         sizes[state] = abs(values[state])
     for state in range(len(values)):
         for action in range(rewards.shape[1]):
-            pair, q, terms = (
-                np.uint32(state * rewards.shape[1] + action),
-                rewards[state, action],
-                0.0,
-            )
+            pair = np.uint32(state * rewards.shape[1] + action)
+            q, terms = rewards[state, action], 0.0
             if q > -np.inf:
                 start, end = offsets[pair], offsets[pair + 1]
                 terms = abs(q) + discount * dot(probabilities, successors, sizes, start, end)

@@ -161,10 +161,14 @@ class Dynamics(Immutable):
             return None
         if self.usual_width > SHORT and self._jumps.min() < 0 < self._jumps.max():
             return None
+        order, groups = self.find_components()
+        return None if np.diff(groups).max() > 0.9 * self.n_states else (order, groups)
+
+    def find_components(self) -> tuple[Array, Array]:
+        """Return the `strong_components` of the states, under all the outcomes."""
         offsets, successors, _ = self.rows
         bounds = offsets[:: self.n_actions].copy()
-        order, groups = strong_components(bounds[:-1], bounds[1:], successors)
-        return None if np.diff(groups).max() > 0.9 * self.n_states else (order, groups)
+        return strong_components(bounds[:-1], bounds[1:], successors)
 
     @cached_property
     def kinds(self) -> tuple[Array, Array] | None:

@@ -18,7 +18,7 @@ def as_mask(mdp: MDP, states: Any, name: str) -> Array:
     if states is None:
         return np.zeros(mdp.n_states, dtype=bool)
     mask = on_model(mdp, as_weights(states, name), name)
-    if mask.shape != (mdp.n_states,) or np.count_nonzero((mask > 0) & (mask < 1)):
+    if mask.shape != (mdp.n_states,) or ((mask > 0) & (mask < 1)).any():
         raise ModelError(
             f"{name} must be a boolean mask of shape ({mdp.n_states},); mdp.mask(labels) makes one"
         )

@@ -21,7 +21,6 @@ class Excursion:
     """A controller that leaves the data at its first unknown pair, and never comes back.
 
     It runs in the product of the model and its memory, with one more state for outside the data.
-    Its methods take a weight for each of the model's outcomes, and a distribution of first states.
 
     Args:
         mdp: The empirical model.
@@ -59,20 +58,25 @@ class Excursion:
         """The discounted number of steps that the policy takes."""
         return float(self._discounts.sum()) if self._then is None else 1 / self.mdp.leak
 
-    def visits(self, weights: Array, start: Array) -> tuple[Array, float]:
+    @cached_property
+    def empirical(self) -> Run:
+        """The controller in the empirical model itself."""
+        chances = self.mdp.dynamics.probabilities
+        return self._run(chances, self.mdp.dynamics.total(chances), self.mdp.start)
+
+    def visits(self, run: Run) -> tuple[Array, float]:
         """Return the discounted visits `(S, A)` to known pairs, and the discounted time outside."""
-        inside, beyond = self._visits(weights, start, TOLERANCE)
+        inside, beyond = self._visits(run, TOLERANCE)
         return inside * ~self.is_unknown, beyond + float(inside[self.is_unknown].sum())
 
     def occupancy(self) -> Array:
         """Return the shares of time `(S, A)`. The time outside goes to the pairs that led there."""
-        inside, beyond = self._visits(self.mdp.dynamics.probabilities, self.mdp.start, EXACT)
+        inside, beyond = self._visits(self.empirical, EXACT)
         exits = inside * self.is_unknown
         return frozen((inside + beyond * exits / (exits.sum() or 1)) / self.duration)
 
-    def _visits(self, weights: Array, start: Array, tolerance: float) -> tuple[Array, float]:
+    def _visits(self, run: Run, tolerance: float) -> tuple[Array, float]:
         """Return the visits up to and with the first unknown pair, and the time after it."""
-        run = self._run(weights, start)
         visits, mass = run.forward(self._discounts)
         if self._then is not None:
             later = self.mdp.discount**run.clock * mass
@@ -83,16 +87,20 @@ class Excursion:
         return visits[:-1].reshape(-1, *self.mdp.shape).sum(axis=0), float(visits[-1].sum())
 
     def earnings(self, weights: Array, start: Array) -> tuple[float, float]:
-        """Return the discounted reward within the data, and the discounted time outside."""
-        (visits, outside), rewards = self.visits(weights, start), self.mdp.rewards
+        """Return the discounted reward within the data, and the discounted time outside.
+
+        It takes a weight for each of the model's outcomes, and a distribution of first states.
+        """
+        totals, rewards = self.mdp.dynamics.total(weights), self.mdp.rewards
+        visits, outside = self.visits(self._run(weights, totals, start))
         if self.mdp.outcome_rewards is not None:
             earned = self.mdp.dynamics.total(weights * self._paid)
-            rewards = earned / np.where(self.mdp.allowed, self._totals, 1)
+            rewards = earned / np.where(self.mdp.allowed, totals, 1)
         return float(np.vdot(visits, rewards)), outside
 
     def values(self, outside: float) -> Array:
         """Return the values `(K, S)` at every step and memory, if a step outside pays this."""
-        run = self._run(self.mdp.dynamics.probabilities, self.mdp.start)
+        run = self.empirical
         rewards = np.resize(np.where(self.is_unknown, outside, self.mdp.rewards), run.model.shape)
         rewards[-1], last = outside, np.zeros(len(rewards))
         if self._then is not None:
@@ -100,10 +108,9 @@ class Excursion:
         values = run.back(last, rewards, self.mdp.discount, kept=run.clock + 1)
         return values[:, :-1].reshape(-1, self.mdp.n_states)
 
-    def _run(self, weights: Array, start: Array) -> Run:
-        # `earnings` needs each pair's total weight too, and it takes a pass over the whole log.
-        self._totals = self.mdp.dynamics.total(weights)
-        shape, totals = self._controller.shape, self._totals.ravel()
+    def _run(self, weights: Array, totals: Array, start: Array) -> Run:
+        """Return the controller in the model with these weights, given each pair's total."""
+        shape, totals = self._controller.shape, totals.ravel()
         chances = np.append(self._merging @ weights / totals[self._owners], np.ones(shape[1]))
         model = self.mdp._sibling(
             dynamics=Dynamics.build(shape, self._offsets, self._successors, chances),

@@ -124,7 +124,7 @@ def _weakest_spot(
     floor = worst * excursion.duration if evidence.setting.allowed is None else values.min()
     best = values.max(axis=0)
     q = sign * mdp.rewards + mdp.discount * mdp.dynamics.mean(best[mdp.dynamics.successors])
-    visits = excursion.visits(mdp.dynamics.probabilities, mdp.start)[0] * ~evidence.is_end[:, None]
+    visits = excursion.visits(excursion.empirical)[0] * ~evidence.is_end[:, None]
     at_start = (mdp.start @ best - floor) * (evidence.n_starts > 0)
     harms = np.append(visits * (q - worst - mdp.discount * floor), at_start).clip(0)
     samples = np.append(evidence.counts, evidence.n_starts).clip(1)

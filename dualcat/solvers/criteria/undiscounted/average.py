@@ -12,12 +12,13 @@ from dualcat.arrays import Array, extremes, frozen, largest
 from dualcat.evaluation.chain.long_run import LongRun
 from dualcat.evaluation.memory.controller import probabilities
 from dualcat.evaluation.memory.run import Run
+from dualcat.kernels.stopping.quotient import REST
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import under
 from dualcat.solvers.criteria.undiscounted.components import Blocks, Components, graph
 from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
 from dualcat.solvers.criteria.undiscounted.gains import best_gains, sharpened, with_more_digits
-from dualcat.solvers.criteria.undiscounted.stopping import REST, best_route
+from dualcat.solvers.criteria.undiscounted.stopping import best_route
 from dualcat.solvers.solution import Solution
 
 
@@ -99,11 +100,13 @@ class AverageReward(Undiscounted):
         gain, actions, widths = within.middle, within.actions, within.upper - within.lower
         terms = 0.0
         if not np.array_equal(components.pairs, mdp.allowed):
-            unpaid = mdp.dynamics, mdp.allowed, np.zeros(mdp.shape)
+            unpaid = np.zeros(mdp.shape)
             # An offset that all gains share would use up the digits in which they differ.
             offset = np.clip(0, *extremes(gain[components.states]))
             rests = np.where(components.states, gain - offset, -np.inf)
-            route = best_route(*unpaid, rests, components, self._blocks, relative / 2)
+            route = best_route(
+                mdp.dynamics, mdp.allowed, unpaid, rests, components, self._blocks, relative / 2
+            )
             actions = np.where(route.actions == REST, actions, route.actions)
             # A component's doubt matters only if it is rested in, or might be worth resting in.
             counts = (route.actions == REST) | (within.upper - offset > route.values)

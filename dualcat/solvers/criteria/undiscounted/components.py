@@ -17,7 +17,6 @@ from dualcat.kernels.components import (
     prune_dead_ends,
     prune_pockets,
     spread_distances,
-    strong_components,
 )
 from dualcat.model.dynamics import Dynamics
 from dualcat.model.graph import first_pairs
@@ -36,14 +35,15 @@ class Blocks:
     """
 
     def __init__(self, dynamics: Dynamics, permitted: Array) -> None:
-        (offsets, successors, _), n = dynamics.rows, dynamics.n_states
+        offsets = dynamics.offsets
         if np.count_nonzero(permitted) == np.count_nonzero(offsets[1:] != offsets[:-1]):
-            bounds = offsets[:: dynamics.n_actions].copy()
-            self.order, self.offsets = strong_components(bounds[:-1], bounds[1:], successors)
+            # Every pair with outcomes is permitted, so the graph needs no filtered copy.
+            self.order, self.offsets = dynamics.find_components()
         else:
-            first, states = first_pairs(dynamics), np.arange(n, dtype=np.uint32)
-            kept = first, dynamics.rows, _flags(permitted)
-            self.order, self.offsets = components_of(*kept, states, states)
+            first, states = first_pairs(dynamics), np.arange(dynamics.n_states, dtype=np.uint32)
+            self.order, self.offsets = components_of(
+                first, dynamics.rows, _flags(permitted), states, states
+            )
         self.labels = labels_of(self.order, self.offsets)
 
 

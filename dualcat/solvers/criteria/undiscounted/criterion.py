@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from dualcat.arrays import Array, largest
 from dualcat.cautions.bound import BoundCaution
-from dualcat.evaluation.accuracy import size_of
+from dualcat.evaluation.accuracy import least_paid, size_of
 from dualcat.evaluation.evaluate import from_start
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, under
@@ -68,7 +66,7 @@ class Undiscounted(Criterion):
         floor = ROUNDING * (top + terms) + 2 * UNDERFLOW
         if cancels:
             paid = under(actions, mdp.rewards)
-            least = float(np.abs(paid).min(where=paid != 0, initial=top))
+            least = least_paid(paid, top)
             scale = Scale(size_of(values, paid, mdp.start, 1.0), floor + CANCELLED * least)
         else:
             size = abs(float(mdp.start @ values))

@@ -11,7 +11,6 @@ import numpy as np
 
 from dualcat.arrays import Array, frozen, largest
 from dualcat.errors import SolverError
-from dualcat.kernels.stopping.quotient import REST as REST
 from dualcat.kernels.stopping.quotient import collapse, expand, number_nodes
 from dualcat.model.dynamics import Dynamics
 from dualcat.solvers.criteria.undiscounted.blockwise import Blockwise

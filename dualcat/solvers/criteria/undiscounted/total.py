@@ -15,6 +15,7 @@ from dualcat.evaluation.chain.long_run import Absorption
 from dualcat.evaluation.chain.total import BALANCED, without_dust
 from dualcat.evaluation.evaluate import action_values
 from dualcat.kernels.components import first_flags
+from dualcat.kernels.stopping.quotient import REST
 from dualcat.model.graph import reachable_states
 from dualcat.model.mdp import MDP
 from dualcat.model.tables import one_hot, uniform_over
@@ -30,7 +31,7 @@ from dualcat.solvers.criteria.undiscounted.components import (
 from dualcat.solvers.criteria.undiscounted.criterion import Undiscounted
 from dualcat.solvers.criteria.undiscounted.gains import best_gains
 from dualcat.solvers.criteria.undiscounted.havens import UnboundedError, find_havens
-from dualcat.solvers.criteria.undiscounted.stopping import REST, best_route
+from dualcat.solvers.criteria.undiscounted.stopping import best_route
 from dualcat.solvers.solution import Solution
 
 
